@@ -1,0 +1,56 @@
+//! Installs the CPU plugin and generates the PJRT bindings from its header.
+
+#[path = "native/build/bindings.rs"]
+mod bindings;
+#[path = "native/build/cache.rs"]
+mod cache;
+#[path = "native/build/libclang.rs"]
+mod libclang;
+#[path = "native/build/plugin.rs"]
+mod plugin;
+#[path = "native/build/wheel.rs"]
+mod wheel;
+
+use std::{env, path::PathBuf, process};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+fn main() {
+    if let Err(error) = build() {
+        eprintln!("{error}");
+        process::exit(1);
+    }
+}
+
+fn build() -> Result<()> {
+    let cache = cache::Cache::new(cache_root()?);
+    let plugin = plugin::Request {
+        os: env::var("CARGO_CFG_TARGET_OS")?,
+        arch: env::var("CARGO_CFG_TARGET_ARCH")?,
+        local: setting("EXLA_HOST_PLUGIN"),
+        header: setting("EXLA_PJRT_HEADER"),
+    }
+    .install(&cache)?;
+
+    libclang::ensure(&cache)?;
+    bindings::generate(&plugin.header, &PathBuf::from(env::var("OUT_DIR")?))?;
+
+    // An emptied cache reruns this script, which fills it again.
+    println!("cargo::rerun-if-changed={}", plugin.library.display());
+    println!("cargo::rerun-if-changed={}", plugin.header.display());
+    // Read by the native tests, and by the Mix compiler from cargo's messages.
+    println!("cargo::rustc-env=INSTALLED_PLUGIN={}", plugin.library.display());
+    Ok(())
+}
+
+fn cache_root() -> Result<PathBuf> {
+    setting("XLA_CACHE_DIR")
+        .or_else(|| Some(setting("XDG_CACHE_HOME")?.join("exla")))
+        .or_else(|| Some(env::home_dir()?.join(".cache/exla")))
+        .ok_or_else(|| "there is no home directory to keep XLA in: set XLA_CACHE_DIR".into())
+}
+
+fn setting(name: &str) -> Option<PathBuf> {
+    println!("cargo::rerun-if-env-changed={name}");
+    std::path::absolute(env::var_os(name)?).ok()
+}

@@ -1,0 +1,55 @@
+//! The download cache, which several builds may fill at once.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use crate::Result;
+
+pub struct Cache {
+    root: PathBuf,
+}
+
+impl Cache {
+    pub fn new(root: PathBuf) -> Self {
+        Self { root }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root.join(name)
+    }
+
+    /// Returns the directory `name`, which `fill` builds if it is absent.
+    /// It appears whole, by rename, or not at all.
+    pub fn entry(&self, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+        let path = self.path(name);
+        if !path.exists() {
+            let _lock = self.lock(name)?;
+            if !path.exists() {
+                // Under the lock, whatever is here was left by a build that was killed.
+                let staging = self.path(&format!("{name}.partial"));
+                let _ = fs::remove_dir_all(&staging);
+                fs::create_dir(&staging)?;
+                if let Err(error) = fill(&staging) {
+                    let _ = fs::remove_dir_all(&staging);
+                    return Err(error);
+                }
+                fs::rename(&staging, &path)?;
+            }
+        }
+        Ok(path)
+    }
+
+    /// Waits for other builds working on `name`. The lock goes with the file, or the process.
+    pub fn lock(&self, name: &str) -> Result<File> {
+        let lock = || {
+            fs::create_dir_all(&self.root)?;
+            let file = File::create(self.path(&format!("{name}.lock")))?;
+            file.lock().map(|()| file)
+        };
+        lock().map_err(|error| {
+            let root = self.root.display();
+            format!("cannot write to {root} ({error}): set XLA_CACHE_DIR to another directory")
+                .into()
+        })
+    }
+}

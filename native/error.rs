@@ -1,0 +1,63 @@
+//! The crate's one error type.
+
+use std::path::PathBuf;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The caller's mistake, found before XLA is reached.
+    #[error("{0}")]
+    Argument(String),
+
+    #[error("{operation} failed with {code}: {message}")]
+    Xla { operation: &'static str, code: Code, message: String },
+
+    #[error("cannot load the PJRT plugin {}: {reason}", .path.display())]
+    Plugin { path: PathBuf, reason: String },
+
+    #[error("{0} called on deleted or donated buffer")]
+    Deleted(String),
+
+    #[error(
+        "Expected buffer to be placed on device {expected}, but argument {index} is on {found}"
+    )]
+    WrongDevice { index: usize, expected: usize, found: String },
+
+    #[error("out of memory: cannot allocate {0} bytes on the host")]
+    OutOfMemory(usize),
+
+    #[error("{action}: {source}")]
+    Io { action: String, source: std::io::Error },
+}
+
+/// Returns early with an [`Error::Argument`] unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::error::Error::Argument(format!($($message)+)));
+        }
+    };
+}
+pub(crate) use require;
+
+/// A status code, as PJRT and XLA's FFI number them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Code(pub u32);
+
+impl Code {
+    pub const UNIMPLEMENTED: Self = Self(12);
+    pub const INTERNAL: Self = Self(13);
+}
+
+impl std::fmt::Display for Code {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        const NAMES: &str = "OK CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND \
+            ALREADY_EXISTS PERMISSION_DENIED RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED \
+            OUT_OF_RANGE UNIMPLEMENTED INTERNAL UNAVAILABLE DATA_LOSS UNAUTHENTICATED";
+        match NAMES.split(' ').nth(self.0 as usize) {
+            Some(name) => f.write_str(name),
+            None => write!(f, "status {}", self.0),
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! XLA for the BEAM. Each layer uses only those below it:
+//!
+//! - [`nif`] turns terms into values and back, and picks the scheduler;
+//! - [`runtime`] decides who owns memory, and when it is released;
+//! - [`pjrt`] holds the safe owners of the plugin's handles.
+
+// The tests run with no VM, so the NIF cannot be linked into them.
+#![cfg_attr(test, allow(dead_code, unused_imports))]
+
+mod error;
+#[cfg(not(test))]
+mod nif;
+mod pjrt;
+mod runtime;

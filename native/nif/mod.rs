@@ -1,0 +1,10 @@
+//! Terms in, terms out. `EXLA.NIF` lists these functions, and says which scheduler each uses.
+
+mod binary;
+mod buffer;
+mod client;
+mod exception;
+mod executable;
+mod terms;
+
+rustler::init!("Elixir.EXLA.NIF");

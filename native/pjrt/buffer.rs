@@ -1,0 +1,194 @@
+//! An array on a device, and the transfers to and from it.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::event::Event;
+use super::plugin::{call, sized};
+use super::{Client, Device, Plugin, Shape, array, sys};
+use crate::error::Result;
+
+/// The CPU plugin shares host memory at this alignment, and silently copies any other.
+pub const HOST_ALIGNMENT: usize = 64;
+
+/// Host memory that a buffer can adopt.
+///
+/// # Safety
+///
+/// The bytes must not move, and their owner must not write to them, until it is dropped.
+pub unsafe trait HostMemory: Deref<Target = [u8]> + Send + 'static {
+    /// Where the bytes are, if nobody else can see them and a program may overwrite them.
+    fn exclusive(&mut self) -> Option<*mut u8>;
+}
+
+/// A buffer whose contents are ready: every way to make one waits for them.
+pub struct Buffer {
+    client: Arc<Client>,
+    pub(super) raw: *mut sys::PJRT_Buffer,
+}
+
+// SAFETY: a PJRT buffer may be used and destroyed from any thread.
+unsafe impl Send for Buffer {}
+// SAFETY: as above.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    /// # Safety
+    ///
+    /// `raw` must be a buffer of `client` that nothing else owns.
+    pub(super) unsafe fn own(client: &Arc<Client>, raw: *mut sys::PJRT_Buffer) -> Self {
+        client.buffer_handles.fetch_add(1, Relaxed);
+        Self { client: client.clone(), raw }
+    }
+
+    /// Copies `data`, which holds at least a byte for each element, to the device.
+    pub fn copy_from(
+        client: &Arc<Client>,
+        device: &Device,
+        shape: &Shape,
+        data: &[u8],
+    ) -> Result<Self> {
+        assert_eq!(data.len(), shape.unpacked_bytes());
+        let semantics = sys::PJRT_HostBufferSemantics_kImmutableOnlyDuringCall;
+        // SAFETY: the data has the shape's size, and is not used after the call.
+        unsafe { Self::from_host(client, device, shape, data.as_ptr(), semantics) }?.0.ready()
+    }
+
+    /// Makes a buffer of `memory` itself, where the device can, and drops `memory` once the
+    /// plugin has no more use for it. After a donation that is later than this buffer's end.
+    pub fn adopt(
+        client: &Arc<Client>,
+        device: &Device,
+        shape: &Shape,
+        mut memory: impl HostMemory,
+    ) -> Result<Self> {
+        assert_eq!(memory.len(), shape.unpacked_bytes());
+        let (data, semantics) = match memory.exclusive() {
+            Some(data) => (data.cast_const(), sys::PJRT_HostBufferSemantics_kMutableZeroCopy),
+            None => (memory.as_ptr(), sys::PJRT_HostBufferSemantics_kImmutableZeroCopy),
+        };
+        // SAFETY: the data has the shape's size, and stays in place until `released`.
+        let (buffer, released) =
+            unsafe { Self::from_host(client, device, shape, data, semantics) }?;
+        released.on_ready(move |_| drop(memory))?;
+        buffer.ready()
+    }
+
+    /// # Safety
+    ///
+    /// `data` must hold `shape.unpacked_bytes()` bytes for as long as `semantics` requires.
+    unsafe fn from_host(
+        client: &Arc<Client>,
+        device: &Device,
+        shape: &Shape,
+        data: *const u8,
+        host_buffer_semantics: sys::PJRT_HostBufferSemantics,
+    ) -> Result<(Self, Event)> {
+        let dims = shape.buffer_dims();
+        // SAFETY: the caller vouches for the data; both handles that come back are ours.
+        unsafe {
+            let out = call!(
+                client.plugin,
+                PJRT_Client_BufferFromHostBuffer {
+                    client: client.raw,
+                    data: data.cast(),
+                    type_: shape.element().pjrt,
+                    dims: dims.as_ptr(),
+                    num_dims: dims.len(),
+                    host_buffer_semantics,
+                    device: device.raw,
+                }
+            )?;
+            let released = Event::own(client.plugin, "transfer", out.done_with_host_buffer);
+            Ok((Self::own(client, out.buffer), released))
+        }
+    }
+
+    /// Copies the buffer to another device of the same client.
+    pub fn copy_to(&self, device: &Device) -> Result<Self> {
+        let (buffer, dst_device) = (self.raw, device.raw);
+        // SAFETY: both handles are live, and the copy is ours.
+        unsafe {
+            let out = call!(self.plugin(), PJRT_Buffer_CopyToDevice { buffer, dst_device })?;
+            Self::own(&self.client, out.dst_buffer).ready()
+        }
+    }
+
+    /// Copies the contents out in row-major order, with at least a byte for each element.
+    pub fn copy_into(&self, shape: &Shape, target: &mut [u8]) -> Result<()> {
+        if target.is_empty() {
+            return Ok(());
+        }
+        let order: Vec<i64> = (0..shape.dims().len() as i64).rev().collect();
+        let mut layout = row_major(&order);
+        // SAFETY: the plugin checks `dst_size`, and the target stays borrowed until it is done.
+        unsafe {
+            let out = call!(
+                self.plugin(),
+                PJRT_Buffer_ToHostBuffer {
+                    src: self.raw,
+                    host_layout: &raw mut layout,
+                    dst: target.as_mut_ptr().cast(),
+                    dst_size: target.len(),
+                }
+            )?;
+            Event::own(self.plugin(), "PJRT_Buffer_ToHostBuffer", out.event).wait()
+        }
+    }
+
+    /// The buffer's own memory, if it is on the host.
+    pub fn host_bytes(&self) -> Result<Option<&[u8]>> {
+        let (plugin, buffer) = (self.plugin(), self.raw);
+        // SAFETY: host memory never moves, and is written again only after a donation,
+        // which `Executable::execute` allows only when there is no borrow like this one.
+        unsafe {
+            if !call!(plugin, PJRT_Buffer_IsOnCpu { buffer })?.is_on_cpu {
+                return Ok(None);
+            }
+            let size = call!(plugin, PJRT_Buffer_OnDeviceSizeInBytes { buffer })?;
+            let data = call!(plugin, PJRT_Buffer_OpaqueDeviceMemoryDataPointer { buffer })?;
+            Ok(Some(array(data.device_memory_ptr.cast(), size.on_device_size_in_bytes)))
+        }
+    }
+
+    /// Whether a run has consumed the buffer.
+    pub fn is_deleted(&self) -> bool {
+        // SAFETY: the handle stays valid after a donation.
+        let out = unsafe { call!(self.plugin(), PJRT_Buffer_IsDeleted { buffer: self.raw }) };
+        out.map_or(true, |out| out.is_deleted)
+    }
+
+    fn ready(self) -> Result<Self> {
+        // SAFETY: the buffer is live, and the event is ours.
+        unsafe {
+            let out = call!(self.plugin(), PJRT_Buffer_ReadyEvent { buffer: self.raw })?;
+            Event::own(self.plugin(), "transfer", out.event).wait()?;
+        }
+        Ok(self)
+    }
+
+    fn plugin(&self) -> &'static Plugin {
+        self.client.plugin
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: this is the handle's only owner, and its client is still alive.
+        let _ = unsafe { call!(self.plugin(), PJRT_Buffer_Destroy { buffer: self.raw }) };
+        self.client.buffer_handles.fetch_sub(1, Relaxed);
+    }
+}
+
+/// The result points into `minor_to_major`, and must not outlive it.
+fn row_major(minor_to_major: &[i64]) -> sys::PJRT_Buffer_MemoryLayout {
+    let tiled = sized!(PJRT_Buffer_MemoryLayout_Tiled {
+        minor_to_major: minor_to_major.as_ptr(),
+        minor_to_major_size: minor_to_major.len(),
+    });
+    sized!(PJRT_Buffer_MemoryLayout {
+        __bindgen_anon_1: sys::PJRT_Buffer_MemoryLayout__bindgen_ty_1 { tiled },
+        type_: sys::PJRT_Buffer_MemoryLayout_Type_Tiled,
+    })
+}

@@ -1,0 +1,88 @@
+//! What the plugin can tell about an executable.
+
+use super::hlo::Module;
+use super::named_value::{self, Value};
+use super::plugin::{call, sized};
+use super::{Plugin, Signature, array, string, sys};
+use crate::error::Result;
+
+pub struct Metadata {
+    plugin: &'static Plugin,
+    raw: *mut sys::PJRT_Executable,
+}
+
+// SAFETY: the plugin guards what it computes lazily for this handle with a mutex.
+unsafe impl Send for Metadata {}
+// SAFETY: as above.
+unsafe impl Sync for Metadata {}
+
+impl Metadata {
+    /// # Safety
+    ///
+    /// `loaded_executable` must belong to `plugin`, and outlive the result.
+    pub(super) unsafe fn of(
+        plugin: &'static Plugin,
+        loaded_executable: *mut sys::PJRT_LoadedExecutable,
+    ) -> Result<Self> {
+        // SAFETY: the caller vouches for the handle, and the one that comes back is ours.
+        let out =
+            unsafe { call!(plugin, PJRT_LoadedExecutable_GetExecutable { loaded_executable }) }?;
+        Ok(Self { plugin, raw: out.executable })
+    }
+
+    pub(super) fn signature(&self) -> Result<Signature> {
+        let (executable, mut program) = (self.raw, sized!(PJRT_Program {}));
+        // SAFETY: the first call reports the size, and the second fills that many bytes.
+        unsafe {
+            let fetch = |program| {
+                call!(self.plugin, PJRT_Executable_OptimizedProgram { executable, program })
+            };
+            fetch(&raw mut program)?;
+            let mut bytes = vec![0_u8; program.code_size];
+            program.code = bytes.as_mut_ptr().cast();
+            fetch(&raw mut program)?;
+            Signature::of(&Module::parse(&string(program.format, program.format_size), &bytes)?)
+        }
+    }
+
+    pub fn serialize(&self) -> Result<Vec<u8>> {
+        // SAFETY: the bytes belong to `serialized_executable`, which is freed after the copy.
+        unsafe {
+            let out = call!(self.plugin, PJRT_Executable_Serialize { executable: self.raw })?;
+            let bytes = array(out.serialized_bytes.cast(), out.serialized_bytes_size).to_vec();
+            out.serialized_executable_deleter.inspect(|free| free(out.serialized_executable));
+            Ok(bytes)
+        }
+    }
+
+    pub fn cost_analysis(&self) -> Result<Vec<(String, Value)>> {
+        // SAFETY: the handle is live, and owns the properties.
+        unsafe {
+            let out = call!(self.plugin, PJRT_Executable_GetCostAnalysis { executable: self.raw })?;
+            Ok(named_value::from_raw(out.properties, out.num_properties))
+        }
+    }
+
+    /// Sizes in bytes, by name.
+    pub fn memory_analysis(&self) -> Result<[(&'static str, i64); 6]> {
+        let executable = self.raw;
+        // SAFETY: the handle is live.
+        let out =
+            unsafe { call!(self.plugin, PJRT_Executable_GetCompiledMemoryStats { executable }) }?;
+        Ok([
+            ("arguments", out.argument_size_in_bytes),
+            ("outputs", out.output_size_in_bytes),
+            ("aliased", out.alias_size_in_bytes),
+            ("temporaries", out.temp_size_in_bytes),
+            ("code", out.generated_code_size_in_bytes),
+            ("peak", out.peak_memory_in_bytes),
+        ])
+    }
+}
+
+impl Drop for Metadata {
+    fn drop(&mut self) {
+        // SAFETY: this is the handle's only owner.
+        let _ = unsafe { call!(self.plugin, PJRT_Executable_Destroy { executable: self.raw }) };
+    }
+}

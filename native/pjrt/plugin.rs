@@ -1,0 +1,173 @@
+//! Loading a plugin, and the one gate through which it is called.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::ptr;
+
+use parking_lot::Mutex;
+
+use super::named_value::{self, Value};
+use super::{string, sys};
+use crate::error::{Code, Error, Result};
+
+/// A loaded plugin. It is never unloaded: XLA leaves threads and exit handlers behind.
+pub struct Plugin {
+    /// A copy of the plugin's table, in which the functions it is too old to have are `None`.
+    pub(super) api: sys::PJRT_Api,
+}
+
+// SAFETY: the table is never written after loading, and PJRT's functions are thread-safe.
+unsafe impl Sync for Plugin {}
+
+/// The size that the header declares for a struct, which leaves out trailing padding.
+macro_rules! declared_size {
+    ($name:ident) => {
+        pastey::paste! { $crate::pjrt::sys::[<$name _STRUCT_SIZE>] as usize }
+    };
+}
+
+/// Builds a PJRT struct: its size set, the given fields filled in, the rest zero.
+macro_rules! sized {
+    ($name:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {
+        $crate::pjrt::sys::$name {
+            struct_size: $crate::pjrt::plugin::declared_size!($name),
+            $($field $(: $value)?,)*
+            ..Default::default()
+        }
+    };
+}
+
+/// Calls a PJRT function, and returns its argument struct with the outputs filled in.
+/// Must be used in an `unsafe` block that vouches for the pointers in the fields.
+macro_rules! call {
+    ($plugin:expr, $function:ident $fields:tt) => {{
+        let plugin: &$crate::pjrt::Plugin = $plugin;
+        let args = pastey::paste! { $crate::pjrt::plugin::sized!([<$function _Args>] $fields) };
+        plugin.invoke(stringify!($function), plugin.api.$function, args)
+    }};
+}
+
+pub(super) use {call, declared_size, sized};
+
+impl Plugin {
+    /// Loads and initialises the library at `path`, once.
+    pub fn load(path: &Path) -> Result<&'static Self> {
+        // Keyed on the table's address: one library may be reached by several paths.
+        static LOADED: Mutex<BTreeMap<usize, &Plugin>> = Mutex::new(BTreeMap::new());
+
+        let mut loaded = LOADED.lock();
+        if loaded.is_empty() {
+            silence_xla();
+        }
+        let failed = |reason| Error::Plugin { path: PathBuf::from(path), reason };
+        let table = open(path).map_err(failed)?;
+        if let Some(plugin) = loaded.get(&table.addr()) {
+            return Ok(plugin);
+        }
+
+        // SAFETY: `GetPjrtApi` returns a table that lives as long as its library.
+        let plugin = Self { api: unsafe { copy_table(table) } };
+        let (major, minor) = plugin.api_version();
+        if major != sys::PJRT_API_MAJOR as i32 {
+            let ours = sys::PJRT_API_MAJOR;
+            return Err(failed(format!("it has API version {major}.{minor}, not {ours}.x")));
+        }
+        // SAFETY: no pointers are passed.
+        unsafe { call!(&plugin, PJRT_Plugin_Initialize {}) }?;
+        Ok(loaded.entry(table.addr()).or_insert(Box::leak(Box::new(plugin))))
+    }
+
+    pub fn api_version(&self) -> (i32, i32) {
+        let version = self.api.pjrt_api_version;
+        (version.major_version, version.minor_version)
+    }
+
+    pub fn attributes(&self) -> Result<Vec<(String, Value)>> {
+        // SAFETY: the attributes live as long as the process.
+        unsafe {
+            let out = call!(self, PJRT_Plugin_Attributes {})?;
+            Ok(named_value::from_raw(out.attributes, out.num_attributes))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `args` must meet the header's requirements for `function`.
+    pub(super) unsafe fn invoke<Args>(
+        &self,
+        operation: &'static str,
+        function: Option<unsafe extern "C" fn(*mut Args) -> *mut sys::PJRT_Error>,
+        mut args: Args,
+    ) -> Result<Args> {
+        let function = function.ok_or_else(|| Error::Xla {
+            operation,
+            code: Code::UNIMPLEMENTED,
+            message: "the plugin does not have this function".into(),
+        })?;
+        // SAFETY: the caller vouches for `args`, and a returned error is ours to free.
+        unsafe { self.check(operation, function(&mut args)) }.map(|()| args)
+    }
+
+    /// Converts and frees a PJRT error.
+    ///
+    /// # Safety
+    ///
+    /// `error` must be null, or an error of this plugin that the caller owns.
+    pub(super) unsafe fn check(
+        &self,
+        operation: &'static str,
+        error: *mut sys::PJRT_Error,
+    ) -> Result<()> {
+        if error.is_null() {
+            return Ok(());
+        }
+        let mut text = sized!(PJRT_Error_Message_Args { error });
+        let mut status = sized!(PJRT_Error_GetCode_Args { error, code: Code::INTERNAL.0 });
+        // SAFETY: the error is live until it is destroyed, after its message has been copied.
+        unsafe {
+            self.api.PJRT_Error_Message.inspect(|read| read(&mut text));
+            self.api.PJRT_Error_GetCode.inspect(|read| _ = read(&mut status));
+            let message = string(text.message, text.message_size);
+            let mut destroy = sized!(PJRT_Error_Destroy_Args { error });
+            self.api.PJRT_Error_Destroy.inspect(|free| free(&mut destroy));
+            Err(Error::Xla { operation, code: Code(status.code), message })
+        }
+    }
+}
+
+/// XLA has no log sink, only this variable. A level that the user has set stands.
+fn silence_xla() {
+    if std::env::var_os("TF_CPP_MIN_LOG_LEVEL").is_none() {
+        // SAFETY: the VM reads its own copy of the environment, not the C library's,
+        // and no plugin has started a thread yet.
+        unsafe { std::env::set_var("TF_CPP_MIN_LOG_LEVEL", "1") };
+    }
+}
+
+fn open(path: &Path) -> std::result::Result<*const sys::PJRT_Api, String> {
+    let describe = |error: libloading::Error| match std::error::Error::source(&error) {
+        Some(cause) => cause.to_string(),
+        None => error.to_string(),
+    };
+    // SAFETY: the user chose this library as a plugin, so its initialisers are trusted, and
+    // `GetPjrtApi` has this signature in every one. It is leaked, so the table stays valid.
+    let table = unsafe {
+        let library = Box::leak(Box::new(libloading::Library::new(path).map_err(describe)?));
+        let entry = library.get::<unsafe extern "C" fn() -> *const sys::PJRT_Api>("GetPjrtApi");
+        entry.map_err(describe)?()
+    };
+    if table.is_null() { Err("GetPjrtApi returned nothing".into()) } else { Ok(table) }
+}
+
+/// # Safety
+///
+/// `table` must point to a `PJRT_Api` of any version.
+unsafe fn copy_table(table: *const sys::PJRT_Api) -> sys::PJRT_Api {
+    let mut api = sys::PJRT_Api::default();
+    // SAFETY: every version starts with its own size, and no more than that is read.
+    unsafe {
+        let size = table.cast::<usize>().read().min(size_of::<sys::PJRT_Api>());
+        ptr::copy_nonoverlapping(table.cast::<u8>(), (&raw mut api).cast(), size);
+    }
+    api
+}

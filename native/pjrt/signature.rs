@@ -1,0 +1,65 @@
+//! What a compiled program takes, returns and does. The C API does not
+//! report parameters, so all this is read from the optimised HLO.
+
+use std::sync::Arc;
+
+use super::hlo::{Instruction, Module, ShapeProto, TUPLE};
+use super::{Element, Shape};
+use crate::error::{Error, Result, require};
+
+#[derive(Debug)]
+pub struct Signature {
+    pub parameters: Vec<Arc<Shape>>,
+    pub results: Vec<Arc<Shape>>,
+    /// The indices of the parameters whose memory a result takes over.
+    pub donated: Vec<usize>,
+    /// False if some parameter or result is laid out in another order.
+    pub row_major: bool,
+    /// How many kernels a run launches, if all are plain loops over elements.
+    /// `None` if there is control flow, a library call or anything else that may wait.
+    pub plain_kernels: Option<usize>,
+}
+
+impl Signature {
+    pub(super) fn of(module: &Module) -> Result<Self> {
+        let (parameters, result) = (&module.entry.parameters, &module.entry.result);
+        let results =
+            if result.element == TUPLE { &result.members } else { std::slice::from_ref(result) };
+        let is_row_major =
+            |shape: &ShapeProto| shape.layout.minor_to_major.iter().rev().is_sorted();
+        let entry =
+            module.computations.iter().find(|computation| computation.id == module.entry_id);
+        Ok(Self {
+            parameters: shapes("parameter", parameters)?,
+            results: shapes("result", results)?,
+            donated: module.aliasing.aliases.iter().map(|alias| alias.parameter as usize).collect(),
+            row_major: parameters.iter().chain(results).all(is_row_major),
+            plain_kernels: entry
+                .and_then(|entry| entry.instructions.iter().map(plain_kernels).sum()),
+        })
+    }
+}
+
+fn plain_kernels(instruction: &Instruction) -> Option<usize> {
+    match (&*instruction.opcode, &*instruction.fusion_kind) {
+        ("parameter" | "constant" | "tuple" | "get-tuple-element" | "bitcast", _) => Some(0),
+        ("copy", _) | ("fusion", "kLoop") => Some(1),
+        _ => None,
+    }
+}
+
+fn shapes(role: &str, protos: &[ShapeProto]) -> Result<Vec<Arc<Shape>>> {
+    let convert = |(index, proto): (usize, &ShapeProto)| {
+        let Some(element) = Element::from_primitive(proto.element) else {
+            let what =
+                if proto.element == TUPLE { "is a tuple" } else { "has an unsupported type" };
+            return Err(Error::Argument(format!("{role} {index} of the program {what}")));
+        };
+        require!(
+            !proto.dynamic.contains(&true),
+            "{role} {index} of the program has a dynamic size"
+        );
+        Shape::new(element, &proto.dims).map(Arc::new)
+    };
+    protos.iter().enumerate().map(convert).collect()
+}

@@ -1,0 +1,155 @@
+//! The facts about the CPU plugin that the runtime relies on, tried on the real one.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use super::aligned::AlignedBytes;
+use super::*;
+use crate::error::{Code, Error, Result};
+use crate::pjrt::{Element, HostMemory, Shape, Value};
+
+const INCREMENT_IN_PLACE: &str = "
+func.func @main(%x: tensor<4096xui8> {tf.aliasing_output = 0 : i32}) -> tensor<4096xui8> {
+  %one = stablehlo.constant dense<1> : tensor<4096xui8>
+  %sum = stablehlo.add %x, %one : tensor<4096xui8>
+  return %sum : tensor<4096xui8>
+}";
+
+/// Stands in for a binary: immutable, shared, and aligned or not by its offset.
+#[derive(Clone)]
+struct Shared(Arc<(AlignedBytes, DropFlag)>, usize);
+
+struct DropFlag(Arc<AtomicBool>);
+
+impl Drop for DropFlag {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+impl Shared {
+    fn sevens(offset: usize) -> Self {
+        let bytes = AlignedBytes::copy_of(&vec![7; 4096 + offset]).unwrap();
+        Self(Arc::new((bytes, DropFlag(Arc::default()))), offset)
+    }
+}
+
+impl Deref for Shared {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0.0[self.1..]
+    }
+}
+
+// SAFETY: the bytes sit behind an `Arc`, which neither moves nor writes them.
+unsafe impl HostMemory for Shared {
+    fn exclusive(&mut self) -> Option<*mut u8> {
+        None
+    }
+}
+
+impl HostData for Shared {
+    type Pinned = Self;
+
+    fn pin(&self) -> Option<Self> {
+        Some(self.clone())
+    }
+}
+
+fn client() -> Result<Arc<Client>> {
+    let options = [("cpu_device_count".into(), Value::Int(1))];
+    Client::create(env!("INSTALLED_PLUGIN").as_ref(), &options, true)
+}
+
+fn place(client: &Arc<Client>, data: &Shared) -> Result<Buffer> {
+    Buffer::place(client, 0, Shape::new(Element::named("u", 8).unwrap(), &[4096])?, data)
+}
+
+fn compile(client: &Arc<Client>, source: &str) -> Result<Executable> {
+    let program =
+        Program { source: source.into(), replicas: 1, partitions: 1, xla_options: vec![] };
+    Executable::compile(client, program)
+}
+
+fn increment(client: &Arc<Client>, buffer: &Buffer) -> Result<Buffer> {
+    let executable = compile(client, INCREMENT_IN_PLACE)?;
+    Ok(executable.run::<Shared>(0, &[vec![Argument::Device(buffer)]])?.remove(0).remove(0))
+}
+
+fn wait_for_cleanup() {
+    let (done, wait) = crossbeam_channel::bounded(1);
+    cleanup::defer(move || done.send(()).unwrap());
+    wait.recv().unwrap();
+}
+
+#[test]
+fn only_aligned_memory_is_shared() -> Result<()> {
+    let client = client()?;
+    for (offset, shared) in [(0, true), (8, false), (32, false), (64, true)] {
+        let data = Shared::sevens(offset);
+        let buffer = place(&client, &data)?;
+        let contents = buffer.read(usize::MAX)?;
+        assert_eq!(*contents, *data);
+        assert_eq!((buffer.is_zero_copy()?, contents.as_ptr() == data.as_ptr()), (shared, shared));
+    }
+    Ok(())
+}
+
+#[test]
+fn shared_memory_lives_as_long_as_its_buffer() -> Result<()> {
+    let data = Shared::sevens(0);
+    let dropped = data.0.1.0.clone();
+    let buffer = place(&client()?, &data)?;
+    drop(data);
+    wait_for_cleanup();
+    assert!(!dropped.load(SeqCst));
+    drop(buffer);
+    wait_for_cleanup();
+    assert!(dropped.load(SeqCst));
+    Ok(())
+}
+
+#[test]
+fn a_donation_reuses_memory_that_nobody_else_sees() -> Result<()> {
+    let client = client()?;
+    let input = place(&client, &Shared::sevens(8))?;
+    let address = input.read(1)?.as_ptr();
+    wait_for_cleanup();
+    let output = increment(&client, &input)?.read(usize::MAX)?;
+    assert!(input.is_deleted());
+    assert_eq!((output.as_ptr(), &*output), (address, &[8; 4096][..]));
+    Ok(())
+}
+
+#[test]
+fn a_donation_leaves_what_was_read_or_shared_unchanged() -> Result<()> {
+    let client = client()?;
+    for offset in [0, 8] {
+        let input = place(&client, &Shared::sevens(offset))?;
+        let before = input.read(usize::MAX)?;
+        assert_eq!(*increment(&client, &input)?.read(usize::MAX)?, [8; 4096]);
+        assert_eq!(*before, [7; 4096]);
+        assert!(input.is_deleted());
+    }
+    Ok(())
+}
+
+#[test]
+fn the_signature_names_parameters_results_and_donations() -> Result<()> {
+    let executable = compile(&client()?, INCREMENT_IN_PLACE)?;
+    let signature = &executable.pjrt.signature;
+    assert_eq!(signature.parameters[0].to_string(), "u8[4096]");
+    assert_eq!((&signature.results, &signature.donated), (&signature.parameters, &vec![0]));
+    Ok(())
+}
+
+#[test]
+fn errors_keep_their_status_code() -> Result<()> {
+    let Err(Error::Xla { operation, code, .. }) = compile(&client()?, "func.func @main(") else {
+        panic!("the program should not parse");
+    };
+    assert_eq!((operation, code), ("PJRT_Client_Compile", Code(2)));
+    Ok(())
+}

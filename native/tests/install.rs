@@ -1,0 +1,98 @@
+//! Tests of the build script's installer.
+
+#[path = "../build/cache.rs"]
+mod cache;
+#[path = "../build/plugin.rs"]
+mod plugin;
+#[path = "../build/wheel.rs"]
+mod wheel;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::{fs, thread, time::Duration};
+
+use cache::Cache;
+use plugin::Request;
+use tempfile::tempdir;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+fn on_macos(local: Option<PathBuf>) -> Request {
+    Request { os: "macos".into(), arch: "aarch64".into(), local, header: None }
+}
+
+fn write_wheel(path: &Path, files: &[&str]) -> Result<()> {
+    let mut archive = zip::ZipWriter::new(fs::File::create(path)?);
+    for name in files {
+        archive.start_file(*name, zip::write::SimpleFileOptions::default())?;
+        archive.write_all(name.as_bytes())?;
+    }
+    archive.finish()?;
+    Ok(())
+}
+
+#[test]
+fn racing_builds_fill_an_entry_once_and_see_it_whole() -> Result<()> {
+    let root = tempdir()?;
+    let fills = AtomicUsize::new(0);
+    let build = || {
+        let entry = Cache::new(root.path().into()).entry("entry", |directory| {
+            fills.fetch_add(1, SeqCst);
+            thread::sleep(Duration::from_millis(50));
+            Ok(fs::write(directory.join("file"), "whole")?)
+        });
+        assert_eq!(fs::read(entry.unwrap().join("file")).unwrap(), b"whole");
+    };
+    thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(build))));
+    assert_eq!(fills.into_inner(), 1);
+    Ok(())
+}
+
+#[test]
+fn a_failed_or_killed_build_leaves_no_entry() -> Result<()> {
+    let root = tempdir()?;
+    let cache = Cache::new(root.path().into());
+    assert!(cache.entry("entry", |_| Err("offline".into())).is_err());
+    assert!(!cache.path("entry").exists());
+
+    fs::create_dir_all(cache.path("entry.partial/leftover"))?;
+    assert_eq!(fs::read_dir(cache.entry("entry", |_| Ok(()))?)?.count(), 0);
+    Ok(())
+}
+
+#[test]
+fn a_wheel_with_another_checksum_is_refused() -> Result<()> {
+    let root = tempdir()?;
+    let file = root.path().join("other.whl");
+    fs::write(&file, "abc")?;
+    let error = plugin::X86_64.verify(&file).unwrap_err().to_string();
+    assert!(error.contains("SHA-256 ba7816bf8f01cfea"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn a_platform_without_a_wheel_is_told_the_setting() -> Result<()> {
+    let root = tempdir()?;
+    let error = on_macos(None).install(&Cache::new(root.path().into())).unwrap_err().to_string();
+    assert!(error.contains("no wheel for macos") && error.contains("EXLA_HOST_PLUGIN"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn a_local_wheel_or_library_needs_no_download() -> Result<()> {
+    let root = tempdir()?;
+    let cache = Cache::new(root.path().join("cache"));
+    let file = root.path().join("local.whl");
+    write_wheel(&file, &["plugins/cpu/cpu.dylib", "plugins/cpu/include/pjrt_c_api.h"])?;
+
+    let unpacked = on_macos(Some(file)).install(&cache)?;
+    assert_eq!(fs::read(&unpacked.library)?, b"plugins/cpu/cpu.dylib");
+
+    let direct = on_macos(Some(unpacked.library.clone())).install(&cache)?;
+    assert_eq!((direct.library, direct.header), (unpacked.library, unpacked.header));
+
+    let missing = on_macos(Some(root.path().join("absent.so"))).install(&cache);
+    assert!(missing.unwrap_err().to_string().contains("absent.so is not a file"));
+    Ok(())
+}
