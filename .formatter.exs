@@ -1,0 +1,6 @@
+[
+  inputs: [
+    "{mix,.formatter}.exs",
+    "{.ci,bench,config,examples,lib,native,test}/**/*.{ex,exs}"
+  ]
+]

@@ -1,0 +1,174 @@
+defmodule EXLA.Client do
+  @moduledoc """
+  A connection to the devices of one platform.
+
+  Clients are named in the configuration, and each is built on first use:
+
+      config :exla, :clients, quad: [platform: :host, device_count: 4]
+
+  See [Configuration](configuration.md) for the options.
+  """
+
+  use GenServer
+
+  alias EXLA.{DeviceBuffer, NIF, Typespec}
+  alias EXLA.Client.{Config, Platform}
+
+  @enforce_keys [:ref, :platform, :name, :device_count, :default_device_id, :automatic_transfers]
+  defstruct @enforce_keys
+
+  @type device_id :: non_neg_integer()
+  @type platform :: :host | :cuda | :rocm | :tpu | :pjrt_plugin
+  @type t :: %__MODULE__{
+          ref: reference(),
+          platform: platform(),
+          name: atom(),
+          device_count: pos_integer(),
+          default_device_id: device_id(),
+          automatic_transfers: boolean()
+        }
+
+  @doc "The `:default_client`, or else the first of `:preferred_clients` that has a device."
+  @spec default_name() :: atom()
+  def default_name do
+    Application.get_env(:exla, :default_client) || once(:default_name)
+  end
+
+  @doc """
+  Returns the client called `name`, and builds it if this is its first use.
+
+      iex> EXLA.Client.fetch!(:host).platform
+      :host
+  """
+  @spec fetch!(atom()) :: t()
+  def fetch!(name), do: once({:client, name})
+
+  @doc "The number of devices on each platform that has any. It reserves no device memory."
+  @spec get_supported_platforms() :: %{platform() => pos_integer()}
+  def get_supported_platforms do
+    for {name, _options} <- Config.clients(),
+        name in Platform.names(),
+        options = Config.options!(name),
+        count = Platform.count_devices(options),
+        count > 0,
+        into: %{},
+        do: {options[:platform], count}
+  end
+
+  @doc """
+  Describes each device.
+
+      iex> [device | _] = EXLA.Client.devices(EXLA.Client.fetch!(:host))
+      iex> {device.id, device.kind, "device" in device.memory_spaces}
+      {0, "cpu", true}
+  """
+  @spec devices(t()) :: [%{id: device_id(), kind: String.t(), memory_spaces: [String.t()]}]
+  def devices(%__MODULE__{ref: ref}), do: NIF.client_devices(ref)
+
+  @doc "Lists, by device, the buffers that are neither collected, deallocated nor donated."
+  @spec live_buffers(t()) :: [
+          %{device_id: device_id(), typespec: Typespec.t(), bytes: non_neg_integer()}
+        ]
+  def live_buffers(%__MODULE__{ref: ref}) do
+    for {device_id, {type, shape}} <- NIF.client_live_buffers(ref) do
+      typespec = %Typespec{type: type, shape: shape}
+      %{device_id: device_id, typespec: typespec, bytes: Typespec.bytes(typespec)}
+    end
+  end
+
+  @doc "The bytes in live buffers: now, at their peak, and on each device."
+  @spec get_memory_statistics(t()) :: %{
+          allocated: non_neg_integer(),
+          peak: non_neg_integer(),
+          per_device: %{device_id() => non_neg_integer()}
+        }
+  def get_memory_statistics(%__MODULE__{ref: ref}) do
+    {bytes, peak} = NIF.client_memory(ref)
+    per_device = bytes |> Enum.with_index(&{&2, &1}) |> Map.new()
+    %{allocated: Enum.sum(bytes), peak: peak, per_device: per_device}
+  end
+
+  @doc "Lowers the peak to what is allocated now."
+  @spec reset_peak_memory(t()) :: :ok
+  def reset_peak_memory(%__MODULE__{ref: ref}), do: NIF.client_reset_peak(ref)
+
+  @doc "The same as `EXLA.DeviceBuffer.copy_to_device/3`."
+  @spec copy_buffer_to_device(t(), DeviceBuffer.t(), device_id()) :: DeviceBuffer.t()
+  def copy_buffer_to_device(client, buffer, device_id) do
+    DeviceBuffer.copy_to_device(buffer, client, device_id)
+  end
+
+  @doc false
+  @spec check_device!(t(), term()) :: device_id()
+  def check_device!(%__MODULE__{device_count: count}, id) when id in 0..(count - 1)//1, do: id
+
+  def check_device!(%__MODULE__{device_count: count, name: name}, id) do
+    raise ArgumentError,
+          "expected a device id between 0 and #{count - 1} " <>
+            "for the client #{inspect(name)}, got: #{inspect(id)}"
+  end
+
+  # What compiled code depends on. See `EXLA.Client.Identity`.
+  @doc false
+  @spec identity(t()) :: String.t()
+  def identity(%__MODULE__{name: name}), do: once({:identity, name})
+
+  ## The server, which computes each of these values once.
+
+  defp once(key) do
+    with nil <- :persistent_term.get({__MODULE__, key}, nil) do
+      unless Process.whereis(__MODULE__), do: raise("the :exla application is not started")
+
+      case GenServer.call(__MODULE__, key, :infinity) do
+        {:ok, value} -> value
+        {:error, kind, reason, stacktrace} -> :erlang.raise(kind, reason, stacktrace)
+      end
+    end
+  end
+
+  @doc false
+  @spec start_link(term()) :: GenServer.on_start()
+  def start_link(_options), do: GenServer.start_link(__MODULE__, nil, name: __MODULE__)
+
+  @impl true
+  @spec init(nil) :: {:ok, nil}
+  def init(nil), do: {:ok, nil}
+
+  @impl true
+  @spec handle_call(term(), GenServer.from(), nil) :: {:reply, term(), nil, :hibernate}
+  def handle_call(key, _from, nil) do
+    {:reply, {:ok, remember(key)}, nil, :hibernate}
+  catch
+    kind, reason -> {:reply, {:error, kind, reason, __STACKTRACE__}, nil, :hibernate}
+  end
+
+  defp remember(key) do
+    with nil <- :persistent_term.get({__MODULE__, key}, nil) do
+      tap(compute(key), &:persistent_term.put({__MODULE__, key}, &1))
+    end
+  end
+
+  defp compute(:default_name) do
+    Enum.find(Config.preferred(), &(Platform.count_devices(Config.options!(&1)) > 0)) ||
+      raise ArgumentError, "none of the :preferred_clients has a device"
+  end
+
+  defp compute({:identity, name}) do
+    EXLA.Client.Identity.of(remember({:client, name}), Platform.plugin!(Config.options!(name)))
+  end
+
+  defp compute({:client, name}) do
+    options = Config.options!(name)
+    ref = Platform.connect!(options)
+    count = length(NIF.client_devices(ref))
+
+    unless options[:default_device_id] in 0..(count - 1)//1 do
+      raise ArgumentError,
+            ":default_device_id must be a number between 0 and #{count - 1}, " <>
+              "got: #{inspect(options[:default_device_id])}"
+    end
+
+    fields = Keyword.take(options, [:platform, :default_device_id, :automatic_transfers])
+    struct!(__MODULE__, [ref: ref, name: name, device_count: count] ++ fields)
+  end
+end

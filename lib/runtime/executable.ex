@@ -1,0 +1,200 @@
+defmodule EXLA.Executable do
+  @moduledoc ~S'''
+  A compiled program. It is freed when it is garbage collected.
+
+      iex> client = EXLA.Client.fetch!(:host)
+      iex> executable = EXLA.Executable.compile(client, """
+      ...> func.func @main(%x: tensor<2xui8>) -> tensor<2xui8> {
+      ...>   %0 = stablehlo.multiply %x, %x : tensor<2xui8>
+      ...>   return %0 : tensor<2xui8>
+      ...> }
+      ...> """)
+      iex> input = EXLA.BinaryBuffer.from_binary(<<3, 4>>, EXLA.Typespec.tensor({:u, 8}, {2}))
+      iex> [[output]] = EXLA.Executable.run(executable, [[input]])
+      iex> EXLA.DeviceBuffer.read(output)
+      <<9, 16>>
+
+  `EXLA.StableHLO` builds such programs.
+  '''
+
+  alias EXLA.{BinaryBuffer, Client, DeviceBuffer, Digest, NIF, Typespec}
+  alias EXLA.Executable.{Dump, Options}
+
+  @enforce_keys [:client, :ref, :output_typespecs, :num_replicas, :num_partitions, :device_id]
+  defstruct @enforce_keys ++ [mesh: nil, input_shardings: nil, xla_options: []]
+
+  @typedoc "`device_id` is -1 when the executable spans several devices."
+  @type t :: %__MODULE__{
+          client: Client.t(),
+          ref: reference(),
+          output_typespecs: [Typespec.t()],
+          num_replicas: pos_integer(),
+          num_partitions: pos_integer(),
+          device_id: Client.device_id() | -1,
+          mesh: term(),
+          input_shardings: term(),
+          xla_options: [{String.t(), boolean() | number() | String.t()}]
+        }
+  @type input :: DeviceBuffer.t() | BinaryBuffer.t()
+
+  @doc """
+  Compiles a StableHLO program, given as text or as bytecode.
+
+  A parameter with the attribute `tf.aliasing_output` is donated: each run consumes
+  its buffer, and reuses the memory for that output.
+
+  ## Options
+
+    * `:device_id` - where it runs unless a run says otherwise; by default the client's default
+    * `:num_replicas`, `:num_partitions` - 1 by default. If their product is more, the
+      program spans that many devices, from device 0 on
+    * `:xla_options` - XLA's flags for this program, such as `[xla_cpu_enable_fast_math: true]`
+  """
+  @spec compile(Client.t(), iodata(), keyword()) :: t()
+  def compile(%Client{} = client, program, opts \\ []) do
+    options = Options.check!(client, opts)
+    program = Options.program(IO.iodata_to_binary(program), options)
+    new(NIF.executable_compile(client.ref, program), client, options)
+  end
+
+  @doc """
+  Runs the program, and waits for its results.
+
+  `inputs` holds one list of arguments for each device that the program spans, and the result
+  one list of buffers for each. `:device_id` runs a single-device program on another device.
+  """
+  @spec run(t(), [[input()]], keyword()) :: [[DeviceBuffer.t()]]
+  def run(%__MODULE__{client: client} = executable, inputs, opts \\ []) do
+    {ref, first_device} = {local_ref!(executable), first_device!(executable, opts)}
+    arguments = arguments!(inputs)
+
+    outputs =
+      if client.platform == :host do
+        NIF.executable_try_run(ref, first_device, arguments) ||
+          NIF.executable_run_cpu(ref, first_device, arguments)
+      else
+        NIF.executable_run_io(ref, first_device, arguments)
+      end
+
+    Enum.with_index(outputs, fn refs, index ->
+      Enum.zip_with(refs, executable.output_typespecs, fn ref, typespec ->
+        DeviceBuffer.from_ref(ref, client, first_device + index, typespec)
+      end)
+    end)
+  end
+
+  defp first_device!(%{device_id: device_id}, []), do: max(device_id, 0)
+
+  defp first_device!(%{device_id: own, client: client}, opts) do
+    case Keyword.get(opts, :device_id, own) do
+      ^own ->
+        max(own, 0)
+
+      _other when own == -1 ->
+        raise ArgumentError, "a program on several devices takes no :device_id"
+
+      other ->
+        Client.check_device!(client, other)
+    end
+  end
+
+  defp arguments!([list | rest]) when is_list(list),
+    do: [Enum.map(list, &argument!/1) | arguments!(rest)]
+
+  defp arguments!([]), do: []
+
+  defp arguments!(other) do
+    raise ArgumentError, "expected one list of buffers for each device, got: #{inspect(other)}"
+  end
+
+  defp argument!(%DeviceBuffer{} = buffer), do: DeviceBuffer.local_ref!(buffer)
+
+  defp argument!(%BinaryBuffer{data: data, typespec: typespec}),
+    do: {typespec, BinaryBuffer.to_bytes!(data, typespec)}
+
+  defp argument!(other) do
+    raise ArgumentError,
+          "expected an EXLA.DeviceBuffer or EXLA.BinaryBuffer, got: #{inspect(other)}"
+  end
+
+  @doc """
+  Returns a map that `:erlang.term_to_binary/1` can store and `load/2` can bring back.
+
+  It holds the machine code, under `:serialized`, and the program's source.
+  """
+  @spec dump(t()) :: map()
+  def dump(%__MODULE__{ref: ref} = executable) when node(ref) != node(),
+    do: :erpc.call(node(ref), __MODULE__, :dump, [executable])
+
+  def dump(%__MODULE__{} = executable), do: Dump.build(executable)
+
+  @doc """
+  Loads what `dump/1` returned, and raises an `ArgumentError` if it is damaged.
+
+  Under another plugin or processor the program is compiled afresh. The checksum guards
+  against accidents, not forgery: a dump holds machine code, so load only those you trust.
+  """
+  @spec load(Client.t(), map()) :: t()
+  def load(%Client{} = client, dumped) do
+    dump = Dump.check!(dumped)
+    options = Options.check!(client, Dump.compile_options(dump))
+    program = Options.program(dump.source, options)
+
+    compiled =
+      if dump.identity == Client.identity(client),
+        do: NIF.executable_load(client.ref, program, dump.serialized),
+        else: NIF.executable_compile(client.ref, program)
+
+    %{new(compiled, client, options) | mesh: dump.mesh, input_shardings: dump.input_shardings}
+  end
+
+  @doc """
+  A digest of all that the compiled code depends on: the program, its options, the plugin
+  and the processor. Executables with one fingerprint are interchangeable.
+  """
+  @spec fingerprint(t()) :: String.t()
+  def fingerprint(%__MODULE__{} = executable) do
+    # Not PJRT's, which on the host is empty for every program without parameters.
+    source = NIF.executable_source(local_ref!(executable))
+    program = Options.program(source, Map.to_list(executable))
+    Base.encode16(Digest.of({program, Client.identity(executable.client)}), case: :lower)
+  end
+
+  @doc ~S|XLA's estimates for one run, such as `"flops"` and `"bytes accessed"`.|
+  @spec cost_analysis(t()) :: %{String.t() => number() | nil}
+  def cost_analysis(%__MODULE__{} = executable) do
+    executable |> local_ref!() |> NIF.executable_cost_analysis() |> Map.new()
+  end
+
+  @doc """
+  The bytes that one run needs for its `:arguments`, `:outputs` and `:temporaries`, how many
+  of them are `:aliased` by donation, their `:peak`, and the size of the `:code`.
+  """
+  @spec memory_analysis(t()) :: %{atom() => integer()}
+  def memory_analysis(%__MODULE__{} = executable) do
+    pairs = NIF.executable_memory_analysis(local_ref!(executable))
+    Map.new(pairs, fn {name, bytes} -> {String.to_atom(name), bytes} end)
+  end
+
+  @doc """
+  The HLO that XLA made of the program, as text.
+
+  XLA prints it only while compiling, so this takes as long as `compile/3`.
+  """
+  @spec optimized_hlo(t()) :: String.t()
+  def optimized_hlo(%__MODULE__{} = executable) do
+    EXLA.Executable.HLODump.optimized(executable, NIF.executable_source(local_ref!(executable)))
+  end
+
+  defp new({ref, results}, client, options) do
+    typespecs = for {type, shape} <- results, do: %Typespec{type: type, shape: shape}
+    struct!(__MODULE__, [client: client, ref: ref, output_typespecs: typespecs] ++ options)
+  end
+
+  defp local_ref!(%{ref: ref}) when node(ref) == node(), do: ref
+
+  defp local_ref!(%{ref: ref}) do
+    raise ArgumentError,
+          "the executable lives on another node, #{inspect(node(ref))}: dump it, and load it here"
+  end
+end

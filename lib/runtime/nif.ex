@@ -1,0 +1,102 @@
+defmodule EXLA.NIF do
+  @moduledoc false
+  # The functions of `native/nif`. Failures raise `ArgumentError` or `RuntimeError`.
+
+  alias EXLA.Typespec
+
+  @compile {:autoload, false}
+  @on_load :load
+
+  @type shape :: {Typespec.type(), Typespec.shape()}
+  @type pairs :: [{String.t(), term()}]
+  @type program :: {binary(), replicas :: pos_integer(), partitions :: pos_integer(), pairs()}
+  @type argument :: reference() | {Typespec.t(), binary()}
+  @typep id :: non_neg_integer()
+  @typep size :: non_neg_integer()
+
+  defp load do
+    :exla |> :code.priv_dir() |> :filename.join(~c"libexla") |> :erlang.load_nif(0)
+  end
+
+  ## On the caller's scheduler: each takes microseconds.
+
+  @spec client_devices(reference()) :: [map()]
+  def client_devices(_client), do: :erlang.nif_error(:not_loaded)
+
+  @spec client_versions(reference()) :: pairs()
+  def client_versions(_client), do: :erlang.nif_error(:not_loaded)
+
+  @spec client_memory(reference()) :: {per_device :: [size()], peak :: size()}
+  def client_memory(_client), do: :erlang.nif_error(:not_loaded)
+
+  @spec client_reset_peak(reference()) :: :ok
+  def client_reset_peak(_client), do: :erlang.nif_error(:not_loaded)
+
+  @spec client_handle_counts(reference()) :: {buffers :: size(), executables :: size()}
+  def client_handle_counts(_client), do: :erlang.nif_error(:not_loaded)
+
+  @spec buffer_place_small(reference(), id(), Typespec.t(), binary()) :: reference()
+  def buffer_place_small(_client, _device, _typespec, _data), do: :erlang.nif_error(:not_loaded)
+
+  @spec buffer_read_in_place(reference(), size()) :: binary() | nil
+  def buffer_read_in_place(_buffer, _bytes), do: :erlang.nif_error(:not_loaded)
+
+  @spec buffer_deallocate(reference()) :: boolean()
+  def buffer_deallocate(_buffer), do: :erlang.nif_error(:not_loaded)
+
+  @spec buffer_deleted?(reference()) :: boolean()
+  def buffer_deleted?(_buffer), do: :erlang.nif_error(:not_loaded)
+
+  @spec buffer_zero_copy?(reference()) :: boolean()
+  def buffer_zero_copy?(_buffer), do: :erlang.nif_error(:not_loaded)
+
+  @spec executable_try_run(reference(), id(), [[argument()]]) :: [[reference()]] | nil
+  def executable_try_run(_executable, _device, _arguments), do: :erlang.nif_error(:not_loaded)
+
+  ## On a dirty CPU scheduler.
+
+  @spec client_live_buffers(reference()) :: [{id(), shape()}]
+  def client_live_buffers(_client), do: :erlang.nif_error(:not_loaded)
+
+  @spec executable_run_cpu(reference(), id(), [[argument()]]) :: [[reference()]]
+  def executable_run_cpu(_executable, _device, _arguments), do: :erlang.nif_error(:not_loaded)
+
+  @spec executable_source(reference()) :: binary()
+  def executable_source(_executable), do: :erlang.nif_error(:not_loaded)
+
+  @spec executable_serialize(reference()) :: binary()
+  def executable_serialize(_executable), do: :erlang.nif_error(:not_loaded)
+
+  @spec executable_cost_analysis(reference()) :: pairs()
+  def executable_cost_analysis(_executable), do: :erlang.nif_error(:not_loaded)
+
+  @spec executable_memory_analysis(reference()) :: pairs()
+  def executable_memory_analysis(_executable), do: :erlang.nif_error(:not_loaded)
+
+  ## On a dirty IO scheduler.
+
+  @spec client_create(binary(), pairs(), on_host :: boolean()) :: reference()
+  def client_create(_plugin, _options, _on_host), do: :erlang.nif_error(:not_loaded)
+
+  @spec buffer_place(reference(), id(), Typespec.t(), binary()) :: reference()
+  def buffer_place(_client, _device, _typespec, _data), do: :erlang.nif_error(:not_loaded)
+
+  @spec buffer_from_file(reference(), id(), Typespec.t(), binary(), size()) :: reference()
+  def buffer_from_file(_client, _device, _typespec, _path, _offset),
+    do: :erlang.nif_error(:not_loaded)
+
+  @spec buffer_copy(reference(), reference(), id()) :: reference()
+  def buffer_copy(_buffer, _client, _device), do: :erlang.nif_error(:not_loaded)
+
+  @spec buffer_read(reference(), size()) :: binary()
+  def buffer_read(_buffer, _bytes), do: :erlang.nif_error(:not_loaded)
+
+  @spec executable_compile(reference(), program()) :: {reference(), [shape()]}
+  def executable_compile(_client, _program), do: :erlang.nif_error(:not_loaded)
+
+  @spec executable_load(reference(), program(), binary()) :: {reference(), [shape()]}
+  def executable_load(_client, _program, _serialized), do: :erlang.nif_error(:not_loaded)
+
+  @spec executable_run_io(reference(), id(), [[argument()]]) :: [[reference()]]
+  def executable_run_io(_executable, _device, _arguments), do: :erlang.nif_error(:not_loaded)
+end

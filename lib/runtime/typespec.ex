@@ -1,0 +1,84 @@
+defmodule EXLA.Typespec do
+  @moduledoc """
+  The element type and shape of a buffer, or of a value in a program.
+
+  Data is native-endian and row-major. Elements of 2 and 4 bits are packed as
+  bitstrings pack them, so their data need not be whole bytes.
+
+      iex> typespec = EXLA.Typespec.tensor({:f, 32}, {2, 3})
+      iex> to_string(typespec)
+      "f32[2][3]"
+      iex> EXLA.Typespec.bits(typespec)
+      192
+  """
+
+  @enforce_keys [:type, :shape]
+  defstruct [:type, :shape]
+
+  @typedoc "`{:f, 8}` is E5M2."
+  @type type ::
+          {:pred, 8}
+          | {:s | :u, 2 | 4 | 8 | 16 | 32 | 64}
+          | {:f, 8 | 16 | 32 | 64}
+          | {:f8_e4m3fn, 8}
+          | {:bf, 16}
+          | {:c, 64 | 128}
+          | :token
+  @type shape :: tuple()
+  @type t :: %__MODULE__{type: type(), shape: shape()}
+
+  @types for(kind <- [:s, :u], bits <- [2, 4, 8, 16, 32, 64], do: {kind, bits}) ++
+           [pred: 8, f: 8, f: 16, f: 32, f: 64, f8_e4m3fn: 8, bf: 16, c: 64, c: 128]
+
+  @doc "Every element type that a tensor can have."
+  @spec types() :: [type()]
+  def types, do: @types
+
+  @doc "The typespec of a tensor."
+  @spec tensor(type(), shape()) :: t()
+  def tensor(:token, {}), do: token()
+
+  def tensor(type, shape) when type in @types do
+    unless is_tuple(shape) and Enum.all?(Tuple.to_list(shape), &(is_integer(&1) and &1 >= 0)) do
+      raise ArgumentError, "expected a shape, a tuple of sizes, got: #{inspect(shape)}"
+    end
+
+    %__MODULE__{type: type, shape: shape}
+  end
+
+  def tensor(type, _shape) do
+    raise ArgumentError, "expected an element type such as {:f, 32}, got: #{inspect(type)}"
+  end
+
+  @doc "The typespec of a token, which orders side effects and holds no data."
+  @spec token() :: t()
+  def token, do: %__MODULE__{type: :token, shape: {}}
+
+  @doc "The same shape with another type."
+  @spec to_type(t(), type()) :: t()
+  def to_type(%__MODULE__{shape: shape}, type), do: tensor(type, shape)
+
+  @doc "The same type with another shape."
+  @spec to_shape(t(), shape()) :: t()
+  def to_shape(%__MODULE__{type: type}, shape), do: tensor(type, shape)
+
+  @doc "The size of the data, in bits."
+  @spec bits(t()) :: non_neg_integer()
+  def bits(%__MODULE__{type: :token}), do: 0
+  def bits(%__MODULE__{type: {_kind, bits}, shape: shape}), do: bits * Tuple.product(shape)
+
+  @doc "The size of the data, in bytes, rounded up."
+  @spec bytes(t()) :: non_neg_integer()
+  def bytes(typespec), do: div(bits(typespec) + 7, 8)
+
+  defimpl String.Chars do
+    @spec to_string(EXLA.Typespec.t()) :: String.t()
+    def to_string(%{type: type, shape: shape}) do
+      name(type) <> Enum.map_join(Tuple.to_list(shape), &"[#{&1}]")
+    end
+
+    defp name(:token), do: "token"
+    defp name({kind, 8}) when kind in [:pred, :f8_e4m3fn], do: Atom.to_string(kind)
+    defp name({kind, bits}), do: "#{kind}#{bits}"
+  end
+end
