@@ -1,0 +1,76 @@
+defmodule EXLA.StableHLO do
+  @moduledoc """
+  Builds StableHLO programs, for `EXLA.Executable.compile/3`.
+
+      iex> alias EXLA.{BinaryBuffer, DeviceBuffer, Executable, StableHLO, Typespec}
+      iex> matrix = Typespec.tensor({:u, 8}, {2, 2})
+      iex> program = StableHLO.program([matrix], fn [x] ->
+      ...>   x |> StableHLO.multiply(10) |> StableHLO.sum([1])
+      ...> end)
+      iex> executable = Executable.compile(EXLA.Client.fetch!(:host), program)
+      iex> [[sums]] = Executable.run(executable, [[BinaryBuffer.from_binary(<<1, 2, 3, 4>>, matrix)]])
+      iex> DeviceBuffer.read(sums)
+      <<30, 70>>
+
+  An operation adds itself to the program that the calling process is building, and returns an
+  `EXLA.StableHLO.Value` whose typespec it has inferred. Operations mean what the StableHLO
+  specification says. All of them can be called on this module, and are documented by family:
+
+    * `EXLA.StableHLO.Constants` - constants and `iota`
+    * `EXLA.StableHLO.Elementwise` - arithmetic, comparison and conversion
+    * `EXLA.StableHLO.Shaping` - reshaping, broadcasting, joining and padding
+    * `EXLA.StableHLO.Indexing` - slices, gather and scatter
+    * `EXLA.StableHLO.Reduction` - reductions, windows and sorting
+    * `EXLA.StableHLO.Linear` - products, convolution, solvers and FFT
+    * `EXLA.StableHLO.Control` - loops, branches and custom calls
+  """
+
+  alias EXLA.StableHLO.{Builder, Syntax, Value}
+  alias EXLA.Typespec
+
+  @doc """
+  Calls `fun` with a value for each typespec, and returns the text of a program that computes
+  the value, or list of values, that it returns.
+
+  ## Options
+
+    * `:donate` - `{parameter, result}` pairs of indices. A run consumes the parameter's
+      buffer and reuses its memory for the result
+  """
+  @spec program([Typespec.t()], ([Value.t()] -> Value.t() | [Value.t()]), keyword()) :: String.t()
+  def program(typespecs, fun, opts \\ []) when is_list(typespecs) and is_function(fun, 1) do
+    donations = Map.new(Keyword.validate!(opts, donate: [])[:donate])
+    {parameters, results, body} = Builder.function(typespecs, fun)
+    Enum.each(donations, &check_donation!(&1, List.to_tuple(parameters), List.to_tuple(results)))
+
+    declarations =
+      Enum.with_index(parameters, fn parameter, index ->
+        case donations do
+          %{^index => result} -> [Syntax.declare(parameter), " {tf.aliasing_output = #{result} : i32}"]
+          %{} -> Syntax.declare(parameter)
+        end
+      end)
+
+    IO.iodata_to_binary([
+      ["module {\nfunc.func public @main(", Enum.intersperse(declarations, ", "), ") -> "],
+      [Syntax.types(results), " {\n", body, "}\n}\n"]
+    ])
+  end
+
+  defp check_donation!({parameter, result} = pair, parameters, results) do
+    unless parameter in 0..(tuple_size(parameters) - 1)//1 and
+             result in 0..(tuple_size(results) - 1)//1 and
+             elem(parameters, parameter).typespec == elem(results, result).typespec do
+      raise ArgumentError,
+            "expected :donate to pair a parameter with a result of its typespec, got: #{inspect(pair)}"
+    end
+  end
+
+  for family <- ~w(Constants Elementwise Shaping Indexing Reduction Linear Control),
+      module = Code.ensure_compiled!(Module.concat(__MODULE__, family)),
+      {name, arity} <- module.__info__(:functions) do
+    arguments = Macro.generate_arguments(arity, __MODULE__)
+    @doc false
+    defdelegate unquote(name)(unquote_splicing(arguments)), to: module
+  end
+end

@@ -1,0 +1,70 @@
+defmodule EXLA.StableHLO.Control do
+  @moduledoc """
+  Loops, branches and calls out of the program.
+
+  The functions given here are called once, while the program is built.
+  They can use values from outside them.
+  """
+
+  alias EXLA.StableHLO.{Builder, Syntax, Value}
+  alias EXLA.Typespec
+
+  @predicate Typespec.tensor({:pred, 8}, {})
+
+  @doc "Replaces `state` with what `body` makes of it, for as long as `continue?` holds."
+  @spec while([Value.t()], ([Value.t()] -> Value.t()), ([Value.t()] -> [Value.t()])) :: [Value.t()]
+  def while(state, continue?, body) do
+    typespecs = Enum.map(state, & &1.typespec)
+    [condition, body] = regions = Enum.map([continue?, body], &Builder.region(typespecs, &1))
+    Builder.expect!(condition.results, [@predicate], "the loop's condition to return")
+    Builder.expect!(body.results, typespecs, "the loop's body to return")
+    Builder.emit("stablehlo.while", state, typespecs, [], regions)
+  end
+
+  @doc "Computes only the branch that the scalar `predicate` picks."
+  @spec branch(Value.t(), (-> [Value.t()]), (-> [Value.t()])) :: [Value.t()]
+  def branch(predicate, on_true, on_false) do
+    Builder.expect!([predicate], [@predicate], "to branch on")
+    [first, second] = regions = for fun <- [on_true, on_false], do: Builder.region([], fn [] -> fun.() end)
+    typespecs = Enum.map(first.results, & &1.typespec)
+    Builder.expect!(second.results, typespecs, "both branches to return")
+    Builder.emit("stablehlo.if", [predicate], typespecs, [], regions)
+  end
+
+  @doc "Returns the values unchanged, and keeps XLA from optimising across them."
+  @spec optimization_barrier([Value.t()]) :: [Value.t()]
+  def optimization_barrier(values) do
+    Builder.emit("stablehlo.optimization_barrier", values, Enum.map(values, & &1.typespec))
+  end
+
+  @doc """
+  Calls the XLA FFI handler registered as `target`.
+
+  ## Options
+
+    * `:config` - the handler's attributes, as `{name, mlir_text}` pairs
+    * `:attributes` - more such pairs, for the operation itself
+    * `:side_effect` - whether the call stays even if its results are unused; `false` by default
+  """
+  @spec custom_call(String.t(), [Value.t()], [Typespec.t()], keyword()) :: [Value.t()]
+  def custom_call(target, operands, typespecs, opts \\ []) when is_binary(target) do
+    opts = Keyword.validate!(opts, config: [], attributes: [], side_effect: false)
+
+    ours = %{
+      "call_target_name" => target,
+      "api_version" => {:mlir, "4 : i32"},
+      "has_side_effect" => opts[:side_effect],
+      "backend_config" => {:mlir, Syntax.dictionary(verbatim(opts[:config]))}
+    }
+
+    attributes = opts[:attributes] |> verbatim() |> Enum.into(ours) |> Map.to_list()
+    Builder.emit("stablehlo.custom_call", operands, typespecs, attributes)
+  end
+
+  defp verbatim(pairs) do
+    Enum.map(pairs, fn
+      {name, text} when is_binary(text) -> {to_string(name), {:mlir, text}}
+      other -> raise ArgumentError, "expected a name and its MLIR text, got: #{inspect(other)}"
+    end)
+  end
+end

@@ -1,0 +1,109 @@
+defmodule EXLA.Case do
+  @moduledoc "Aliases and helpers for tests of the runtime."
+
+  use ExUnit.CaseTemplate
+
+  alias EXLA.{BinaryBuffer, Client, DeviceBuffer, Executable, StableHLO, Typespec}
+  alias EXLA.Test.Data
+
+  using do
+    quote do
+      import EXLA.Case, warn: false
+
+      alias EXLA.{BinaryBuffer, Client, DeviceBuffer, Executable, Typespec}, warn: false
+      alias EXLA.StableHLO, as: HLO, warn: false
+      alias EXLA.Test.Data, warn: false
+    end
+  end
+
+  def host, do: Client.fetch!(:host)
+
+  def f32(shape), do: Typespec.tensor({:f, 32}, shape)
+  def u8(shape), do: Typespec.tensor({:u, 8}, shape)
+
+  @doc "A client that no other test uses, so that its statistics are the caller's alone."
+  def private_client(options \\ []), do: Client.fetch!(configure_client(options))
+
+  def configure_client(options) do
+    name = :"client_#{System.unique_integer([:positive])}"
+
+    :global.trans({:exla_clients, self()}, fn ->
+      Application.put_env(:exla, :clients, [{name, options} | Application.get_env(:exla, :clients, [])])
+    end)
+
+    name
+  end
+
+  def place(values, typespec, client \\ host(), device_id \\ 0) do
+    DeviceBuffer.place_on_device(Data.encode(values, typespec.type), typespec, client, device_id)
+  end
+
+  def place_bytes(data, client \\ host()) do
+    DeviceBuffer.place_on_device(data, u8({byte_size(data)}), client, 0)
+  end
+
+  def values(buffer), do: Data.decode(DeviceBuffer.read(buffer), buffer.typespec.type)
+
+  @doc "A binary with the same bytes, that starts `offset` bytes after a multiple of 64."
+  def aligned(data, offset \\ 0) do
+    padded = <<0::size(offset * 8), data::binary, 0::size(4096 * 8)>>
+    padded |> place_bytes() |> DeviceBuffer.read() |> binary_part(offset, byte_size(data))
+  end
+
+  def compile(typespecs, fun, opts \\ []) do
+    {client, opts} = Keyword.pop_lazy(opts, :client, &host/0)
+    {program_opts, opts} = Keyword.split(opts, [:donate])
+    Executable.compile(client, StableHLO.program(typespecs, &apply(fun, &1), program_opts), opts)
+  end
+
+  @doc "Runs `fun` on `{type, shape, values}` inputs, and returns its outputs in that form."
+  def compute(inputs, fun) do
+    buffers =
+      for {type, shape, values} <- inputs,
+          do: BinaryBuffer.from_binary(Data.encode(values, type), Typespec.tensor(type, shape))
+
+    built = fn values ->
+      tap(List.wrap(apply(fun, values)), &Process.put(:inferred, Enum.map(&1, fn v -> v.typespec end)))
+    end
+
+    executable = Executable.compile(host(), StableHLO.program(Enum.map(buffers, & &1.typespec), built))
+    assert executable.output_typespecs == Process.delete(:inferred)
+    [outputs] = Executable.run(executable, [buffers])
+    for output <- outputs, do: {output.typespec.type, output.typespec.shape, values(output)}
+  end
+
+  @doc "Reads the cases that a script in test/reference has recorded."
+  def reference(name) do
+    {:ok, cases} = :file.consult(Path.expand("../reference/#{name}.terms", __DIR__))
+    cases
+  end
+
+  def assert_computes(inputs, expected, fun) do
+    outputs = compute(inputs, fun)
+    assert Enum.map(outputs, &Tuple.delete_at(&1, 2)) == Enum.map(expected, &Tuple.delete_at(&1, 2))
+
+    for {{type, _, found}, {_, _, wanted}} <- Enum.zip(outputs, expected) do
+      assert Enum.all?(Enum.zip_with(found, wanted, &Data.close?(&1, &2, type))),
+        left: found,
+        right: wanted
+    end
+  end
+
+  @doc "Waits for what happens on another thread, and fails if it never does."
+  def eventually(check, attempts \\ 1000) do
+    check.()
+  rescue
+    error in ExUnit.AssertionError ->
+      if attempts == 0, do: reraise(error, __STACKTRACE__)
+      Process.sleep(10)
+      eventually(check, attempts - 1)
+  end
+
+  @doc "Runs code in a new VM that has the application, and returns its output and exit status."
+  def in_new_vm(code, opts \\ []) do
+    paths = for app <- [:exla, :nx, :complex, :telemetry], path = :code.lib_dir(app), is_list(path), do: ["-pa", "#{path}/ebin"]
+    script = "{:ok, _} = Application.ensure_all_started(:exla)\n" <> code
+    arguments = List.flatten(paths) ++ ["--erl", opts[:erl] || "", "-e", script]
+    System.cmd("elixir", arguments, env: opts[:env] || [], stderr_to_stdout: true)
+  end
+end
