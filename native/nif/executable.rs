@@ -102,7 +102,7 @@ fn executable_source<'a>(env: Env<'a>, executable: &ExecutableHandle) -> Binary<
 
 #[rustler::nif(schedule = "DirtyCpu")]
 fn executable_serialize<'a>(env: Env<'a>, executable: &ExecutableHandle) -> NifResult<Binary<'a>> {
-    Ok(binary::copy_of(env, &executable.0.pjrt.metadata.serialize()?))
+    Ok(binary::copy_of(env, &executable.0.serialize()?))
 }
 
 #[rustler::nif(schedule = "DirtyCpu")]

@@ -138,7 +138,8 @@ impl Executable {
             (outputs.into_iter().map(own).collect(), events)
         };
         // Every device is waited for, even after one has failed: it may be reading its arguments.
-        events.map(Event::wait).fold(Ok(outputs), |outputs, done| done.and(outputs))
+        let outcomes: Vec<_> = events.map(Event::wait).collect();
+        outcomes.into_iter().collect::<Result<()>>().map(|()| outputs)
     }
 }
 

@@ -1,5 +1,6 @@
 //! An executable together with the program that it was compiled from.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::thread;
 
@@ -24,6 +25,8 @@ pub struct Executable {
     pub(super) client: Arc<Client>,
     /// Whether a run on an idle device is certain to be over in microseconds.
     pub brief: bool,
+    /// What it was loaded from. The CPU plugin serializes a loaded executable without its code.
+    serialized: Option<Vec<u8>>,
 }
 
 impl Executable {
@@ -46,12 +49,20 @@ impl Executable {
         let options = program.options(client)?;
         // SAFETY: the caller vouches for the bytes.
         let load = || unsafe { pjrt::Executable::deserialize(&client.pjrt, serialized, &options) };
-        Ok(Self::new(client, program, on_large_stack(load)?))
+        let loaded = Self::new(client, program, on_large_stack(load)?);
+        Ok(Self { serialized: Some(serialized.to_vec()), ..loaded })
+    }
+
+    pub fn serialize(&self) -> Result<Cow<'_, [u8]>> {
+        match &self.serialized {
+            Some(bytes) => Ok(bytes.into()),
+            None => self.pjrt.metadata.serialize().map(Cow::from),
+        }
     }
 
     fn new(client: &Arc<Client>, program: Program, pjrt: pjrt::Executable) -> Self {
         let brief = client.on_host && program.width() == 1 && is_brief(&pjrt);
-        Self { pjrt, program, client: client.clone(), brief }
+        Self { pjrt, program, client: client.clone(), brief, serialized: None }
     }
 }
 

@@ -77,20 +77,44 @@ add("concatenate", lambda *xs: np.concatenate(xs, 1), ints(2, 1), ints(2, 3))
 add("pad", lambda x, v: lax.pad(x, v, [(1, 0, 0), (-1, 2, 1)]), ints(2, 3), ints())
 add("slice", lambda x: x[1:3, 0:5:2], ints(3, 5))
 add("dynamic_slice", lambda x, i: lax.dynamic_slice(x, [i], [3]), ints(5), np.int32(4))
-add("dynamic_update_slice", lambda x, u, i: jnp.array(x).at[1:3].set(u), ints(5), ints(2), np.int32(1))
+add(
+    "dynamic_update_slice",
+    lambda x, u, i: jnp.array(x).at[1:3].set(u),
+    ints(5),
+    ints(2),
+    np.int32(1),
+)
 add("take", lambda x, i: np.take(x, i, 1, mode="clip"), ints(2, 3, 2), np.int32([[2, 0], [7, 1]]))
 add("gather", lambda x, i: x[i[:, 0], :, i[:, 1]], ints(2, 3, 2), np.int32([[1, 0], [0, 1]]))
-add("scatter", lambda x, i, u: jnp.array(x).at[i].add(u), ints(3, 2), np.int32([2, 0, 2]), ints(3, 2))
+add(
+    "scatter",
+    lambda x, i, u: jnp.array(x).at[i].add(u),
+    ints(3, 2),
+    np.int32([2, 0, 2]),
+    ints(3, 2),
+)
 
 add("sum", lambda x: [x.sum((0, 2)), x.sum()], floats(2, 3, 2))
 add("reduce", lambda x, y: [x.max(1), y.prod(1)], ints(2, 3), floats(2, 3))
 add(
     "reduce_window",
-    lambda x: lax.reduce_window(x, np.int32(0), lax.add, (2, 2), (1, 2), [(0, 1), (1, 0)], (2, 1), (1, 2)),
+    lambda x: lax.reduce_window(
+        x, np.int32(0), lax.add, (2, 2), (1, 2), [(0, 1), (1, 0)], (2, 1), (1, 2)
+    ),
     ints(3, 5),
 )
-add("select_and_scatter", lambda *_: np.int32([0, 7, 0, 8]), np.int32([1, 3, 2, 4]), np.int32([7, 8]))
-add("sort", lambda k, v: lax.sort((k, v), 1, is_stable=True), ints(2, 6, low=0, high=3), floats(2, 6))
+add(
+    "select_and_scatter",
+    lambda *_: np.int32([0, 7, 0, 8]),
+    np.int32([1, 3, 2, 4]),
+    np.int32([7, 8]),
+)
+add(
+    "sort",
+    lambda k, v: lax.sort((k, v), 1, is_stable=True),
+    ints(2, 6, low=0, high=3),
+    floats(2, 6),
+)
 add("top_k", lambda x: lax.top_k(x, 2), floats(2, 5))
 
 square = floats(3, 3)
@@ -114,7 +138,7 @@ add(
 add("fft", lambda x: [np.fft.fft(x), np.fft.ifft2(x)], complexes(2, 4))
 add("real fft", lambda x: [np.fft.rfft(x), x], floats(6))
 
-add("while", lambda x, n: [n, x**n.astype("f4")], floats(3, low=0.5), np.int32(4))
+add("while", lambda x, n: [n, x ** n.astype("f4")], floats(3, low=0.5), np.int32(4))
 add("branch", lambda x: [-x, x + x], floats(2))
 add("optimization_barrier", lambda x: x, floats(2))
 

@@ -1,0 +1,58 @@
+defmodule EXLA.ExamplesTest do
+  # Not async: the scripts read System.argv/0.
+  use ExUnit.Case
+
+  import ExUnit.CaptureIO
+
+  alias Examples.{MiniLM, WordPiece}
+
+  defp run(script, arguments \\ []) do
+    original = System.argv()
+    on_exit(fn -> System.argv(original) end)
+    System.argv(arguments)
+    capture_io(fn -> Code.eval_file("examples/#{script}") end)
+  end
+
+  defp floats(text),
+    do: for([number] <- Regex.scan(~r/-?\d+\.\d+(?:e-?\d+)?/, text), do: String.to_float(number))
+
+  test "train.exs lowers its loss and ends accurate" do
+    {accuracy, losses} = "train.exs" |> run() |> floats() |> List.pop_at(-1)
+    assert List.last(losses) < hd(losses) / 10
+    assert accuracy > 97
+  end
+
+  describe "embed.exs" do
+    @describetag :minilm
+
+    setup do
+      %{sentences: :json.decode(File.read!("test/fixtures/minilm.json"))["sentences"]}
+    end
+
+    test "gives ONNX Runtime's embeddings within 1e-4", %{sentences: sentences} do
+      arguments = ["--vectors", "--model", MiniLM.download() | Enum.map(sentences, & &1["text"])]
+
+      {found, expected} =
+        {floats(run("embed.exs", arguments)), Enum.flat_map(sentences, & &1["embedding"])}
+
+      assert length(found) == length(expected)
+      assert Enum.max(Enum.zip_with(found, expected, &abs(&1 - &2))) < 1.0e-4
+    end
+
+    test "prints similarities" do
+      assert [1.0, cats, unrelated | _] =
+               floats(run("embed.exs", ["A cat sleeps", "A kitten naps", "Rates rose"]))
+
+      assert cats > 0.5 and unrelated < 0.2
+    end
+
+    test "tokenizes as BERT does", %{sentences: sentences} do
+      vocabulary = WordPiece.load(Path.join(MiniLM.download(), "vocab.txt"))
+      encode = &WordPiece.encode(vocabulary, &1, 256)
+      for %{"text" => text, "token_ids" => ids} <- sentences, do: assert(encode.(text) == ids)
+      assert encode.("CAFÉ\t$5") == encode.("cafe $ 5")
+      assert encode.("🦀") == [101, 100, 102]
+      assert length(encode.(String.duplicate("a ", 999))) == 256
+    end
+  end
+end
