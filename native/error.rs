@@ -46,6 +46,7 @@ pub(crate) use require;
 pub struct Code(pub u32);
 
 impl Code {
+    pub const INVALID_ARGUMENT: Self = Self(3);
     pub const UNIMPLEMENTED: Self = Self(12);
     pub const INTERNAL: Self = Self(13);
 }

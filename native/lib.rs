@@ -2,12 +2,14 @@
 //!
 //! - [`nif`] turns terms into values and back, and picks the scheduler;
 //! - [`runtime`] decides who owns memory, and when it is released;
+//! - [`kernels`] computes what XLA is slow at;
 //! - [`pjrt`] holds the safe owners of the plugin's handles.
 
 // The tests run with no VM, so the NIF cannot be linked into them.
 #![cfg_attr(test, allow(dead_code, unused_imports))]
 
 mod error;
+mod kernels;
 #[cfg(not(test))]
 mod nif;
 mod pjrt;

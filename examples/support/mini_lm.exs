@@ -55,12 +55,14 @@ defmodule Examples.MiniLM do
   @doc "The encoder, which takes token ids, padded with 0, and then `buffers/1`."
   @spec compile(t(), Typespec.t()) :: Executable.t()
   def compile(model, ids) do
-    program =
-      HLO.program([ids | Enum.map(buffers(model), & &1.typespec)], fn [ids | values] ->
-        encode(ids, model.weights |> Enum.zip_with(values, &{elem(&1, 0), &2}) |> Map.new())
-      end)
+    {names, buffers} = Enum.unzip(model.weights)
+    typespecs = [ids | Enum.map(buffers, & &1.typespec)]
+    encoder = fn [ids | weights] -> encode(ids, Map.new(Enum.zip(names, weights))) end
 
-    Executable.compile(model.client, program)
+    Executable.compile(
+      model.client,
+      HLO.program(typespecs, encoder, platform: model.client.platform)
+    )
   end
 
   @spec buffers(t()) :: [DeviceBuffer.t()]

@@ -36,18 +36,24 @@ defmodule EXLA.StableHLO do
 
     * `:donate` - `{parameter, result}` pairs of indices. A run consumes the parameter's
       buffer and reuses its memory for the result
+    * `:platform` - the only platform that the program has to run on. With `:host`, large
+      matrix products call EXLA's own kernel. By default the program is plain StableHLO
   """
   @spec program([Typespec.t()], ([Value.t()] -> Value.t() | [Value.t()]), keyword()) :: String.t()
   def program(typespecs, fun, opts \\ []) when is_list(typespecs) and is_function(fun, 1) do
-    donations = Map.new(Keyword.validate!(opts, donate: [])[:donate])
-    {parameters, results, body} = Builder.function(typespecs, fun)
+    opts = Keyword.validate!(opts, [:platform, donate: []])
+    donations = Map.new(opts[:donate])
+    {parameters, results, body} = Builder.function(typespecs, opts[:platform], fun)
     Enum.each(donations, &check_donation!(&1, List.to_tuple(parameters), List.to_tuple(results)))
 
     declarations =
       Enum.with_index(parameters, fn parameter, index ->
         case donations do
-          %{^index => result} -> [Syntax.declare(parameter), " {tf.aliasing_output = #{result} : i32}"]
-          %{} -> Syntax.declare(parameter)
+          %{^index => result} ->
+            [Syntax.declare(parameter), " {tf.aliasing_output = #{result} : i32}"]
+
+          %{} ->
+            Syntax.declare(parameter)
         end
       end)
 

@@ -6,6 +6,7 @@ mod compile_options;
 mod device;
 mod event;
 mod executable;
+pub mod ffi;
 mod hlo;
 mod metadata;
 mod named_value;

@@ -90,6 +90,19 @@ impl Plugin {
         }
     }
 
+    /// The extension of the given type, if the plugin has one that is as large as `T`.
+    pub(super) fn extension<T>(&self, kind: sys::PJRT_Extension_Type) -> Option<*const T> {
+        let mut next = self.api.extension_start;
+        // SAFETY: extensions form a list that lives as long as the plugin.
+        while let Some(base) = unsafe { next.as_ref() } {
+            if base.type_ == kind && base.struct_size >= size_of::<T>() {
+                return Some(next.cast());
+            }
+            next = base.next;
+        }
+        None
+    }
+
     /// # Safety
     ///
     /// `args` must meet the header's requirements for `function`.

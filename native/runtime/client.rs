@@ -26,6 +26,9 @@ pub struct Client {
 impl Client {
     pub fn create(plugin: &Path, options: &[(String, Value)], on_host: bool) -> Result<Arc<Self>> {
         let pjrt = Deferred::new(pjrt::Client::create(Plugin::load(plugin)?, options)?);
+        if on_host {
+            crate::kernels::register(pjrt.plugin)?;
+        }
         let devices = pjrt.devices().len();
         let registry = (0..devices).map(|_| Mutex::default()).collect();
         let turns = (0..devices).map(|_| RwLock::default()).collect();

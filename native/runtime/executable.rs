@@ -101,7 +101,13 @@ impl Program {
             1 => Vec::new(),
             width => (0..width).map(|id| Ok(client.device(id)?.id)).collect::<Result<_>>()?,
         };
-        Ok(CompileOptions { replicas, partitions, devices, overrides: self.xla_options.clone() })
+        let mut overrides = self.xla_options.clone();
+        // This plugin's XNNPACK path keeps a packed copy of a matrix argument, and goes on
+        // using it when another buffer comes to lie at the same address. Later entries win.
+        if client.on_host && client.pjrt.plugin.api_version() <= (0, 81) {
+            overrides.insert(0, ("xla_cpu_use_xnnpack".into(), XlaOption::Bool(false)));
+        }
+        Ok(CompileOptions { replicas, partitions, devices, overrides })
     }
 }
 

@@ -121,6 +121,22 @@ defmodule EXLA.ExecutableTest do
       end
     end
 
+    test "never reuses the contents of an earlier argument at the same address" do
+      # This option sends every product down the path that does, unless it is turned off.
+      always = [
+        xla_cpu_experimental_xnn_graph_fusion_mode: "XNN_GRAPH_FUSION_MODE_BYPASS_COST_MODEL"
+      ]
+
+      typespec = f32({1024, 1024})
+      executable = compile([typespec], &HLO.dot(&1, &1), xla_options: always)
+
+      for n <- 1..4 do
+        data = :binary.copy(<<n::float-32-native>>, 1024 * 1024)
+        [[product]] = Executable.run(executable, [[BinaryBuffer.from_binary(data, typespec)]])
+        assert DeviceBuffer.read(product, 4) == <<1024 * n * n::float-32-native>>
+      end
+    end
+
     test "an impossible allocation is an error" do
       executable = compile([], fn -> HLO.iota(f32({2 ** 45}), 0) end)
       assert_raise RuntimeError, ~r/Out of memory/i, fn -> Executable.run(executable, [[]]) end

@@ -28,7 +28,9 @@ defmodule EXLA.Case do
     name = :"client_#{System.unique_integer([:positive])}"
 
     :global.trans({:exla_clients, self()}, fn ->
-      Application.put_env(:exla, :clients, [{name, options} | Application.get_env(:exla, :clients, [])])
+      Application.put_env(:exla, :clients, [
+        {name, options} | Application.get_env(:exla, :clients, [])
+      ])
     end)
 
     name
@@ -52,7 +54,7 @@ defmodule EXLA.Case do
 
   def compile(typespecs, fun, opts \\ []) do
     {client, opts} = Keyword.pop_lazy(opts, :client, &host/0)
-    {program_opts, opts} = Keyword.split(opts, [:donate])
+    {program_opts, opts} = Keyword.split(opts, [:donate, :platform])
     Executable.compile(client, StableHLO.program(typespecs, &apply(fun, &1), program_opts), opts)
   end
 
@@ -63,10 +65,15 @@ defmodule EXLA.Case do
           do: BinaryBuffer.from_binary(Data.encode(values, type), Typespec.tensor(type, shape))
 
     built = fn values ->
-      tap(List.wrap(apply(fun, values)), &Process.put(:inferred, Enum.map(&1, fn v -> v.typespec end)))
+      tap(
+        List.wrap(apply(fun, values)),
+        &Process.put(:inferred, Enum.map(&1, fn v -> v.typespec end))
+      )
     end
 
-    executable = Executable.compile(host(), StableHLO.program(Enum.map(buffers, & &1.typespec), built))
+    executable =
+      Executable.compile(host(), StableHLO.program(Enum.map(buffers, & &1.typespec), built))
+
     assert executable.output_typespecs == Process.delete(:inferred)
     [outputs] = Executable.run(executable, [buffers])
     for output <- outputs, do: {output.typespec.type, output.typespec.shape, values(output)}
@@ -80,7 +87,9 @@ defmodule EXLA.Case do
 
   def assert_computes(inputs, expected, fun) do
     outputs = compute(inputs, fun)
-    assert Enum.map(outputs, &Tuple.delete_at(&1, 2)) == Enum.map(expected, &Tuple.delete_at(&1, 2))
+
+    assert Enum.map(outputs, &Tuple.delete_at(&1, 2)) ==
+             Enum.map(expected, &Tuple.delete_at(&1, 2))
 
     for {{type, _, found}, {_, _, wanted}} <- Enum.zip(outputs, expected) do
       assert Enum.all?(Enum.zip_with(found, wanted, &Data.close?(&1, &2, type))),
@@ -101,7 +110,12 @@ defmodule EXLA.Case do
 
   @doc "Runs code in a new VM that has the application, and returns its output and exit status."
   def in_new_vm(code, opts \\ []) do
-    paths = for app <- [:exla, :nx, :complex, :telemetry], path = :code.lib_dir(app), is_list(path), do: ["-pa", "#{path}/ebin"]
+    paths =
+      for app <- [:exla, :nx, :complex, :telemetry],
+          path = :code.lib_dir(app),
+          is_list(path),
+          do: ["-pa", "#{path}/ebin"]
+
     script = "{:ok, _} = Application.ensure_all_started(:exla)\n" <> code
     arguments = List.flatten(paths) ++ ["--erl", opts[:erl] || "", "-e", script]
     System.cmd("elixir", arguments, env: opts[:env] || [], stderr_to_stdout: true)

@@ -10,9 +10,10 @@ defmodule EXLA.StableHLO.Builder do
   @type region :: %{text: iodata(), results: [Value.t()]}
 
   @doc "Builds the body of a function. Another may be under way: it is set aside meanwhile."
-  @spec function([Typespec.t()], body()) :: {[Value.t()], [Value.t()], iodata()}
-  def function(typespecs, fun) do
-    outer = Process.put(__MODULE__, %{count: 0, lines: [], scope: nil, open: %{}})
+  @spec function([Typespec.t()], atom(), body()) :: {[Value.t()], [Value.t()], iodata()}
+  def function(typespecs, platform, fun) do
+    outer =
+      Process.put(__MODULE__, %{count: 0, lines: [], scope: nil, open: %{}, platform: platform})
 
     try do
       block(typespecs, fun, "func.return")
@@ -20,6 +21,10 @@ defmodule EXLA.StableHLO.Builder do
       if outer, do: Process.put(__MODULE__, outer), else: Process.delete(__MODULE__)
     end
   end
+
+  @doc "The platform that the program is for, or `nil` if it must run on any."
+  @spec platform() :: atom()
+  def platform, do: state!().platform
 
   @doc "Builds a region, for the next operation."
   @spec region([Typespec.t()], body()) :: region()
@@ -32,7 +37,13 @@ defmodule EXLA.StableHLO.Builder do
   defp block(typespecs, fun, terminator) do
     outer = state!()
     scope = :erlang.unique_integer()
-    Process.put(__MODULE__, %{outer | lines: [], scope: scope, open: Map.put(outer.open, scope, true)})
+
+    Process.put(__MODULE__, %{
+      outer
+      | lines: [],
+        scope: scope,
+        open: Map.put(outer.open, scope, true)
+    })
 
     try do
       parameters = Enum.map(typespecs, &value/1)
@@ -51,7 +62,9 @@ defmodule EXLA.StableHLO.Builder do
   end
 
   @doc "Adds any operation."
-  @spec emit(String.t(), [Value.t()], [Typespec.t()], Syntax.attributes(), [region()]) :: [Value.t()]
+  @spec emit(String.t(), [Value.t()], [Typespec.t()], Syntax.attributes(), [region()]) :: [
+          Value.t()
+        ]
   def emit(name, operands, typespecs, attributes \\ [], regions \\ []) do
     open = state!().open
     Enum.each(operands, &check_operand!(&1, open))

@@ -1,7 +1,7 @@
 defmodule EXLA.StableHLO.Linear do
   @moduledoc "Products, convolution, solvers and Fourier transforms."
 
-  alias EXLA.StableHLO.{Builder, Syntax, Value, Window}
+  alias EXLA.StableHLO.{Builder, HostKernels, Syntax, Value, Window}
   alias EXLA.Typespec
 
   @doc """
@@ -40,10 +40,15 @@ defmodule EXLA.StableHLO.Linear do
       rhs_contracting_dimensions: y_contract
     ]
 
-    Builder.op("dot_general", [x, y], Typespec.tensor(opts[:type], List.to_tuple(dims)),
+    typespec = Typespec.tensor(opts[:type], List.to_tuple(dims))
+
+    attributes = [
       dot_dimension_numbers: Syntax.numbers("dot", numbers),
       precision_config: precision(opts[:precision])
-    )
+    ]
+
+    HostKernels.matmul({x, x_batch, x_contract}, {y, y_batch, y_contract}, typespec) ||
+      Builder.op("dot_general", [x, y], typespec, attributes)
   end
 
   @doc """
@@ -98,7 +103,8 @@ defmodule EXLA.StableHLO.Linear do
   end
 
   defp precision(other) do
-    raise ArgumentError, "expected :precision to be :default, :high or :highest, got: #{inspect(other)}"
+    raise ArgumentError,
+          "expected :precision to be :default, :high or :highest, got: #{inspect(other)}"
   end
 
   @doc "The lower Cholesky factor of each matrix. What lies above the diagonal is undefined."

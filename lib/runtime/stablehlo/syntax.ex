@@ -32,7 +32,12 @@ defmodule EXLA.StableHLO.Syntax do
   def type(%Typespec{type: :token}), do: "!stablehlo.token"
 
   def type(%Typespec{type: type, shape: shape}) do
-    ["tensor<", for(dim <- Tuple.to_list(shape), do: [Integer.to_string(dim), ?x]), element(type), ?>]
+    [
+      "tensor<",
+      for(dim <- Tuple.to_list(shape), do: [Integer.to_string(dim), ?x]),
+      element(type),
+      ?>
+    ]
   end
 
   defp element({:pred, 8}), do: "i1"
@@ -53,12 +58,13 @@ defmodule EXLA.StableHLO.Syntax do
     [?{, Enum.map_intersperse(attributes, ", ", entry), ?}]
   end
 
-  defp attribute({:mlir, text}), do: text
-  defp attribute(boolean) when is_boolean(boolean), do: Atom.to_string(boolean)
-  defp attribute(integer) when is_integer(integer), do: [Integer.to_string(integer), " : i64"]
-  defp attribute(text) when is_binary(text), do: string(text)
-  defp attribute([]), do: "array<i64>"
-  defp attribute(list) when is_list(list), do: ["array<i64: ", integers(list), ?>]
+  @spec attribute(attribute()) :: iodata()
+  def attribute({:mlir, text}), do: text
+  def attribute(boolean) when is_boolean(boolean), do: Atom.to_string(boolean)
+  def attribute(integer) when is_integer(integer), do: [Integer.to_string(integer), " : i64"]
+  def attribute(text) when is_binary(text), do: string(text)
+  def attribute([]), do: "array<i64>"
+  def attribute(list) when is_list(list), do: ["array<i64: ", integers(list), ?>]
 
   @doc "A string literal, with every byte that could end or confuse it escaped."
   @spec string(binary()) :: iodata()
