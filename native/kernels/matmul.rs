@@ -38,13 +38,13 @@ impl Handler for Matmul {
             rhs.shape,
             out.shape
         );
-        // SAFETY: the type and the sizes were checked above.
-        match (element.kind, element.bits) {
-            ("f", 32) => unsafe { multiply::<f32>(call, &left, &right, Shared(out.data)) },
-            // SAFETY: as above.
-            ("f", 64) => unsafe { multiply::<f64>(call, &left, &right, Shared(out.data)) },
+        let multiply = match (element.kind, element.bits) {
+            ("f", 32) => multiply::<f32>,
+            ("f", 64) => multiply::<f64>,
             _ => return Err(Error::Argument(format!("cannot compute {}", out.shape))),
-        }
+        };
+        // SAFETY: the type and the sizes were checked above.
+        unsafe { multiply(call, &left, &right, Shared(out.data)) };
         Ok(())
     }
 }

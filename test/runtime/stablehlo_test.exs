@@ -12,7 +12,9 @@ defmodule EXLA.StableHLOTest do
     end
   end
 
-  defp operation(:compare, _), do: &for(way <- ~w(eq ne lt le gt ge)a, do: HLO.compare(&1, way, &2))
+  defp operation(:compare, _),
+    do: &for(way <- ~w(eq ne lt le gt ge)a, do: HLO.compare(&1, way, &2))
+
   defp operation(:"total order", _), do: &HLO.compare(&1, :lt, 0.0, total_order: true)
   defp operation(:select, _), do: &HLO.select(HLO.compare(&1, :gt, 0), &1, 9)
   defp operation(:clamp, _), do: &HLO.clamp(&1, -1, 1)
@@ -45,18 +47,30 @@ defmodule EXLA.StableHLOTest do
 
   defp operation(:scatter, _) do
     numbers = [update_window_dims: [1], inserted_window_dims: [0], index_vector_dim: 1]
-    fn x, at, updates -> HLO.scatter(x, at, updates, [scatter_dims_to_operand_dims: [0]] ++ numbers, &HLO.add/2) end
+
+    fn x, at, updates ->
+      HLO.scatter(x, at, updates, [scatter_dims_to_operand_dims: [0]] ++ numbers, &HLO.add/2)
+    end
   end
 
   defp operation(:reduce, _) do
     fn x, y ->
       initial = [HLO.constant(-99, {:s, 32}), HLO.constant(1, {:f, 32})]
-      HLO.reduce([x, y], initial, [1], fn [a, b], [c, d] -> [HLO.maximum(a, c), HLO.multiply(b, d)] end)
+
+      HLO.reduce([x, y], initial, [1], fn [a, b], [c, d] ->
+        [HLO.maximum(a, c), HLO.multiply(b, d)]
+      end)
     end
   end
 
   defp operation(:reduce_window, _) do
-    opts = [strides: [1, 2], padding: [{0, 1}, {1, 0}], base_dilations: [2, 1], window_dilations: [1, 2]]
+    opts = [
+      strides: [1, 2],
+      padding: [{0, 1}, {1, 0}],
+      base_dilations: [2, 1],
+      window_dilations: [1, 2]
+    ]
+
     fn x -> HLO.reduce_window(x, HLO.constant(0, {:s, 32}), [2, 2], opts, &HLO.add/2) end
   end
 
@@ -67,7 +81,8 @@ defmodule EXLA.StableHLOTest do
     end
   end
 
-  defp operation(:sort, _), do: &HLO.sort([&1, &2], 1, fn [a, _], [b, _] -> HLO.compare(a, :lt, b) end)
+  defp operation(:sort, _),
+    do: &HLO.sort([&1, &2], 1, fn [a, _], [b, _] -> HLO.compare(a, :lt, b) end)
 
   defp operation(:convolution, _) do
     &HLO.convolution(&1, &2,
@@ -82,7 +97,11 @@ defmodule EXLA.StableHLOTest do
   end
 
   defp operation(:cholesky, _) do
-    &HLO.select(HLO.compare(HLO.iota(&1.typespec, 0), :ge, HLO.iota(&1.typespec, 1)), HLO.cholesky(&1), 0)
+    &HLO.select(
+      HLO.compare(HLO.iota(&1.typespec, 0), :ge, HLO.iota(&1.typespec, 1)),
+      HLO.cholesky(&1),
+      0
+    )
   end
 
   defp operation(:"real fft", _) do
@@ -105,7 +124,9 @@ defmodule EXLA.StableHLOTest do
   defp operation(:branch, _) do
     fn x ->
       Enum.flat_map([true, false], fn taken ->
-        HLO.branch(HLO.constant(taken, {:pred, 8}), fn -> [HLO.negate(x)] end, fn -> [HLO.add(x, x)] end)
+        HLO.branch(HLO.constant(taken, {:pred, 8}), fn -> [HLO.negate(x)] end, fn ->
+          [HLO.add(x, x)]
+        end)
       end)
     end
   end
@@ -116,7 +137,13 @@ defmodule EXLA.StableHLOTest do
     test "hold data of every type" do
       expected =
         for {kind, _} = type <- Typespec.types() do
-          values = %{pred: [1, 0, 1], s: [-2, 1, 0], u: [3, 1, 0], c: [{1.0, -2.0}, {0.5, 0.0}, {3.0, 4.0}]}
+          values = %{
+            pred: [1, 0, 1],
+            s: [-2, 1, 0],
+            u: [3, 1, 0],
+            c: [{1.0, -2.0}, {0.5, 0.0}, {3.0, 4.0}]
+          }
+
           {type, {3}, Map.get(values, kind, [-2.0, 0.5, :nan])}
         end
 
@@ -129,13 +156,18 @@ defmodule EXLA.StableHLOTest do
     test "hold scalars that are not finite, or not in range" do
       for type <- [f: 8, f: 16, bf: 16, f: 32, f: 64] do
         scalars = [:infinity, :neg_infinity, :nan, 0.25]
+
         assert compute([], fn -> Enum.map(scalars, &HLO.constant(&1, type)) end) ==
                  Enum.map(scalars, &{type, {}, [&1]})
       end
 
       assert [{_, _, [-1]}, {_, _, [15, 15]}, {_, _, [{:nan, 2.0}]}] =
                compute([], fn ->
-                 [HLO.constant(255, {:s, 8}), HLO.constant(-1, {:u, 4}, {2}), HLO.constant({:nan, 2}, {:c, 64})]
+                 [
+                   HLO.constant(255, {:s, 8}),
+                   HLO.constant(-1, {:u, 4}, {2}),
+                   HLO.constant({:nan, 2}, {:c, 64})
+                 ]
                end)
     end
 

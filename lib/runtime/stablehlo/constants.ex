@@ -30,7 +30,8 @@ defmodule EXLA.StableHLO.Constants do
   @doc "A tensor with the given data, which the program's text holds in hexadecimal."
   @spec from_binary(bitstring(), Typespec.t()) :: Value.t()
   def from_binary(data, %Typespec{type: {kind, bits}} = typespec) do
-    {expected, found} = {Typespec.bytes(typespec), byte_size(BinaryBuffer.to_bytes!(data, typespec))}
+    {expected, found} =
+      {Typespec.bytes(typespec), byte_size(BinaryBuffer.to_bytes!(data, typespec))}
 
     cond do
       expected != found ->
@@ -60,7 +61,9 @@ defmodule EXLA.StableHLO.Constants do
   def iota(typespec, axis), do: raise(ArgumentError, "#{typespec} has no axis #{inspect(axis)}")
 
   defp dense(elements, typespec) do
-    Builder.op("constant", [], typespec, value: {:mlir, ["dense<", elements, "> : ", Syntax.type(typespec)]})
+    Builder.op("constant", [], typespec,
+      value: {:mlir, ["dense<", elements, "> : ", Syntax.type(typespec)]}
+    )
   end
 
   defp literal(scalar, {:pred, 8}) when is_boolean(scalar), do: Atom.to_string(scalar)

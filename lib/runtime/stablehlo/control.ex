@@ -12,7 +12,9 @@ defmodule EXLA.StableHLO.Control do
   @predicate Typespec.tensor({:pred, 8}, {})
 
   @doc "Replaces `state` with what `body` makes of it, for as long as `continue?` holds."
-  @spec while([Value.t()], ([Value.t()] -> Value.t()), ([Value.t()] -> [Value.t()])) :: [Value.t()]
+  @spec while([Value.t()], ([Value.t()] -> Value.t()), ([Value.t()] -> [Value.t()])) :: [
+          Value.t()
+        ]
   def while(state, continue?, body) do
     typespecs = Enum.map(state, & &1.typespec)
     [condition, body] = regions = Enum.map([continue?, body], &Builder.region(typespecs, &1))
@@ -25,7 +27,10 @@ defmodule EXLA.StableHLO.Control do
   @spec branch(Value.t(), (-> [Value.t()]), (-> [Value.t()])) :: [Value.t()]
   def branch(predicate, on_true, on_false) do
     Builder.expect!([predicate], [@predicate], "to branch on")
-    [first, second] = regions = for fun <- [on_true, on_false], do: Builder.region([], fn [] -> fun.() end)
+
+    [first, second] =
+      regions = for fun <- [on_true, on_false], do: Builder.region([], fn [] -> fun.() end)
+
     typespecs = Enum.map(first.results, & &1.typespec)
     Builder.expect!(second.results, typespecs, "both branches to return")
     Builder.emit("stablehlo.if", [predicate], typespecs, [], regions)

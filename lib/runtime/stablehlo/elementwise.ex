@@ -49,7 +49,9 @@ defmodule EXLA.StableHLO.Elementwise do
     def unquote(name)(x), do: Builder.op(unquote("#{name}"), [x], real_part(x.typespec))
   end
 
-  defp real_part(%Typespec{type: {:c, bits}} = typespec), do: %{typespec | type: {:f, div(bits, 2)}}
+  defp real_part(%Typespec{type: {:c, bits}} = typespec),
+    do: %{typespec | type: {:f, div(bits, 2)}}
+
   defp real_part(typespec), do: typespec
 
   @doc "A complex tensor from its parts."
@@ -113,7 +115,8 @@ defmodule EXLA.StableHLO.Elementwise do
         |> Shaping.broadcast_all()
 
       [] ->
-        raise ArgumentError, "expected at least one operand to be a value, got: #{inspect(operands)}"
+        raise ArgumentError,
+              "expected at least one operand to be a value, got: #{inspect(operands)}"
 
       types ->
         raise ArgumentError, "expected operands of one type, got: #{inspect(types)}"

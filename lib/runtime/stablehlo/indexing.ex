@@ -44,7 +44,8 @@ defmodule EXLA.StableHLO.Indexing do
     rank = length(Value.dims(indices))
 
     gather(x, indices, List.replace_at(Value.dims(x), axis, 1),
-      offset_dims: for(a <- Value.axes(x), a != axis, do: if(a < axis, do: a, else: a + rank - 1)),
+      offset_dims:
+        for(a <- Value.axes(x), a != axis, do: if(a < axis, do: a, else: a + rank - 1)),
       collapsed_slice_dims: [axis],
       start_index_map: [axis],
       index_vector_dim: rank
@@ -54,7 +55,10 @@ defmodule EXLA.StableHLO.Indexing do
   @doc "`stablehlo.gather`, with the dimension numbers named as in the specification."
   @spec gather(Value.t(), Value.t(), [non_neg_integer()], keyword()) :: Value.t()
   def gather(x, indices, slice_sizes, numbers) do
-    dropped = Keyword.get(numbers, :collapsed_slice_dims, []) ++ Keyword.get(numbers, :operand_batching_dims, [])
+    dropped =
+      Keyword.get(numbers, :collapsed_slice_dims, []) ++
+        Keyword.get(numbers, :operand_batching_dims, [])
+
     offsets = for {size, axis} <- Enum.with_index(slice_sizes), axis not in dropped, do: size
     batch = List.delete_at(Value.dims(indices), Keyword.fetch!(numbers, :index_vector_dim))
 
@@ -81,6 +85,9 @@ defmodule EXLA.StableHLO.Indexing do
     region = Builder.region([scalar, scalar], &apply(combine, &1))
     Builder.expect!(region.results, [scalar], "the scatter's function to return")
     attributes = [scatter_dimension_numbers: Syntax.numbers("scatter", numbers)]
-    hd(Builder.emit("stablehlo.scatter", [x, indices, updates], [x.typespec], attributes, [region]))
+
+    hd(
+      Builder.emit("stablehlo.scatter", [x, indices, updates], [x.typespec], attributes, [region])
+    )
   end
 end

@@ -56,7 +56,14 @@ defmodule EXLA.StableHLO.Reduction do
 
   The options are `:strides` and `:padding`.
   """
-  @spec select_and_scatter(Value.t(), Value.t(), Value.t(), [pos_integer()], keyword(), combiner()) ::
+  @spec select_and_scatter(
+          Value.t(),
+          Value.t(),
+          Value.t(),
+          [pos_integer()],
+          keyword(),
+          combiner()
+        ) ::
           Value.t()
   def select_and_scatter(x, source, initial, sizes, opts, keep?) do
     window = Window.new(length(sizes), Keyword.validate!(opts, [:strides, :padding]))
@@ -115,7 +122,9 @@ defmodule EXLA.StableHLO.Reduction do
     Builder.expect!(region.results, scalars, "the reduction's function to return")
 
     name
-    |> Builder.emit(list ++ initial, Enum.map(list, &Value.resized(&1, dims)), attributes, [region])
+    |> Builder.emit(list ++ initial, Enum.map(list, &Value.resized(&1, dims)), attributes, [
+      region
+    ])
     |> like(values)
   end
 

@@ -16,8 +16,11 @@ defmodule EXLA.StableHLO.Window do
     defaults = [strides: ones, padding: padding, base_dilations: ones, window_dilations: ones]
 
     Map.new(Keyword.validate!(opts, defaults), fn
-      {_key, list} = option when length(list) == rank -> option
-      {key, other} -> raise ArgumentError, "expected #{rank} #{inspect(key)}, got: #{inspect(other)}"
+      {_key, list} = option when length(list) == rank ->
+        option
+
+      {key, other} ->
+        raise ArgumentError, "expected #{rank} #{inspect(key)}, got: #{inspect(other)}"
     end)
   end
 
