@@ -5,6 +5,9 @@ defmodule EXLA.Application do
   @impl true
   @spec start(Application.start_type(), term()) :: Supervisor.on_start()
   def start(_type, _args) do
-    Supervisor.start_link([EXLA.Client], strategy: :one_for_one, name: EXLA.Supervisor)
+    Supervisor.start_link([EXLA.Client, EXLA.Cache],
+      strategy: :one_for_one,
+      name: EXLA.Supervisor
+    )
   end
 end

@@ -112,7 +112,7 @@ defmodule EXLA.DeviceBuffer do
 
   @doc "Whether the buffer has been deallocated or donated."
   @spec deleted?(t()) :: boolean()
-  def deleted?(%__MODULE__{} = buffer), do: NIF.buffer_deleted?(local_ref!(buffer))
+  def deleted?(%__MODULE__{} = buffer), do: NIF.buffer_state(local_ref!(buffer)) != :live
 
   @doc "Whether the buffer shares the memory of the binary that it was made from."
   @spec zero_copy?(t()) :: boolean()

@@ -44,8 +44,8 @@ defmodule EXLA.NIF do
   @spec buffer_deallocate(reference()) :: boolean()
   def buffer_deallocate(_buffer), do: :erlang.nif_error(:not_loaded)
 
-  @spec buffer_deleted?(reference()) :: boolean()
-  def buffer_deleted?(_buffer), do: :erlang.nif_error(:not_loaded)
+  @spec buffer_state(reference()) :: :live | :deallocated | :donated
+  def buffer_state(_buffer), do: :erlang.nif_error(:not_loaded)
 
   @spec buffer_zero_copy?(reference()) :: boolean()
   def buffer_zero_copy?(_buffer), do: :erlang.nif_error(:not_loaded)

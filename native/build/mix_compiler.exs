@@ -22,6 +22,12 @@ defmodule Mix.Tasks.Compile.Exla do
       install(plugin, Path.join(priv, "host_plugin.so"), &link_or_copy!/2)
     ]
 
+    if Enum.any?(installed) and "lib/nx" not in Mix.Project.config()[:elixirc_paths] do
+      Mix.shell().info(
+        "EXLA is built without Nx: add :nx to your dependencies for EXLA.Backend and EXLA.jit"
+      )
+    end
+
     {if(Enum.any?(installed), do: :ok, else: :noop), []}
   end
 

@@ -2,12 +2,14 @@
 
 use std::panic::RefUnwindSafe;
 
-use rustler::{Binary, Env, NifResult, Resource, ResourceArc};
+use rustler::{Atom, Binary, Env, NifResult, Resource, ResourceArc};
 
 use super::client::ClientHandle;
 use super::{binary, terms};
 use crate::pjrt::Shape;
-use crate::runtime::Buffer;
+use crate::runtime::{Buffer, Gone};
+
+rustler::atoms! { live, deallocated, donated }
 
 #[rustler::resource_impl]
 impl Resource for Buffer {}
@@ -60,9 +62,13 @@ fn buffer_deallocate(buffer: &Buffer) -> bool {
     buffer.deallocate()
 }
 
-#[rustler::nif(name = "buffer_deleted?")]
-fn buffer_deleted(buffer: &Buffer) -> bool {
-    buffer.is_deleted()
+#[rustler::nif]
+fn buffer_state(buffer: &Buffer) -> Atom {
+    match buffer.gone() {
+        None => live(),
+        Some(Gone::Deallocated) => deallocated(),
+        Some(Gone::Donated) => donated(),
+    }
 }
 
 #[rustler::nif(name = "buffer_zero_copy?")]

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Client, cleanup};
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::pjrt::{self, Shape};
 
 /// Freeing this much host memory cannot block. Freeing it on the cleanup thread would fight the
@@ -31,12 +31,19 @@ impl From<pjrt::Buffer> for Storage {
 pub(super) struct Slot {
     pub device: usize,
     pub shape: Arc<Shape>,
-    storage: Mutex<Option<Arc<Storage>>>,
+    storage: Mutex<Result<Arc<Storage>, Gone>>,
+}
+
+/// Why a slot is empty.
+#[derive(Clone, Copy)]
+pub enum Gone {
+    Deallocated,
+    Donated,
 }
 
 impl Slot {
     pub fn is_filled(&self) -> bool {
-        self.storage.lock().is_some()
+        self.storage.lock().is_ok()
     }
 }
 
@@ -53,7 +60,7 @@ impl Buffer {
         shape: Arc<Shape>,
         storage: Storage,
     ) -> Self {
-        let slot = Arc::new(Slot { device, shape, storage: Mutex::new(None) });
+        let slot = Arc::new(Slot { device, shape, storage: Mutex::new(Err(Gone::Deallocated)) });
         let registry_key = client.registry[device].lock().insert(slot.clone());
         let buffer = Self { client: client.clone(), slot, registry_key };
         buffer.fill(Arc::new(storage));
@@ -68,19 +75,19 @@ impl Buffer {
         &self.slot.shape
     }
 
-    pub fn is_deleted(&self) -> bool {
-        !self.slot.is_filled()
+    pub fn gone(&self) -> Option<Gone> {
+        self.slot.storage.lock().as_ref().err().copied()
     }
 
-    pub fn is_zero_copy(&self) -> Result<bool> {
-        let borrowed = self.slot.storage.lock().as_ref().map(|storage| storage.borrowed);
+    pub fn is_zero_copy(&self) -> Result<bool, Error> {
+        let borrowed = self.slot.storage.lock().as_ref().ok().map(|storage| storage.borrowed);
         borrowed.ok_or_else(|| Error::Deleted("zero_copy?".into()))
     }
 
     /// Empties the slot at once, and frees the memory after its last use.
     /// Returns false if the slot was empty already.
     pub fn deallocate(&self) -> bool {
-        let Some(storage) = self.take() else { return false };
+        let Some(storage) = self.take(Gone::Deallocated) else { return false };
         if storage.borrowed || !self.client.on_host || self.shape().bytes() > FREE_IN_PLACE {
             cleanup::defer(|| drop(storage));
         }
@@ -88,19 +95,21 @@ impl Buffer {
     }
 
     pub(super) fn storage(&self) -> Option<Arc<Storage>> {
-        self.slot.storage.lock().clone()
+        self.slot.storage.lock().clone().ok()
     }
 
     // The ledger changes under the slot's lock, so whoever sees the slot empty sees it lowered.
-    pub(super) fn take(&self) -> Option<Arc<Storage>> {
+    pub(super) fn take(&self, why: Gone) -> Option<Arc<Storage>> {
         let mut held = self.slot.storage.lock();
-        held.take().inspect(|_| self.client.ledger.subtract(self.device(), self.shape().bytes()))
+        held.as_ref().ok()?;
+        self.client.ledger.subtract(self.device(), self.shape().bytes());
+        std::mem::replace(&mut *held, Err(why)).ok()
     }
 
     pub(super) fn fill(&self, storage: Arc<Storage>) {
         let mut held = self.slot.storage.lock();
         self.client.ledger.add(self.device(), self.shape().bytes());
-        *held = Some(storage);
+        *held = Ok(storage);
     }
 }
 

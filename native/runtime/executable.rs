@@ -101,14 +101,25 @@ impl Program {
             1 => Vec::new(),
             width => (0..width).map(|id| Ok(client.device(id)?.id)).collect::<Result<_>>()?,
         };
-        let mut overrides = self.xla_options.clone();
-        // This plugin's XNNPACK path keeps a packed copy of a matrix argument, and goes on
-        // using it when another buffer comes to lie at the same address. Later entries win.
-        if client.on_host && client.pjrt.plugin.api_version() <= (0, 81) {
-            overrides.insert(0, ("xla_cpu_use_xnnpack".into(), XlaOption::Bool(false)));
-        }
+        // Later entries win.
+        let overrides = default_options(client).chain(self.xla_options.clone()).collect();
         Ok(CompileOptions { replicas, partitions, devices, overrides })
     }
+}
+
+/// Turns off two things in the CPU plugin that give wrong results.
+fn default_options(client: &Client) -> impl Iterator<Item = (String, XlaOption)> {
+    let host = client.on_host;
+    [
+        // Its minimum and maximum drop NaN.
+        ("xla_cpu_enable_fast_min_max", host),
+        // It keeps a packed copy of a matrix argument, and goes on using
+        // that when another buffer comes to lie at the same address.
+        ("xla_cpu_use_xnnpack", host && client.pjrt.plugin.api_version() <= (0, 81)),
+    ]
+    .into_iter()
+    .filter(|&(_, applies)| applies)
+    .map(|(name, _)| (name.into(), XlaOption::Bool(false)))
 }
 
 fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {

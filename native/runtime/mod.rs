@@ -11,7 +11,7 @@ mod pages;
 mod run;
 mod transfer;
 
-pub use buffer::Buffer;
+pub use buffer::{Buffer, Gone};
 pub use client::Client;
 pub use executable::{Executable, Program};
 pub use run::{Argument, Outputs};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use super::buffer::Storage;
-use super::{Buffer, Executable, HostData};
+use super::{Buffer, Executable, Gone, HostData};
 use crate::error::{Error, Result, require};
 use crate::pjrt::{Shape, Target};
 
@@ -143,7 +143,7 @@ impl Executable {
             for (arguments, held) in arguments.iter().zip(held) {
                 let storage = &held[index];
                 if let Argument::Device(buffer) = arguments[index]
-                    && buffer.take().is_some()
+                    && buffer.take(Gone::Donated).is_some()
                 {
                     consumed.push((buffer, storage));
                 }

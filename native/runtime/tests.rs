@@ -118,7 +118,7 @@ fn a_donation_reuses_memory_that_nobody_else_sees() -> Result<()> {
     let address = input.read(1)?.as_ptr();
     wait_for_cleanup();
     let output = increment(&client, &input)?.read(usize::MAX)?;
-    assert!(input.is_deleted());
+    assert!(input.gone().is_some());
     assert_eq!((output.as_ptr(), &*output), (address, &[8; 4096][..]));
     Ok(())
 }
@@ -131,7 +131,7 @@ fn a_donation_leaves_what_was_read_or_shared_unchanged() -> Result<()> {
         let before = input.read(usize::MAX)?;
         assert_eq!(*increment(&client, &input)?.read(usize::MAX)?, [8; 4096]);
         assert_eq!(*before, [7; 4096]);
-        assert!(input.is_deleted());
+        assert!(input.gone().is_some());
     }
     Ok(())
 }

@@ -72,7 +72,10 @@ defmodule EXLA.Case do
     end
 
     executable =
-      Executable.compile(host(), StableHLO.program(Enum.map(buffers, & &1.typespec), built))
+      Executable.compile(
+        host(),
+        StableHLO.program(Enum.map(buffers, & &1.typespec), built, platform: :host)
+      )
 
     assert executable.output_typespecs == Process.delete(:inferred)
     [outputs] = Executable.run(executable, [buffers])

@@ -1,0 +1,81 @@
+defmodule EXLA.Ops.Windows do
+  @moduledoc false
+  # Reductions over windows, and cumulative ones.
+
+  import EXLA.Ops.Types
+
+  alias EXLA.Ops.Aggregate
+  alias EXLA.StableHLO, as: HLO
+  alias EXLA.StableHLO.Value
+  alias EXLA.Typespec
+
+  @sliding %{window_sum: :sum, window_product: :product, window_max: :max, window_min: :min}
+  @growing %{
+    cumulative_sum: :sum,
+    cumulative_product: :product,
+    cumulative_max: :max,
+    cumulative_min: :min
+  }
+  @scattering %{window_scatter_max: :ge, window_scatter_min: :le}
+
+  @spec names() :: [atom()]
+  def names, do: [:window_reduce | Enum.flat_map([@sliding, @growing, @scattering], &Map.keys/1)]
+
+  @spec lower(atom(), Typespec.t(), [term()]) :: Value.t()
+  def lower(name, out, [x, window, opts]) when is_map_key(@sliding, name) do
+    {identity, combine} = Aggregate.monoid(@sliding[name], out.type)
+    geometry = Keyword.take(opts, [:padding, :strides, :window_dilations])
+
+    HLO.reduce_window(
+      cast(x, working(out.type)),
+      identity,
+      Tuple.to_list(window),
+      geometry,
+      combine
+    )
+  end
+
+  def lower(name, out, [x, opts]) when is_map_key(@growing, name) do
+    {identity, combine} = Aggregate.monoid(@growing[name], out.type)
+    sizes = Enum.with_index(Value.dims(x), &if(&2 == opts[:axis], do: &1, else: 1))
+    padding = for size <- sizes, do: if(opts[:reverse], do: {0, size - 1}, else: {size - 1, 0})
+    HLO.reduce_window(cast(x, working(out.type)), identity, sizes, [padding: padding], combine)
+  end
+
+  # Here and below, Nx pads with the initial value, which then takes part like any element.
+  def lower(:window_reduce, out, [x, initial, window, opts, fun]) do
+    [x, initial] = Enum.map([x, initial], &cast(&1, storage(out.type)))
+    geometry = Keyword.take(opts, [:strides, :window_dilations])
+    reduce = &Aggregate.in_order(&1, &2, Tuple.to_list(window), geometry, &3)
+
+    Aggregate.fold(
+      pad(x, initial, opts[:padding]),
+      initial,
+      Tuple.product(window),
+      out,
+      fun,
+      reduce
+    )
+  end
+
+  def lower(name, out, [x, source, initial, window, opts]) do
+    [x, source, initial] = Enum.map([x, source, initial], &cast(&1, working(out.type)))
+    keep? = &HLO.bitwise_not(HLO.compare(&2, @scattering[name], &1))
+    zero = HLO.constant(0, Value.type(x))
+
+    x
+    |> pad(initial, opts[:padding])
+    |> HLO.select_and_scatter(
+      source,
+      zero,
+      Tuple.to_list(window),
+      [strides: opts[:strides]],
+      keep?
+    )
+    |> pad(zero, for({low, high} <- opts[:padding], do: {-low, -high}))
+    |> HLO.add(initial)
+  end
+
+  defp pad(x, filler, pairs),
+    do: HLO.pad(x, filler, for({low, high} <- pairs, do: {low, high, 0}))
+end
