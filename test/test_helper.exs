@@ -1,5 +1,19 @@
 Code.require_file("../examples/support/mini_lm.exs", __DIR__)
 
+if Code.ensure_loaded?(EXLA.Backend) do
+  for file <- Path.wildcard("#{__DIR__}/nx/support/*.exs"), do: Code.require_file(file)
+else
+  # They cannot even be compiled, so `mix.exs` leaves them out, and they are counted here.
+  sources = for file <- Path.wildcard("#{__DIR__}/nx/*_test.exs"), do: File.read!(file)
+  count = length(Regex.scan(~r/^ *(?:doc)?test /m, Enum.join(sources)))
+
+  ExUnit.after_suite(fn _results ->
+    IO.puts(
+      "Skipped #{count} tests and groups of doctests in test/nx: Nx is not on the code path"
+    )
+  end)
+end
+
 model =
   try do
     Examples.MiniLM.download()

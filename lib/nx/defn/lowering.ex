@@ -1,0 +1,138 @@
+defmodule EXLA.Defn.Lowering do
+  @moduledoc false
+  # Writes a plan out. What each operation means is in `EXLA.Ops`; here are the nodes of syntax.
+
+  import EXLA.Compat, only: [is_hook: 1]
+
+  alias EXLA.{Compat, Ops, Tensors}
+  alias EXLA.Defn.{Blocks, Options, Plan}
+  alias EXLA.Ops.Types
+  alias EXLA.StableHLO, as: HLO
+  alias EXLA.StableHLO.Value
+  alias Nx.Defn.Expr
+  alias Nx.Tensor, as: T
+
+  @doc "Returns the values of the plan's results, given those of its inputs by position."
+  @spec run(Plan.t(), %{non_neg_integer() => Value.t()}, Options.t()) :: [Value.t()]
+  def run(plan, inputs, options) do
+    known =
+      for {id, position} <- plan.arguments, value = inputs[position], into: %{}, do: {id, value}
+
+    body(%{plan: plan, parameters: inputs, scope: [], values: known, options: options})
+  end
+
+  defp body(state), do: state |> steps() |> values(state.plan.results)
+
+  defp body(plan, parameters, state) do
+    body(%{
+      state
+      | plan: plan,
+        parameters: Map.new(Enum.with_index(parameters, &{&2, &1})),
+        scope: []
+    })
+  end
+
+  defp steps(state) do
+    state.plan.steps
+    |> Map.get(state.scope, [])
+    |> Enum.reduce(state, fn
+      %T{data: %Expr{id: id}}, %{values: values} = state when is_map_key(values, id) ->
+        state
+
+      %T{data: %Expr{id: id, op: op, args: args}} = node, state ->
+        put_in(state.values[id], lower(op, args, node, state))
+    end)
+  end
+
+  defp value(_state, %T{data: %Expr{op: :constant, args: [number]}} = node) do
+    scalar = with %Complex{re: re, im: im} <- number, do: {re, im}
+    Types.constant(scalar, Tensors.typespec(node))
+  end
+
+  defp value(state, %T{data: %Expr{id: id}}), do: Map.fetch!(state.values, id)
+
+  defp values(state, nodes), do: Enum.map(nodes, &value(state, &1))
+
+  # A node of a tuple type has a list of values.
+  defp pack(values, %T{type: {:tuple, _size}}), do: values
+  defp pack([value], _node), do: value
+
+  defp lower(:parameter, [position], _node, state), do: Map.fetch!(state.parameters, position)
+
+  defp lower(:tensor, [tensor], node, _state),
+    do: HLO.from_binary(Nx.to_binary(tensor), Tensors.typespec(node))
+
+  defp lower(:elem, [tuple, index], _node, state),
+    do: Enum.fetch!(List.wrap(value(state, tuple)), index)
+
+  defp lower(:metadata, [inner, _metadata], node, state),
+    do: state |> values(Plan.leaves(inner)) |> pack(node)
+
+  defp lower(:cond, [clauses, last], node, state),
+    do: clauses |> branch(last, {node.data.id, 0}, state) |> pack(node)
+
+  defp lower(:while, [initial | _], node, state) do
+    [condition, step] = state.plan.bodies[node.data.id]
+    initial = values(state, Plan.leaves(initial))
+    types = Enum.map(initial, &Value.type/1)
+    restore = &Enum.zip_with(&1, types, fn value, type -> Types.cast(value, type) end)
+    continue? = &Types.truth(hd(body(condition, restore.(&1), state)))
+
+    step =
+      &(step
+        |> body(restore.(&1), state)
+        |> restore.()
+        |> Enum.map(fn value -> Types.stored(value) end))
+
+    initial |> Enum.map(&Types.stored/1) |> HLO.while(continue?, step) |> restore.() |> pack(node)
+  end
+
+  defp lower(:block, [block, inputs, default, _fun], node, state) do
+    inputs = Enum.take_while(inputs, &(not is_list(&1)))
+    [plan] = state.plan.bodies[node.data.id]
+    operands = values(state, inputs)
+
+    pack(
+      Blocks.lower(block, default, inputs, operands, state.options) || body(plan, operands, state),
+      node
+    )
+  end
+
+  defp lower(op, _args, node, state) when is_hook(op) or op == :runtime_call do
+    if Plan.callback(node, state.options.hooks),
+      do: raise(ArgumentError, "EXLA cannot run callbacks")
+
+    state |> values(Plan.leaves(Compat.hook(node).passed)) |> pack(node)
+  end
+
+  defp lower(op, args, node, state) do
+    Ops.lower(op, Tensors.typespec(node), Enum.map(args, &operand(&1, node, state)),
+      precision: state.options.precision
+    )
+  end
+
+  # XLA lets the function of a reduction see nothing but its parameters.
+  defp operand(%T{data: %Expr{op: :fun}}, node, state) do
+    [plan] = state.plan.bodies[node.data.id]
+    &hd(body(plan, [&1, &2], %{state | values: %{}}))
+  end
+
+  defp operand(%T{} = operand, _node, state), do: value(state, operand)
+
+  defp operand(list, node, state) when is_list(list),
+    do: Enum.map(list, &operand(&1, node, state))
+
+  defp operand(static, _node, _state), do: static
+
+  defp branch([], last, _clause, state), do: values(state, Plan.leaves(last))
+
+  defp branch([{predicate, result} | rest], last, {id, index} = clause, state) do
+    enter = &steps(%{state | scope: [{clause, &1} | state.scope]})
+
+    HLO.branch(
+      Types.truth(value(state, predicate)),
+      fn -> values(enter.(true), Plan.leaves(result)) end,
+      fn -> branch(rest, last, {id, index + 1}, enter.(false)) end
+    )
+  end
+end

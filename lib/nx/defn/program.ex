@@ -1,0 +1,67 @@
+defmodule EXLA.Defn.Program do
+  @moduledoc false
+  # A traced function as StableHLO, with what it takes to call it.
+
+  alias EXLA.{Compat, StableHLO, Tensors}
+  alias EXLA.Defn.{Lowering, Options, Plan}
+  alias Nx.Defn.Composite
+
+  @enforce_keys [:text]
+  defstruct [:text, inputs: [], output: {}]
+
+  @typedoc "`inputs` are the indices of the arguments that it takes, and `output` holds templates."
+  @type t :: %__MODULE__{
+          text: String.t() | nil,
+          inputs: [non_neg_integer()],
+          output: Nx.Container.t()
+        }
+
+  @spec build([Nx.Container.t()], function(), Options.t()) :: t()
+  def build(vars, trace, options) do
+    output = trace.(vars)
+    {parameters, results} = {Composite.flatten_list(vars), Composite.flatten_list([output])}
+    plan = Plan.build(results, parameters, options.hooks)
+
+    used =
+      for {parameter, index} <- Enum.with_index(parameters),
+          index in plan.inputs,
+          do: {parameter, index}
+
+    {used, inputs} = Enum.unzip(used)
+
+    lower = &Lowering.run(plan, Map.new(Enum.zip(inputs, &1)), options)
+    opts = [platform: options.platform, donate: donations(used, results)]
+    text = StableHLO.program(Enum.map(used, &Tensors.typespec/1), lower, opts)
+
+    %__MODULE__{
+      text: text,
+      inputs: inputs,
+      output: Composite.traverse(output, &Tensors.template/1)
+    }
+  end
+
+  # Each donated parameter takes the first result of its typespec that is still free.
+  defp donations(parameters, results) do
+    free =
+      results |> Enum.with_index() |> Enum.group_by(&Tensors.typespec(elem(&1, 0)), &elem(&1, 1))
+
+    donated =
+      for {tensor, index} <- Enum.with_index(parameters),
+          Compat.donatable?(tensor),
+          do: {Tensors.typespec(tensor), index}
+
+    {pairs, _free} =
+      Enum.map_reduce(donated, free, fn {typespec, index}, free ->
+        case free do
+          %{^typespec => [result | rest]} ->
+            {{index, result}, %{free | typespec => rest}}
+
+          %{} ->
+            raise ArgumentError,
+                  "a #{typespec} is donated, but there is no output with matching shape and type"
+        end
+      end)
+
+    pairs
+  end
+end

@@ -1,0 +1,19 @@
+defmodule EXLA.Defn.Tracer do
+  @moduledoc false
+  # Gets hold of what Nx gives a compiler, without compiling anything.
+
+  @doc "Returns what `use` makes of the key, the variables, the tracing function and the options."
+  @spec with_trace(function(), [term()], keyword(), (term(), [term()], function(), keyword() ->
+                                                       result)) :: result
+        when result: term()
+  def with_trace(fun, args, opts, use) do
+    Nx.Defn.jit_apply(
+      fun,
+      args,
+      Keyword.merge(opts, compiler: __MODULE__, on_conflict: :force, use: use)
+    )
+  end
+
+  @spec __jit__(term(), [term()], function(), term(), keyword()) :: [term()]
+  def __jit__(key, vars, trace, _args_list, opts), do: [opts[:use].(key, vars, trace, opts)]
+end

@@ -1,0 +1,120 @@
+defmodule EXLA do
+  @moduledoc """
+  Compiles `Nx.Defn` functions with XLA.
+
+      iex> softmax = EXLA.jit(fn x -> Nx.divide(Nx.exp(x), Nx.sum(Nx.exp(x))) end)
+      iex> Nx.to_list(softmax.(Nx.tensor([0.0, 0.0])))
+      [0.5, 0.5]
+
+  To use it for every `defn`, and to keep tensors on the device in between:
+
+      config :nx, default_backend: EXLA.Backend, default_defn_options: [compiler: EXLA]
+
+  ## Options
+
+    * `:client`, `:device_id` - where to run; by default the default client's default device
+
+    * `:precision` - of products and convolutions: `:default`, `:high` or `:highest`
+
+    * `:cache` - `true` keeps compiled programs in memory, `false` compiles every time, and a
+      path also keeps the program in that file, for the next VM
+
+    * `:hooks` - a map from the names of hooks to their functions
+
+    * `:lazy_transfers` - `:always` moves each input to the device only when the program needs
+      it; `:never` and the default, `:opt_in`, move them all beforehand
+
+    * `:xla_options` - as in `EXLA.Executable.compile/3`
+
+    * `:debug` - logs the time of each step, at the debug level
+
+  ## Telemetry
+
+  Each compilation emits `[:exla, :compilation]`, with the measurements `:eval_time`,
+  `:compile_time` and `:total_time` in microseconds, and the function as the `:key` of its metadata.
+  """
+
+  @behaviour Nx.Defn.Compiler
+
+  alias EXLA.Defn.{Compiler, Options, Program, Runner, Tracer}
+
+  @doc "`Nx.Defn.jit/2` with this compiler."
+  @spec jit(function(), keyword()) :: function()
+  def jit(fun, opts \\ []), do: Nx.Defn.jit(fun, Keyword.put(opts, :compiler, EXLA))
+
+  @doc "`Nx.Defn.jit_apply/3` with this compiler."
+  @spec jit_apply(function(), [term()], keyword()) :: Nx.Container.t()
+  def jit_apply(fun, args, opts \\ []),
+    do: Nx.Defn.jit_apply(fun, args, Keyword.put(opts, :compiler, EXLA))
+
+  @doc "`Nx.Defn.compile/3` with this compiler."
+  @spec compile(function(), [term()], keyword()) :: function()
+  def compile(fun, templates, opts \\ []),
+    do: Nx.Defn.compile(fun, templates, Keyword.put(opts, :compiler, EXLA))
+
+  @doc """
+  Whether `fun` is in the memory cache for arguments like `args`.
+
+      iex> double = &Nx.multiply(&1, 2)
+      iex> EXLA.jit_apply(double, [Nx.iota({7})])
+      iex> {EXLA.cached?(double, [Nx.iota({7})]), EXLA.cached?(double, [Nx.iota({8})])}
+      {true, false}
+  """
+  @spec cached?(function(), [term()], keyword()) :: boolean()
+  def cached?(fun, args, opts \\ []) do
+    Tracer.with_trace(fun, args, opts, fn key, vars, _trace, opts ->
+      Compiler.cached?(key, vars, Options.new!(opts))
+    end)
+  end
+
+  @doc """
+  Returns the StableHLO text of `fun`, the indices of the inputs that it takes,
+  and templates of what it returns.
+
+  Another compiler passes `within_defn_compiler: true`, with the function and the
+  variables that its own callback was given.
+  """
+  @spec to_mlir_module(function(), [term()], keyword()) :: %{
+          mlir_module: String.t(),
+          used_inputs: MapSet.t(non_neg_integer()),
+          output_container: Nx.Container.t()
+        }
+  def to_mlir_module(fun, args, opts \\ []) do
+    lower = fn _key, vars, trace, opts ->
+      program = Program.build(vars, trace, %{Options.new!(opts) | platform: nil})
+
+      %{
+        mlir_module: program.text,
+        used_inputs: MapSet.new(program.inputs),
+        output_container: program.output
+      }
+    end
+
+    if opts[:within_defn_compiler],
+      do: lower.(fun, args, fun, opts),
+      else: Tracer.with_trace(fun, args, opts, lower)
+  end
+
+  @impl true
+  def __jit__(key, vars, trace, args_list, opts),
+    do: __compile__(key, vars, trace, opts).(args_list)
+
+  @impl true
+  def __compile__(key, vars, trace, opts) do
+    options = Options.new!(opts)
+    compiled = Compiler.fetch(key, vars, trace, options)
+    fn args_list -> Enum.map(args_list, &Runner.run(compiled, &1, options)) end
+  end
+
+  @impl true
+  def __partitions_options__(opts) do
+    for id <- 0..(Options.new!(opts).client.device_count - 1),
+        do: Keyword.put(opts, :device_id, id)
+  end
+
+  @impl true
+  def __to_backend__(opts) do
+    %{client: client, device_id: device_id} = Options.new!(opts)
+    {EXLA.Backend, client: client.name, device_id: device_id}
+  end
+end

@@ -1,0 +1,64 @@
+defmodule EXLA.Tensors do
+  @moduledoc false
+  # Between tensors and buffers.
+
+  alias EXLA.{BinaryBuffer, Client, Compat, DeviceBuffer, Executable, Typespec}
+  alias Nx.Tensor, as: T
+
+  @doc "The typespec of a tensor's data, in which vectorised axes come first."
+  @spec typespec(T.t()) :: Typespec.t()
+  def typespec(%T{type: type, shape: shape, vectorized_axes: []}),
+    do: %Typespec{type: type, shape: shape}
+
+  def typespec(%T{type: type, shape: shape, vectorized_axes: axes}),
+    do: %Typespec{type: type, shape: List.to_tuple(Keyword.values(axes) ++ Tuple.to_list(shape))}
+
+  @doc "A template that keeps nothing of the tensor alive."
+  @spec template(T.t()) :: T.t()
+  def template(%T{} = tensor), do: Compat.not_donatable(%{tensor | data: %Nx.TemplateBackend{}})
+
+  @spec with_buffer(T.t(), DeviceBuffer.t()) :: T.t()
+  def with_buffer(tensor, buffer), do: %{tensor | data: %EXLA.Backend{buffer: buffer}}
+
+  @doc "The client and the device that options ask for."
+  @spec location!(keyword()) :: {Client.t(), Client.device_id()}
+  def location!(opts) do
+    client = Client.fetch!(opts[:client] || Client.default_name())
+    {client, Client.check_device!(client, opts[:device_id] || client.default_device_id)}
+  end
+
+  @doc "A tensor of any backend, as an argument for a run on the given device."
+  @spec argument!(T.t(), Client.t(), Client.device_id()) :: Executable.input()
+  def argument!(%T{data: %EXLA.Backend{buffer: buffer}}, client, device_id)
+      when node(buffer.ref) == node() do
+    cond do
+      buffer.client_name == client.name and buffer.device_id == device_id ->
+        buffer
+
+      Client.fetch!(buffer.client_name).automatic_transfers ->
+        DeviceBuffer.copy_to_device(buffer, client, device_id)
+
+      true ->
+        raise ArgumentError,
+              "a tensor on #{buffer.client_name}:#{buffer.device_id} is needed on " <>
+                "#{client.name}:#{device_id}, and its client does not have :automatic_transfers. " <>
+                "Move it with Nx.backend_transfer/2 or Nx.backend_copy/2"
+    end
+  end
+
+  def argument!(%T{data: %Nx.Defn.Expr{}} = tensor, _client, _device_id) do
+    raise ArgumentError,
+          "cannot pass a tensor expression as argument to defn, got: #{inspect(tensor)}"
+  end
+
+  def argument!(%T{data: %EXLA.Backend{buffer: buffer}}, _client, _device_id) do
+    BinaryBuffer.from_binary(
+      :erpc.call(node(buffer.ref), DeviceBuffer, :read, [buffer]),
+      buffer.typespec
+    )
+  end
+
+  def argument!(%T{} = tensor, _client, _device_id) do
+    %BinaryBuffer{data: Nx.to_binary(tensor), typespec: typespec(tensor)}
+  end
+end

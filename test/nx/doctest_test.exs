@@ -1,0 +1,45 @@
+# Nx's own doctests, on the backend. They compare floats digit for digit, so the functions
+# listed here are left out of them, and have their examples checked within a tolerance instead.
+approximated = "XLA approximates the function differently from the C library"
+reordered = "the binary backend rounds once, from f64, and XLA rounds at each step"
+
+inexact = %{
+  Nx => [
+    {approximated,
+     Enum.map(~w(exp expm1 log log1p sigmoid sin cos tan sinh cosh tanh)a, &{&1, 1}) ++
+       Enum.map(~w(asin acos atan asinh acosh atanh rsqrt cbrt erf erfc erf_inv)a, &{&1, 1}) ++
+       [logsumexp: 2]}
+  ],
+  Nx.LinAlg => [
+    {reordered,
+     [cholesky: 1, determinant: 1, eigh: 2, invert: 1, least_squares: 3, lu: 1, matrix_power: 2] ++
+       [norm: 2, pinv: 2, qr: 2, solve: 2, svd: 2, triangular_solve: 3]}
+  ],
+  Nx.Random => [{approximated, [normal: 4, multivariate_normal: 4, gumbel: 2]}]
+}
+
+# A compiled program cannot raise, so a singular matrix gives NaN. See backend_test.exs.
+impossible = ["can't solve for singular matrix"]
+
+for {module, groups} <- inexact do
+  defmodule Module.concat([EXLA.Doctest, module]) do
+    use ExUnit.Case, async: true
+
+    setup do
+      Nx.default_backend(EXLA.Backend)
+      :ok
+    end
+
+    doctest module, except: Enum.flat_map(groups, &elem(&1, 1))
+
+    for {reason, functions} <- groups, {name, arity} <- functions do
+      test "#{name}/#{arity}, within a tolerance: #{reason}" do
+        EXLA.Test.Examples.check(
+          unquote(module),
+          {unquote(name), unquote(arity)},
+          unquote(impossible)
+        )
+      end
+    end
+  end
+end
