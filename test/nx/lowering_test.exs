@@ -49,7 +49,7 @@ defmodule EXLA.LoweringTest do
 
   test "loops and branches nest, on any type" do
     assert_as_evaluated(&nested/1, [Nx.tensor([0.5, 0.25])])
-    assert Nx.to_list(EXLA.jit_apply(&nibbles/1, [Nx.tensor([1, -3], type: :s4)])) == [4, 4]
+    assert numbers(EXLA.jit_apply(&nibbles/1, [Nx.tensor([1, -3], type: :s4)])) == [4, 4]
   end
 
   test "gradients" do

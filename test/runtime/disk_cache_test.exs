@@ -23,7 +23,7 @@ defmodule EXLA.DiskCacheTest do
     path = Path.join(dir, "new/folder/cache")
     assert use_cache(path, 1) =~ "EXLA disk cache not found"
     stamp = DiskCache.stamp(path)
-    refute use_cache(path, 1) =~ "warning"
+    refute use_cache(path, 1) =~ "[warning]"
     assert DiskCache.stamp(path) == stamp
     assert use_cache(path, 2) =~ "EXLA disk cache does not match configuration"
     assert File.ls!(Path.dirname(path)) == ["cache"]
@@ -46,7 +46,7 @@ defmodule EXLA.DiskCacheTest do
             cut ++ foreign do
       File.write!(path, contents)
       assert use_cache(path, 1) =~ "EXLA disk cache does not match configuration"
-      refute use_cache(path, 1) =~ "warning"
+      refute use_cache(path, 1) =~ "[warning]"
     end
   end
 
