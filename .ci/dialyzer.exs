@@ -1,6 +1,6 @@
 # Runs Dialyzer on the application. What it depends on is analysed once, and kept in _build.
 
-Enum.each([:dialyzer, :crypto], &Mix.ensure_application!/1)
+Enum.each([:dialyzer, :syntax_tools, :crypto], &Mix.ensure_application!/1)
 
 ebin = fn app -> Path.join(:code.lib_dir(app), "ebin") |> String.to_charlist() end
 optional = Enum.filter([:nx, :complex, :telemetry], &is_list(:code.lib_dir(&1)))

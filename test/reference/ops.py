@@ -16,6 +16,11 @@ add = cases.add
 odd = np.float32([np.nan, np.inf, -np.inf, 0.0, -1.5, 2.5])
 u8 = np.uint8
 
+
+def as_u8(name, *options):
+    return lambda *arrays: u8(getattr(np, name)(*arrays, *options))
+
+
 analytic = "exp expm1 log log1p sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh sqrt"
 for name in analytic.split():
     add(name, getattr(np, name), odd)
@@ -74,9 +79,9 @@ add("left_shift", np.left_shift, ints(3), np.int32([0, 5, 40]))
 add("right_shift", np.right_shift, np.int8([-128, -128]), np.int8([1, 9]))
 add("right_shift, unsigned", np.right_shift, u8([128, 128]), u8([1, 9]))
 for name in ["logical_and", "logical_or", "logical_xor"]:
-    add(name, lambda x, y, f=getattr(np, name): u8(f(x, y)), odd, np.int8([[0], [1]]))
+    add(name, as_u8(name), odd, np.int8([[0], [1]]))
 for name in ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]:
-    compare = lambda x, y, f=getattr(np, name): u8(f(x, y))  # noqa: E731
+    compare = as_u8(name)
     add(name, compare, odd, np.float32(0))
     add(f"{name}, u64 with s64", compare, np.uint64([2**64 - 1, 1, 5]), np.int64([-1, -1, 5]))
 add("select", np.where, u8([2, 0]), np.int8([1, 2]), floats())
@@ -108,7 +113,7 @@ add("product", lambda x: x.prod(1), complexes(2, 3))
 for name, function in {"reduce_max": np.max, "reduce_min": np.min}.items():
     add(name, lambda x, f=function: f(x, 1), rows)
 for name in ["all", "any", "argmax", "argmin"]:
-    add(name, lambda x, f=getattr(np, name): u8(f(x, 1)), rows)
+    add(name, as_u8(name, 1), rows)
 add("reduce", lambda x, start: x.sum(1, "i4") + start, ints(2, 70), np.int32(1000))
 add("reduce, of single elements", lambda x, start: x[:, 0] + start, ints(2, 1), np.int32(1000))
 

@@ -9,7 +9,7 @@ defmodule EXLA.StableHLO.Syntax do
   @type attribute :: boolean() | integer() | [integer()] | String.t() | {:mlir, iodata()}
   @type attributes :: [{atom() | String.t(), attribute()}]
 
-  @spec operation(String.t(), [Value.t()], [Value.t()], attributes(), [iodata()]) :: iodata()
+  @spec operation(String.t(), [Value.t()], [Value.t()], attributes(), [iodata()]) :: iolist()
   def operation(name, operands, results, attributes, regions) do
     [
       if(results == [], do: [], else: [names(results), " = "]),
@@ -22,10 +22,10 @@ defmodule EXLA.StableHLO.Syntax do
 
   defp names(values), do: Enum.map_intersperse(values, ", ", & &1.name)
 
-  @spec declare(Value.t()) :: iodata()
+  @spec declare(Value.t()) :: iolist()
   def declare(value), do: [value.name, ": ", type(value.typespec)]
 
-  @spec types([Value.t()]) :: iodata()
+  @spec types([Value.t()]) :: iolist()
   def types(values), do: [?(, Enum.map_intersperse(values, ", ", &type(&1.typespec)), ?)]
 
   @spec type(Typespec.t()) :: iodata()
@@ -48,7 +48,7 @@ defmodule EXLA.StableHLO.Syntax do
   defp element({:u, bits}), do: ["ui", Integer.to_string(bits)]
   defp element({kind, bits}), do: [Atom.to_string(kind), Integer.to_string(bits)]
 
-  @spec dictionary(attributes()) :: iodata()
+  @spec dictionary(attributes()) :: iolist()
   def dictionary(attributes) do
     entry = fn
       {name, value} when is_atom(name) -> [Atom.to_string(name), " = ", attribute(value)]
@@ -67,7 +67,7 @@ defmodule EXLA.StableHLO.Syntax do
   def attribute(list) when is_list(list), do: ["array<i64: ", integers(list), ?>]
 
   @doc "A string literal, with every byte that could end or confuse it escaped."
-  @spec string(binary()) :: iodata()
+  @spec string(binary()) :: iolist()
   def string(text) do
     escape = fn
       byte when byte in 32..126 and byte not in [?", ?\\] -> byte
