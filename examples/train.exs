@@ -1,4 +1,5 @@
-# Trains a small network to tell three interleaved spirals apart.
+# Trains a small network to tell three interleaved spirals apart. The training is one run:
+# its batches stream in by infeed, and its loss streams out by outfeed.
 #
 #     bin/mix run examples/train.exs
 
@@ -8,6 +9,7 @@ defmodule Train do
 
   @layers [{2, 64}, {64, 64}, {64, 3}]
   @batch 100
+  @batches 20
   @epochs 100
   @rate 0.2
 
@@ -15,38 +17,63 @@ defmodule Train do
   def main do
     :rand.seed(:exsss, 42)
     client = Client.fetch!(Client.default_name())
-    batches = for _ <- 1..20, do: spirals(@batch)
+    batches = for _ <- 1..@batches, do: spirals(@batch)
     parameters = Enum.flat_map(@layers, &initial_layer/1)
 
-    # Each step's new parameters take over the memory of the old.
-    in_place = for index <- 0..(length(parameters) - 1), do: {index, index}
-    step = compile(client, parameters ++ hd(batches), &step/1, donate: in_place)
+    training =
+      compile(client, parameters, &train(&1, Enum.map(hd(batches), fn b -> b.typespec end)))
 
-    trained =
-      Enum.reduce(1..@epochs, parameters, fn epoch, parameters ->
-        {losses, parameters} =
-          Enum.map_reduce(batches, parameters, fn batch, parameters ->
-            [outputs] = Executable.run(step, [parameters ++ batch])
-            List.pop_at(outputs, -1)
-          end)
+    run = Executable.run_async(training, [parameters])
 
-        loss = Enum.sum(Enum.map(losses, &scalar/1)) / length(losses)
-
-        if epoch == 1 or rem(epoch, 10) == 0,
-          do: IO.puts("epoch #{epoch}: loss #{Float.round(loss, 4)}")
-
-        parameters
+    feeder =
+      Task.async(fn ->
+        for _epoch <- 1..@epochs,
+            batch <- batches,
+            do:
+              Client.to_infeed(
+                client,
+                training.device_id,
+                Enum.map(batch, &{&1.data, &1.typespec})
+              )
       end)
 
+    for epoch <- 1..@epochs do
+      losses = List.duplicate(Typespec.tensor({:f, 32}, {}), @batches)
+      Client.from_outfeed(client, training.device_id, losses, self(), :loss)
+
+      loss =
+        Enum.sum(for _ <- losses, do: receive(do: ({:loss, data} -> scalar(data)))) / @batches
+
+      if epoch == 1 or rem(epoch, 10) == 0,
+        do: IO.puts("epoch #{epoch}: loss #{Float.round(loss, 4)}")
+    end
+
+    Task.await(feeder)
+    [trained] = Executable.await(run)
     inputs = trained ++ spirals(1000)
     [[accuracy]] = client |> compile(inputs, &accuracy/1) |> Executable.run([inputs])
-    IO.puts("accuracy on new points: #{Float.round(100 * scalar(accuracy), 1)}%")
+
+    IO.puts(
+      "accuracy on new points: #{Float.round(100 * scalar(DeviceBuffer.read(accuracy)), 1)}%"
+    )
   end
 
   ## The programs
 
-  defp step(inputs) do
-    {parameters, [points, labels]} = Enum.split(inputs, -2)
+  defp train(parameters, batch) do
+    more? = fn [steps | _] -> HLO.compare(steps, :lt, @epochs * @batches) end
+
+    [_steps | trained] =
+      HLO.while([HLO.constant(0, {:s, 32}) | parameters], more?, fn [steps | parameters] ->
+        {loss, updated} = step(parameters, HLO.infeed(batch))
+        HLO.outfeed([loss])
+        [HLO.add(steps, 1) | updated]
+      end)
+
+    trained
+  end
+
+  defp step(parameters, [points, labels]) do
     layers = Enum.chunk_every(parameters, 2)
     [logits | activations] = forward(layers, points)
     log_p = HLO.subtract(logits, logits |> HLO.exponential() |> row_sums() |> HLO.log())
@@ -56,7 +83,7 @@ defmodule Train do
     {updated, _error} =
       layers |> Enum.reverse() |> Enum.zip(activations) |> Enum.map_reduce(error, &backward/2)
 
-    Enum.concat(Enum.reverse(updated)) ++ [loss]
+    {loss, Enum.concat(Enum.reverse(updated))}
   end
 
   # Returns each layer's output, last first, and then the input.
@@ -85,8 +112,8 @@ defmodule Train do
 
   defp row_sums(x), do: x |> HLO.sum([1]) |> HLO.reshape({@batch, 1})
 
-  defp compile(client, inputs, fun, opts \\ []) do
-    Executable.compile(client, HLO.program(Enum.map(inputs, & &1.typespec), fun, opts))
+  defp compile(client, inputs, fun) do
+    Executable.compile(client, HLO.program(Enum.map(inputs, & &1.typespec), fun))
   end
 
   ## The data
@@ -115,10 +142,7 @@ defmodule Train do
     BinaryBuffer.from_binary(data, Typespec.tensor({:f, 32}, shape))
   end
 
-  defp scalar(buffer) do
-    <<number::float-32-native>> = DeviceBuffer.read(buffer)
-    number
-  end
+  defp scalar(<<number::float-32-native>>), do: number
 end
 
 Train.main()

@@ -16,8 +16,11 @@ pub enum Error {
     #[error("cannot load the PJRT plugin {}: {reason}", .path.display())]
     Plugin { path: PathBuf, reason: String },
 
-    #[error("{0} called on deleted or donated buffer")]
-    Deleted(String),
+    #[error("{operation} called on deleted or donated buffer{remark}")]
+    Deleted { operation: String, remark: &'static str },
+
+    #[error("the client has been stopped: EXLA.Client.fetch!/1 builds a new one")]
+    Stopped,
 
     #[error(
         "Expected buffer to be placed on device {expected}, but argument {index} is on {found}"
@@ -46,9 +49,16 @@ pub(crate) use require;
 pub struct Code(pub u32);
 
 impl Code {
+    pub const CANCELLED: Self = Self(1);
     pub const INVALID_ARGUMENT: Self = Self(3);
+    pub const RESOURCE_EXHAUSTED: Self = Self(8);
+    pub const ABORTED: Self = Self(10);
     pub const UNIMPLEMENTED: Self = Self(12);
     pub const INTERNAL: Self = Self(13);
+
+    pub fn error(self, operation: &'static str, message: impl Into<String>) -> Error {
+        Error::Xla { operation, code: self, message: message.into() }
+    }
 }
 
 impl std::fmt::Display for Code {

@@ -1,7 +1,7 @@
 //! XLA for the BEAM. Each layer uses only those below it:
 //!
 //! - [`nif`] turns terms into values and back, and picks the scheduler;
-//! - [`runtime`] decides who owns memory, and when it is released;
+//! - [`runtime`] decides who owns memory, and where and when a program runs;
 //! - [`kernels`] computes what XLA is slow at;
 //! - [`pjrt`] holds the safe owners of the plugin's handles.
 

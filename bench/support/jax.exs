@@ -1,7 +1,7 @@
 defmodule Bench.Jax do
   @moduledoc "Drives jax_side.py. JAX is installed with pip on first use."
 
-  alias EXLA.DeviceBuffer
+  alias EXLA.{BinaryBuffer, DeviceBuffer, Executable}
 
   @doc "Starts Python, in a process that passes requests on."
   @spec start() :: pid()
@@ -18,7 +18,7 @@ defmodule Bench.Jax do
   Sets up one of the functions of workloads.py with the data of `inputs`, checks that it
   returns what we did, and returns the side that times it.
   """
-  @spec side(pid(), String.t(), [DeviceBuffer.t()], [DeviceBuffer.t()], map()) ::
+  @spec side(pid(), String.t(), [Executable.input()], [DeviceBuffer.t()], map()) ::
           Bench.Table.side()
   def side(jax, workload, inputs, outputs, options \\ %{}) do
     case request(jax, [
@@ -33,9 +33,12 @@ defmodule Bench.Jax do
     end
   end
 
-  defp encode(%DeviceBuffer{typespec: %{type: {kind, bits}, shape: shape}} = buffer) do
+  defp encode(%DeviceBuffer{} = buffer),
+    do: encode(BinaryBuffer.from_binary(DeviceBuffer.read(buffer), buffer.typespec))
+
+  defp encode(%BinaryBuffer{typespec: %{type: {kind, bits}, shape: shape}, data: data}) do
     dtype = "#{%{f: "f", s: "i", u: "u"}[kind]}#{div(bits, 8)}"
-    [dtype, Tuple.to_list(shape), Base.encode64(DeviceBuffer.read(buffer))]
+    [dtype, Tuple.to_list(shape), Base.encode64(data)]
   end
 
   defp request(jax, message) do

@@ -13,6 +13,14 @@ def tiny(x: Array) -> Callable:
     return lambda: square(x).block_until_ready()
 
 
+def callbacks(x: Array, *, rounds: int) -> Callable:
+    def step(_round: int, x: Array) -> Array:
+        return jax.pure_callback(lambda x: x, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
+
+    loop = jax.jit(lambda x: jax.lax.fori_loop(0, rounds, step, x))
+    return lambda: loop(x).block_until_ready()
+
+
 def memcpy(*, size: int) -> Callable:
     source, target = np.ones(size, "u1"), np.ones(size, "u1")
     return lambda: np.copyto(target, source)

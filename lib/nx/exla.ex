@@ -81,7 +81,8 @@ defmodule EXLA do
         }
   def to_mlir_module(fun, args, opts \\ []) do
     lower = fn _key, vars, trace, opts ->
-      program = Program.build(vars, trace, %{Options.new!(opts) | platform: nil})
+      program =
+        Program.build(vars, trace, %{Options.new!(opts) | platform: nil, lazy_transfers: :never})
 
       %{
         mlir_module: program.text,

@@ -46,19 +46,22 @@ defmodule EXLA.Tensors do
     end
   end
 
-  def argument!(%T{data: %Nx.Defn.Expr{}} = tensor, _client, _device_id) do
+  def argument!(%T{} = tensor, _client, _device_id), do: binary_buffer(tensor)
+
+  @doc "The data of a tensor of any backend or node."
+  @spec binary_buffer(T.t()) :: BinaryBuffer.t()
+  def binary_buffer(%T{data: %Nx.Defn.Expr{}} = tensor) do
     raise ArgumentError,
           "cannot pass a tensor expression as argument to defn, got: #{inspect(tensor)}"
   end
 
-  def argument!(%T{data: %EXLA.Backend{buffer: buffer}}, _client, _device_id) do
+  def binary_buffer(%T{data: %EXLA.Backend{buffer: buffer}}) when node(buffer.ref) != node() do
     BinaryBuffer.from_binary(
       :erpc.call(node(buffer.ref), DeviceBuffer, :read, [buffer]),
       buffer.typespec
     )
   end
 
-  def argument!(%T{} = tensor, _client, _device_id) do
-    %BinaryBuffer{data: Nx.to_binary(tensor), typespec: typespec(tensor)}
-  end
+  def binary_buffer(%T{} = tensor),
+    do: %BinaryBuffer{data: Nx.to_binary(tensor), typespec: typespec(tensor)}
 end

@@ -5,9 +5,13 @@ defmodule EXLA.Application do
   @impl true
   @spec start(Application.start_type(), term()) :: Supervisor.on_start()
   def start(_type, _args) do
-    Supervisor.start_link([EXLA.Client, EXLA.Cache],
+    Supervisor.start_link([EXLA.Client.Registry, EXLA.Cache],
       strategy: :one_for_one,
       name: EXLA.Supervisor
     )
   end
+
+  @impl true
+  @spec stop(term()) :: :ok
+  def stop(_state), do: EXLA.Client.Registry.stop_all()
 end

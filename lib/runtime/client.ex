@@ -9,10 +9,8 @@ defmodule EXLA.Client do
   See [Configuration](configuration.md) for the options.
   """
 
-  use GenServer
-
   alias EXLA.{DeviceBuffer, NIF, Typespec}
-  alias EXLA.Client.{Config, Platform}
+  alias EXLA.Client.{Config, Feeds, Platform, Registry}
 
   @enforce_keys [:ref, :platform, :name, :device_count, :default_device_id, :automatic_transfers]
   defstruct @enforce_keys
@@ -31,7 +29,7 @@ defmodule EXLA.Client do
   @doc "The `:default_client`, or else the first of `:preferred_clients` that has a device."
   @spec default_name() :: atom()
   def default_name do
-    Application.get_env(:exla, :default_client) || once(:default_name)
+    Application.get_env(:exla, :default_client) || Registry.fetch!(:default_name)
   end
 
   @doc """
@@ -41,7 +39,37 @@ defmodule EXLA.Client do
       :host
   """
   @spec fetch!(atom()) :: t()
-  def fetch!(name), do: once({:client, name})
+  def fetch!(name), do: Registry.fetch!({:client, name})
+
+  @doc """
+  Refuses new work, cancels the runs in flight, and releases every buffer and executable,
+  and then the client itself. It does not wait for a run that is busy computing.
+
+  The client's old handles raise from then on, and the next `fetch!/1` builds a new one.
+  Binaries that were read from its buffers stay valid.
+  """
+  @spec stop(t() | atom()) :: :ok
+  def stop(client_or_name) when is_struct(client_or_name, __MODULE__) or is_atom(client_or_name),
+    do: Registry.stop(client_or_name)
+
+  @doc """
+  Queues the values for one infeed operation on a device. The data is a binary or a list of them.
+
+  It waits while the queue is full. See [Feeds, callbacks and concurrency](concurrency.md).
+  """
+  @spec to_infeed(t(), device_id(), [{bitstring() | [bitstring()], Typespec.t()}]) :: :ok
+  def to_infeed(%__MODULE__{ref: ref} = client, device_id, values),
+    do: Feeds.put(ref, check_device!(client, device_id), values)
+
+  @doc """
+  Waits for a value of each typespec from a device's outfeed, and sends `{ref, binary}`
+  for each to `pid`, a process of this node.
+
+  A value of another typespec raises, and stays in the queue.
+  """
+  @spec from_outfeed(t(), device_id(), [Typespec.t()], pid(), term()) :: :ok
+  def from_outfeed(%__MODULE__{} = client, device_id, typespecs, pid, ref),
+    do: Feeds.take(client.ref, check_device!(client, device_id), typespecs, pid, ref)
 
   @doc "The number of devices on each platform that has any. It reserves no device memory."
   @spec get_supported_platforms() :: %{platform() => pos_integer()}
@@ -111,64 +139,5 @@ defmodule EXLA.Client do
   # What compiled code depends on. See `EXLA.Client.Identity`.
   @doc false
   @spec identity(t()) :: String.t()
-  def identity(%__MODULE__{name: name}), do: once({:identity, name})
-
-  ## The server, which computes each of these values once.
-
-  defp once(key) do
-    with nil <- :persistent_term.get({__MODULE__, key}, nil) do
-      unless Process.whereis(__MODULE__), do: raise("the :exla application is not started")
-
-      case GenServer.call(__MODULE__, key, :infinity) do
-        {:ok, value} -> value
-        {:error, kind, reason, stacktrace} -> :erlang.raise(kind, reason, stacktrace)
-      end
-    end
-  end
-
-  @doc false
-  @spec start_link(term()) :: GenServer.on_start()
-  def start_link(_options), do: GenServer.start_link(__MODULE__, nil, name: __MODULE__)
-
-  @impl true
-  @spec init(nil) :: {:ok, nil}
-  def init(nil), do: {:ok, nil}
-
-  @impl true
-  @spec handle_call(term(), GenServer.from(), nil) :: {:reply, term(), nil, :hibernate}
-  def handle_call(key, _from, nil) do
-    {:reply, {:ok, remember(key)}, nil, :hibernate}
-  catch
-    kind, reason -> {:reply, {:error, kind, reason, __STACKTRACE__}, nil, :hibernate}
-  end
-
-  defp remember(key) do
-    with nil <- :persistent_term.get({__MODULE__, key}, nil) do
-      tap(compute(key), &:persistent_term.put({__MODULE__, key}, &1))
-    end
-  end
-
-  defp compute(:default_name) do
-    Enum.find(Config.preferred(), &(Platform.count_devices(Config.options!(&1)) > 0)) ||
-      raise ArgumentError, "none of the :preferred_clients has a device"
-  end
-
-  defp compute({:identity, name}) do
-    EXLA.Client.Identity.of(remember({:client, name}), Platform.plugin!(Config.options!(name)))
-  end
-
-  defp compute({:client, name}) do
-    options = Config.options!(name)
-    ref = Platform.connect!(options)
-    count = length(NIF.client_devices(ref))
-
-    unless options[:default_device_id] in 0..(count - 1)//1 do
-      raise ArgumentError,
-            ":default_device_id must be a number between 0 and #{count - 1}, " <>
-              "got: #{inspect(options[:default_device_id])}"
-    end
-
-    fields = Keyword.take(options, [:platform, :default_device_id, :automatic_transfers])
-    struct!(__MODULE__, [ref: ref, name: name, device_count: count] ++ fields)
-  end
+  def identity(%__MODULE__{name: name}), do: Registry.fetch!({:identity, name})
 end

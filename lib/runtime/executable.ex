@@ -18,7 +18,7 @@ defmodule EXLA.Executable do
   '''
 
   alias EXLA.{BinaryBuffer, Client, DeviceBuffer, Digest, NIF, Typespec}
-  alias EXLA.Executable.{Dump, Options}
+  alias EXLA.Executable.{Dump, Options, Run}
 
   @enforce_keys [:client, :ref, :output_typespecs, :num_replicas, :num_partitions, :device_id]
   defstruct @enforce_keys ++ [mesh: nil, input_shardings: nil, xla_options: []]
@@ -61,61 +61,50 @@ defmodule EXLA.Executable do
   Runs the program, and waits for its results.
 
   `inputs` holds one list of arguments for each device that the program spans, and the result
-  one list of buffers for each. `:device_id` runs a single-device program on another device.
+  one list of buffers for each.
+
+  ## Options
+
+    * `:device_id` - runs a single-device program on another device
+    * `:callbacks` - the names that the program gives to `EXLA.StableHLO.Host.callback/3`, each with
+      a function. It takes a list of `EXLA.BinaryBuffer`s, and the device id too if it has arity 2,
+      and returns a list of buffers. What it returns is ignored if the program expects nothing
   """
   @spec run(t(), [[input()]], keyword()) :: [[DeviceBuffer.t()]]
-  def run(%__MODULE__{client: client} = executable, inputs, opts \\ []) do
-    {ref, first_device} = {local_ref!(executable), first_device!(executable, opts)}
-    arguments = arguments!(inputs)
-
-    outputs =
-      if client.platform == :host do
-        NIF.executable_try_run(ref, first_device, arguments) ||
-          NIF.executable_run_cpu(ref, first_device, arguments)
-      else
-        NIF.executable_run_io(ref, first_device, arguments)
-      end
-
-    Enum.with_index(outputs, fn refs, index ->
-      Enum.zip_with(refs, executable.output_typespecs, fn ref, typespec ->
-        DeviceBuffer.from_ref(ref, client, first_device + index, typespec)
-      end)
-    end)
+  def run(%__MODULE__{} = executable, inputs, opts \\ []) do
+    local_ref!(executable)
+    Run.run(executable, inputs, opts)
   end
 
-  defp first_device!(%{device_id: device_id}, []), do: max(device_id, 0)
+  @doc """
+  Starts a run as `run/3` does, and returns at once, unless the device has `:max_inflight` already.
 
-  defp first_device!(%{device_id: own, client: client}, opts) do
-    case Keyword.get(opts, :device_id, own) do
-      ^own ->
-        max(own, 0)
-
-      _other when own == -1 ->
-        raise ArgumentError, "a program on several devices takes no :device_id"
-
-      other ->
-        Client.check_device!(client, other)
-    end
+  When the run is over the caller receives `{run.ref, :done}`, and `await/2` has the results.
+  They are freed if the run is dropped instead. If the caller exits, the run is cancelled.
+  """
+  @spec run_async(t(), [[input()]], keyword()) :: Run.t()
+  def run_async(%__MODULE__{} = executable, inputs, opts \\ []) do
+    local_ref!(executable)
+    Run.start(executable, inputs, opts)
   end
 
-  defp arguments!([list | rest]) when is_list(list),
-    do: [Enum.map(list, &argument!/1) | arguments!(rest)]
+  @doc """
+  Returns the results of a run that this process started, or raises its error.
+  It takes the run's message out of the mailbox, if it is still there.
 
-  defp arguments!([]), do: []
+  After `timeout` milliseconds it raises, and the run goes on and can be awaited again.
+  """
+  @spec await(Run.t(), timeout()) :: [[DeviceBuffer.t()]]
+  defdelegate await(run, timeout \\ :infinity), to: Run
 
-  defp arguments!(other) do
-    raise ArgumentError, "expected one list of buffers for each device, got: #{inspect(other)}"
-  end
+  @doc """
+  Cancels a run, from any process. Unless it was over already, `await/2` then raises.
 
-  defp argument!(%DeviceBuffer{} = buffer), do: DeviceBuffer.local_ref!(buffer)
-
-  defp argument!(%BinaryBuffer{data: data, typespec: typespec}),
-    do: {typespec, BinaryBuffer.to_bytes!(data, typespec)}
-
-  defp argument!(other) do
-    raise ArgumentError,
-          "expected an EXLA.DeviceBuffer or EXLA.BinaryBuffer, got: #{inspect(other)}"
-  end
+  A run that is queued never starts. One that is computing stops at
+  its next infeed, outfeed or callback, and its results are discarded.
+  """
+  @spec cancel(Run.t()) :: :ok
+  defdelegate cancel(run), to: Run
 
   @doc """
   Returns a map that `:erlang.term_to_binary/1` can store and `load/2` can bring back.

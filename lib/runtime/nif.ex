@@ -10,7 +10,13 @@ defmodule EXLA.NIF do
   @type shape :: {Typespec.type(), Typespec.shape()}
   @type pairs :: [{String.t(), term()}]
   @type program :: {binary(), replicas :: pos_integer(), partitions :: pos_integer(), pairs()}
-  @type argument :: reference() | {Typespec.t(), binary()}
+  @type argument :: reference() | value()
+  @type value :: {Typespec.t(), binary()}
+  @type settings ::
+          {host_devices :: pos_integer() | nil, plugin_options :: pairs(),
+           talk_lanes :: pos_integer() | nil, max_inflight :: pos_integer() | nil,
+           feed_capacity :: pos_integer()}
+  @typep start :: {id(), tag :: reference(), depth :: size(), callbacks :: {pid(), pid()} | nil}
   @typep id :: non_neg_integer()
   @typep size :: non_neg_integer()
 
@@ -32,9 +38,6 @@ defmodule EXLA.NIF do
   @spec client_reset_peak(reference()) :: :ok
   def client_reset_peak(_client), do: :erlang.nif_error(:not_loaded)
 
-  @spec client_handle_counts(reference()) :: {buffers :: size(), executables :: size()}
-  def client_handle_counts(_client), do: :erlang.nif_error(:not_loaded)
-
   @spec buffer_place_small(reference(), id(), Typespec.t(), binary()) :: reference()
   def buffer_place_small(_client, _device, _typespec, _data), do: :erlang.nif_error(:not_loaded)
 
@@ -50,16 +53,41 @@ defmodule EXLA.NIF do
   @spec buffer_zero_copy?(reference()) :: boolean()
   def buffer_zero_copy?(_buffer), do: :erlang.nif_error(:not_loaded)
 
-  @spec executable_try_run(reference(), id(), [[argument()]]) :: [[reference()]] | nil
-  def executable_try_run(_executable, _device, _arguments), do: :erlang.nif_error(:not_loaded)
+  @spec run_brief(reference(), id(), [[argument()]]) :: [[reference()]] | nil
+  def run_brief(_executable, _device, _arguments), do: :erlang.nif_error(:not_loaded)
+
+  @spec run_start(reference(), [[argument()]], start()) :: {reference(), admitted? :: boolean()}
+  def run_start(_executable, _arguments, _start), do: :erlang.nif_error(:not_loaded)
+
+  @spec run_finished?(reference()) :: boolean()
+  def run_finished?(_run), do: :erlang.nif_error(:not_loaded)
+
+  @spec run_collect(reference()) :: [[reference()]]
+  def run_collect(_run), do: :erlang.nif_error(:not_loaded)
+
+  @spec run_cancel(reference()) :: :ok
+  def run_cancel(_run), do: :erlang.nif_error(:not_loaded)
+
+  @spec run_queued_microseconds(reference()) :: size()
+  def run_queued_microseconds(_run), do: :erlang.nif_error(:not_loaded)
+
+  @spec callback_reply(reference(), [value()]) :: :ok
+  def callback_reply(_reply, _results), do: :erlang.nif_error(:not_loaded)
+
+  @spec callback_fail(reference(), String.t()) :: :ok
+  def callback_fail(_reply, _reason), do: :erlang.nif_error(:not_loaded)
+
+  @spec infeed_try(reference(), id(), [value()], reference()) :: boolean()
+  def infeed_try(_client, _device, _values, _tag), do: :erlang.nif_error(:not_loaded)
+
+  @spec outfeed_try(reference(), id(), [Typespec.t()], {pid(), term()}, reference()) :: size()
+  def outfeed_try(_client, _device, _typespecs, _recipient, _tag),
+    do: :erlang.nif_error(:not_loaded)
 
   ## On a dirty CPU scheduler.
 
   @spec client_live_buffers(reference()) :: [{id(), shape()}]
   def client_live_buffers(_client), do: :erlang.nif_error(:not_loaded)
-
-  @spec executable_run_cpu(reference(), id(), [[argument()]]) :: [[reference()]]
-  def executable_run_cpu(_executable, _device, _arguments), do: :erlang.nif_error(:not_loaded)
 
   @spec executable_source(reference()) :: binary()
   def executable_source(_executable), do: :erlang.nif_error(:not_loaded)
@@ -75,8 +103,14 @@ defmodule EXLA.NIF do
 
   ## On a dirty IO scheduler.
 
-  @spec client_create(binary(), pairs(), on_host :: boolean()) :: reference()
-  def client_create(_plugin, _options, _on_host), do: :erlang.nif_error(:not_loaded)
+  @spec client_create(binary(), settings()) :: reference()
+  def client_create(_plugin, _settings), do: :erlang.nif_error(:not_loaded)
+
+  @spec client_stop(reference()) :: :ok
+  def client_stop(_client), do: :erlang.nif_error(:not_loaded)
+
+  @spec client_handle_counts(reference()) :: {buffers :: size(), executables :: size()}
+  def client_handle_counts(_client), do: :erlang.nif_error(:not_loaded)
 
   @spec buffer_place(reference(), id(), Typespec.t(), binary()) :: reference()
   def buffer_place(_client, _device, _typespec, _data), do: :erlang.nif_error(:not_loaded)
@@ -97,6 +131,9 @@ defmodule EXLA.NIF do
   @spec executable_load(reference(), program(), binary()) :: {reference(), [shape()]}
   def executable_load(_client, _program, _serialized), do: :erlang.nif_error(:not_loaded)
 
-  @spec executable_run_io(reference(), id(), [[argument()]]) :: [[reference()]]
-  def executable_run_io(_executable, _device, _arguments), do: :erlang.nif_error(:not_loaded)
+  @spec run_start_wide(reference(), [[argument()]], start()) :: {reference(), boolean()}
+  def run_start_wide(_executable, _arguments, _start), do: :erlang.nif_error(:not_loaded)
+
+  @spec run_collect_wide(reference()) :: [[reference()]]
+  def run_collect_wide(_run), do: :erlang.nif_error(:not_loaded)
 end

@@ -23,9 +23,10 @@ defmodule EXLA.StableHLO do
     * `EXLA.StableHLO.Reduction` - reductions, windows and sorting
     * `EXLA.StableHLO.Linear` - products, convolution, solvers and FFT
     * `EXLA.StableHLO.Control` - loops, branches and custom calls
+    * `EXLA.StableHLO.Host` - infeed, outfeed and callbacks
   """
 
-  alias EXLA.StableHLO.{Builder, Syntax, Value}
+  alias EXLA.StableHLO.{Builder, Region, Syntax, Value}
   alias EXLA.Typespec
 
   @doc """
@@ -43,7 +44,10 @@ defmodule EXLA.StableHLO do
   def program(typespecs, fun, opts \\ []) when is_list(typespecs) and is_function(fun, 1) do
     opts = Keyword.validate!(opts, [:platform, donate: []])
     donations = Map.new(opts[:donate])
-    {parameters, results, body} = Builder.function(typespecs, opts[:platform], fun)
+
+    %{parameters: parameters, results: results} =
+      body = Builder.function(typespecs, opts[:platform], fun)
+
     Enum.each(donations, &check_donation!(&1, List.to_tuple(parameters), List.to_tuple(results)))
 
     declarations =
@@ -59,7 +63,7 @@ defmodule EXLA.StableHLO do
 
     IO.iodata_to_binary([
       ["module {\nfunc.func public @main(", Enum.intersperse(declarations, ", "), ") -> "],
-      [Syntax.types(results), " {\n", body, "}\n}\n"]
+      [Syntax.types(results), " {\n", Region.function_body(body), "}\n}\n"]
     ])
   end
 
@@ -72,7 +76,7 @@ defmodule EXLA.StableHLO do
     end
   end
 
-  for family <- ~w(Constants Elementwise Shaping Indexing Reduction Linear Control),
+  for family <- ~w(Constants Elementwise Shaping Indexing Reduction Linear Control Host),
       module = Code.ensure_compiled!(Module.concat(__MODULE__, family)),
       {name, arity} <- module.__info__(:functions) do
     arguments = Macro.generate_arguments(arity, __MODULE__)

@@ -1,23 +1,47 @@
 //! Binaries whose memory a buffer shares, and binaries that point into a buffer.
 
 use std::ops::Deref;
+use std::sync::Arc;
 
-use rustler::{Binary, Env, NewBinary, OwnedEnv, Resource, ResourceArc};
+use rustler::{Binary, Decoder, Env, NewBinary, NifResult, OwnedEnv, Resource, ResourceArc, Term};
 
 use crate::pjrt::HostMemory;
+use crate::runtime::talk::{Incoming, Outgoing};
 use crate::runtime::{Contents, HostData};
 
 /// A read below this size is copied, so that it does not keep its buffer's memory alive.
 const COPY_BELOW: usize = 4096;
 
 /// A binary kept alive by an environment of its own.
+#[derive(Clone)]
 pub struct PinnedBinary {
-    _owner: OwnedEnv,
+    _owner: Arc<Owner>,
     bytes: *const [u8],
 }
 
+struct Owner(OwnedEnv);
+
+// SAFETY: once shared, the environment is only ever dropped.
+unsafe impl Sync for Owner {}
 // SAFETY: the bytes are immutable, and a process-independent environment may be freed anywhere.
 unsafe impl Send for PinnedBinary {}
+
+impl PinnedBinary {
+    /// A binary on the process heap, or at a bit offset, is copied. Any other is shared.
+    fn new(binary: &Binary) -> NifResult<Self> {
+        let owner = Owner(OwnedEnv::new());
+        let bytes = owner.0.run(|env| {
+            Binary::from_term(binary.to_term(env)).map(|copy| copy.as_slice() as *const [u8])
+        })?;
+        Ok(Self { _owner: Arc::new(owner), bytes })
+    }
+}
+
+impl<'a> Decoder<'a> for PinnedBinary {
+    fn decode(term: Term<'a>) -> NifResult<Self> {
+        Self::new(&term.decode()?)
+    }
+}
 
 impl Deref for PinnedBinary {
     type Target = [u8];
@@ -35,17 +59,19 @@ unsafe impl HostMemory for PinnedBinary {
     }
 }
 
+impl HostData for PinnedBinary {
+    type Pinned = Self;
+
+    fn pin(&self) -> Option<Self> {
+        Some(self.clone())
+    }
+}
+
 impl HostData for Binary<'_> {
     type Pinned = PinnedBinary;
 
     fn pin(&self) -> Option<PinnedBinary> {
-        let owner = OwnedEnv::new();
-        let bytes = owner.run(|env| {
-            let copy = Binary::from_term(self.to_term(env)).ok()?;
-            Some(copy.as_slice() as *const [u8])
-        })?;
-        // A binary on the process heap, or at a bit offset, has been copied instead of shared.
-        std::ptr::eq(bytes, self.as_slice()).then_some(PinnedBinary { _owner: owner, bytes })
+        PinnedBinary::new(self).ok().filter(|pinned| std::ptr::eq(pinned.bytes, self.as_slice()))
     }
 }
 
@@ -57,6 +83,27 @@ pub fn from_contents(env: Env, contents: Contents) -> Binary {
         return copy_of(env, &contents);
     }
     ResourceArc::new(contents).make_binary(env, |contents| contents)
+}
+
+/// Decodes `{typespec, binary}`.
+impl<'a> Decoder<'a> for Incoming {
+    fn decode(term: Term<'a>) -> NifResult<Self> {
+        let (shape, data): (_, PinnedBinary) = term.decode()?;
+        Ok(Self::new(shape, data)?)
+    }
+}
+
+/// The value's data, which for a sub-byte type need not be whole bytes.
+pub fn from_outgoing(env: Env, Outgoing { shape, data }: Outgoing) -> Term {
+    let last_bits = (shape.count() * shape.element().bits % 8) as u8;
+    if last_bits == 0 {
+        return from_contents(env, data).to_term(env);
+    }
+    // A NIF can make a bitstring only from the external term format.
+    let (version, bit_binary) = (131, 77);
+    let len = (data.len() as u32).to_be_bytes();
+    let encoded = [&[version, bit_binary][..], &len, &[last_bits], &data].concat();
+    env.binary_to_term(&encoded).expect("a valid encoding").0
 }
 
 pub fn copy_of<'a>(env: Env<'a>, bytes: &[u8]) -> Binary<'a> {

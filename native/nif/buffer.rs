@@ -66,7 +66,7 @@ fn buffer_deallocate(buffer: &Buffer) -> bool {
 fn buffer_state(buffer: &Buffer) -> Atom {
     match buffer.gone() {
         None => live(),
-        Some(Gone::Deallocated) => deallocated(),
+        Some(Gone::Deallocated | Gone::Stopped) => deallocated(),
         Some(Gone::Donated) => donated(),
     }
 }

@@ -3,11 +3,11 @@
 use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
-use rustler::{Binary, NifMap, NifResult, Resource, ResourceArc};
+use rustler::{Binary, Decoder, NifMap, NifResult, Resource, ResourceArc, Term};
 
 use super::terms;
 use crate::pjrt::{Shape, Value};
-use crate::runtime::Client;
+use crate::runtime::{Client, Settings};
 
 pub struct ClientHandle(pub Arc<Client>);
 
@@ -22,20 +22,30 @@ struct DeviceInfo {
     memory_spaces: Vec<String>,
 }
 
+impl<'a> Decoder<'a> for Settings {
+    fn decode(term: Term<'a>) -> NifResult<Self> {
+        let (host_devices, plugin_options, talk_lanes, max_inflight, feed_capacity) =
+            term.decode()?;
+        Ok(Self { host_devices, plugin_options, talk_lanes, max_inflight, feed_capacity })
+    }
+}
+
 #[rustler::nif(schedule = "DirtyIo")]
-fn client_create(
-    plugin: Binary,
-    options: Vec<(String, Value)>,
-    on_host: bool,
-) -> NifResult<ResourceArc<ClientHandle>> {
-    let client = Client::create(terms::path(&plugin), &options, on_host)?;
-    Ok(ResourceArc::new(ClientHandle(client)))
+fn client_create(plugin: Binary, settings: Settings) -> NifResult<ResourceArc<ClientHandle>> {
+    Ok(ResourceArc::new(ClientHandle(Client::create(terms::path(&plugin), settings)?)))
+}
+
+#[rustler::nif(schedule = "DirtyIo")]
+fn client_stop(client: &ClientHandle) -> rustler::Atom {
+    client.0.stop();
+    rustler::types::atom::ok()
 }
 
 #[rustler::nif]
 fn client_devices(client: &ClientHandle) -> NifResult<Vec<DeviceInfo>> {
+    let engine = client.0.engine()?;
     let describe = |id| {
-        let device = client.0.device(id)?;
+        let device = engine.lane(id, 0).pjrt();
         Ok(DeviceInfo {
             id,
             kind: device.kind.clone(),
@@ -47,7 +57,7 @@ fn client_devices(client: &ClientHandle) -> NifResult<Vec<DeviceInfo>> {
 
 #[rustler::nif]
 fn client_versions(client: &ClientHandle) -> NifResult<Vec<(String, Value)>> {
-    let pjrt = &client.0.pjrt;
+    let pjrt = &client.0.engine()?.pjrt;
     let (major, minor) = pjrt.plugin.api_version();
     let mut versions = pjrt.plugin.attributes()?;
     versions.push(("api_version".into(), Value::Ints(vec![major.into(), minor.into()])));
@@ -72,7 +82,7 @@ fn client_live_buffers(client: &ClientHandle) -> Vec<(usize, Shape)> {
     live.map(|(device, shape)| (device, Arc::unwrap_or_clone(shape))).collect()
 }
 
-#[rustler::nif]
+#[rustler::nif(schedule = "DirtyIo")]
 fn client_handle_counts(client: &ClientHandle) -> (usize, usize) {
-    client.0.pjrt.handle_counts()
+    client.0.handle_counts()
 }

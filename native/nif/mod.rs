@@ -5,6 +5,9 @@ mod buffer;
 mod client;
 mod exception;
 mod executable;
+mod feed;
+mod mail;
+mod run;
 mod terms;
 
 rustler::init!("Elixir.EXLA.NIF");

@@ -1,5 +1,6 @@
 //! An array on a device, and the transfers to and from it.
 
+use std::ffi::c_void;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -102,6 +103,39 @@ impl Buffer {
             )?;
             let released = Event::own(client.plugin, "transfer", out.done_with_host_buffer);
             Ok((Self::own(client, out.buffer), released))
+        }
+    }
+
+    /// The same memory as a buffer on another host device, of any client.
+    ///
+    /// # Safety
+    ///
+    /// `memory` must have the shape's size, and stay unchanged while the view is used.
+    pub unsafe fn view(
+        client: &Arc<Client>,
+        device: &Device,
+        shape: &Shape,
+        memory: &[u8],
+    ) -> Result<Self> {
+        // The header calls this optional, but the CPU plugin aborts without it.
+        extern "C" fn on_delete(_memory: *mut c_void, _argument: *mut c_void) {}
+
+        let dims = shape.buffer_dims();
+        // SAFETY: the caller vouches for the memory, which the plugin never writes through a view.
+        unsafe {
+            let out = call!(
+                client.plugin,
+                PJRT_Client_CreateViewOfDeviceBuffer {
+                    client: client.raw,
+                    device_buffer_ptr: memory.as_ptr().cast_mut().cast(),
+                    dims: dims.as_ptr(),
+                    num_dims: dims.len(),
+                    on_delete_callback: Some(on_delete),
+                    element_type: shape.element().pjrt,
+                    device: device.raw,
+                }
+            )?;
+            Ok(Self::own(client, out.buffer))
         }
     }
 

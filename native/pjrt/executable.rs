@@ -89,7 +89,8 @@ impl Executable {
     }
 
     /// Runs the program on one list of arguments for each device, and waits for the results.
-    /// The parameters in `keep` are copied rather than donated.
+    /// The parameters in `keep` are copied rather than donated. Handlers and collectives tell
+    /// concurrent runs apart by their `launch_id`.
     ///
     /// # Safety
     ///
@@ -100,6 +101,7 @@ impl Executable {
         target: Target,
         arguments: &[Vec<&Buffer>],
         keep: &[i64],
+        launch_id: i32,
     ) -> Result<Vec<Vec<Buffer>>> {
         let client = &self.loaded.client;
         let handles = |list: &Vec<&Buffer>| list.iter().map(|buffer| buffer.raw).collect();
@@ -109,6 +111,7 @@ impl Executable {
         let output_lists: Vec<_> = outputs.iter_mut().map(|list| list.as_mut_ptr()).collect();
         let mut events = vec![null_mut(); inputs.len()];
         let mut options = sized!(PJRT_ExecuteOptions {
+            launch_id,
             non_donatable_input_indices: keep.as_ptr(),
             num_non_donatable_input_indices: keep.len(),
         });

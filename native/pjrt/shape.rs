@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::sys;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Element {
@@ -103,6 +103,12 @@ impl Shape {
     /// The size of the data in Elixir and on the device, where sub-byte elements are packed.
     pub fn bytes(&self) -> usize {
         (self.count() * self.element.bits).div_ceil(8)
+    }
+
+    pub fn check_size(&self, data: &[u8]) -> Result<()> {
+        let (expected, found) = (self.bytes(), data.len());
+        require!(expected == found, "{self} takes {expected} bytes, but the data has {found}");
+        Ok(())
     }
 
     /// The size of the data as PJRT transfers it, with at least a byte for each element.

@@ -18,6 +18,10 @@ pub struct Signature {
     /// How many kernels a run launches, if all are plain loops over elements.
     /// `None` if there is control flow, a library call or anything else that may wait.
     pub plain_kernels: Option<usize>,
+    /// Whether it uses the plugin's own infeed or outfeed, which the C API cannot reach.
+    pub native_feeds: bool,
+    /// Whether its devices wait for each other.
+    pub collectives: bool,
 }
 
 impl Signature {
@@ -29,7 +33,13 @@ impl Signature {
             |shape: &ShapeProto| shape.layout.minor_to_major.iter().rev().is_sorted();
         let entry =
             module.computations.iter().find(|computation| computation.id == module.entry_id);
+        let opcodes = || {
+            let all = module.computations.iter().flat_map(|computation| &computation.instructions);
+            all.map(|instruction| &*instruction.opcode)
+        };
         Ok(Self {
+            native_feeds: opcodes().any(|opcode| matches!(opcode, "infeed" | "outfeed")),
+            collectives: opcodes().any(is_collective),
             parameters: shapes("parameter", parameters)?,
             results: shapes("result", results)?,
             donated: module.aliasing.aliases.iter().map(|alias| alias.parameter as usize).collect(),
@@ -38,6 +48,10 @@ impl Signature {
                 .and_then(|entry| entry.instructions.iter().map(plain_kernels).sum()),
         })
     }
+}
+
+fn is_collective(opcode: &str) -> bool {
+    ["all-", "collective-", "reduce-scatter"].iter().any(|prefix| opcode.contains(prefix))
 }
 
 fn plain_kernels(instruction: &Instruction) -> Option<usize> {

@@ -8,25 +8,15 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::ledger::Ledger;
+use super::storage::Storage;
 use super::{Client, cleanup};
 use crate::error::Error;
-use crate::pjrt::{self, Shape};
+use crate::pjrt::Shape;
 
 /// Freeing this much host memory cannot block. Freeing it on the cleanup thread would fight the
 /// scheduler for the allocator's lock, which triples the time of a small run.
 const FREE_IN_PLACE: usize = 16 << 10;
-
-pub struct Storage {
-    pub(super) buffer: pjrt::Buffer,
-    /// Whether the memory is a binary's, and so must never be written.
-    pub(super) borrowed: bool,
-}
-
-impl From<pjrt::Buffer> for Storage {
-    fn from(buffer: pjrt::Buffer) -> Self {
-        Self { buffer, borrowed: false }
-    }
-}
 
 pub(super) struct Slot {
     pub device: usize,
@@ -35,21 +25,50 @@ pub(super) struct Slot {
 }
 
 /// Why a slot is empty.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Gone {
     Deallocated,
     Donated,
+    Stopped,
+}
+
+impl Gone {
+    pub(super) fn error(self, operation: impl Into<String>) -> Error {
+        let remark = if self == Self::Stopped { ": its client has been stopped" } else { "" };
+        Error::Deleted { operation: operation.into(), remark }
+    }
 }
 
 impl Slot {
-    pub fn is_filled(&self) -> bool {
-        self.storage.lock().is_ok()
+    pub fn gone(&self) -> Option<Gone> {
+        self.storage.lock().as_ref().err().copied()
+    }
+
+    pub fn storage(&self) -> Result<Arc<Storage>, Gone> {
+        self.storage.lock().clone()
+    }
+
+    // The ledger changes under the slot's lock, so whoever sees the slot empty sees it lowered.
+    pub fn take(&self, ledger: &Ledger, why: Gone) -> Option<Arc<Storage>> {
+        let mut held = self.storage.lock();
+        held.as_ref().ok()?;
+        ledger.subtract(self.device, self.shape.bytes());
+        std::mem::replace(&mut *held, Err(why)).ok()
+    }
+
+    /// Undoes a donation, unless the buffer has been collected or its client stopped since.
+    pub fn give_back(&self, client: &Client, storage: &Arc<Storage>) {
+        let mut held = self.storage.lock();
+        if matches!(*held, Err(Gone::Donated)) && client.check_running().is_ok() {
+            client.ledger.add(self.device, self.shape.bytes());
+            *held = Ok(storage.clone());
+        }
     }
 }
 
 pub struct Buffer {
     pub(super) client: Arc<Client>,
-    slot: Arc<Slot>,
+    pub(super) slot: Arc<Slot>,
     registry_key: usize,
 }
 
@@ -60,10 +79,13 @@ impl Buffer {
         shape: Arc<Shape>,
         storage: Storage,
     ) -> Self {
-        let slot = Arc::new(Slot { device, shape, storage: Mutex::new(Err(Gone::Deallocated)) });
-        let registry_key = client.registry[device].lock().insert(slot.clone());
+        client.ledger.add(device, shape.bytes());
+        let slot = Arc::new(Slot { device, shape, storage: Mutex::new(Ok(Arc::new(storage))) });
+        let registry_key = client.buffers[device].lock().insert(slot.clone());
         let buffer = Self { client: client.clone(), slot, registry_key };
-        buffer.fill(Arc::new(storage));
+        if client.check_running().is_err() {
+            buffer.empty(Gone::Stopped);
+        }
         buffer
     }
 
@@ -76,52 +98,45 @@ impl Buffer {
     }
 
     pub fn gone(&self) -> Option<Gone> {
-        self.slot.storage.lock().as_ref().err().copied()
+        self.slot.gone()
     }
 
     pub fn is_zero_copy(&self) -> Result<bool, Error> {
-        let borrowed = self.slot.storage.lock().as_ref().ok().map(|storage| storage.borrowed);
-        borrowed.ok_or_else(|| Error::Deleted("zero_copy?".into()))
+        let held = self.slot.storage.lock();
+        held.as_ref().map(|storage| storage.borrowed).map_err(|gone| gone.error("zero_copy?"))
     }
 
     /// Empties the slot at once, and frees the memory after its last use.
     /// Returns false if the slot was empty already.
     pub fn deallocate(&self) -> bool {
-        let Some(storage) = self.take(Gone::Deallocated) else { return false };
+        self.empty(Gone::Deallocated)
+    }
+
+    fn empty(&self, why: Gone) -> bool {
+        self.slot.take(&self.client.ledger, why).map(|storage| self.release(storage)).is_some()
+    }
+
+    fn release(&self, storage: Arc<Storage>) {
         if storage.borrowed || !self.client.on_host || self.shape().bytes() > FREE_IN_PLACE {
             cleanup::defer(|| drop(storage));
         }
-        true
-    }
-
-    pub(super) fn storage(&self) -> Option<Arc<Storage>> {
-        self.slot.storage.lock().clone().ok()
-    }
-
-    // The ledger changes under the slot's lock, so whoever sees the slot empty sees it lowered.
-    pub(super) fn take(&self, why: Gone) -> Option<Arc<Storage>> {
-        let mut held = self.slot.storage.lock();
-        held.as_ref().ok()?;
-        self.client.ledger.subtract(self.device(), self.shape().bytes());
-        std::mem::replace(&mut *held, Err(why)).ok()
-    }
-
-    pub(super) fn fill(&self, storage: Arc<Storage>) {
-        let mut held = self.slot.storage.lock();
-        self.client.ledger.add(self.device(), self.shape().bytes());
-        *held = Ok(storage);
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.deallocate();
+        // Not `deallocate`, which would leave a donation open to being undone.
+        let held = std::mem::replace(&mut *self.slot.storage.lock(), Err(Gone::Deallocated));
+        if let Ok(storage) = held {
+            self.client.ledger.subtract(self.device(), self.shape().bytes());
+            self.release(storage);
+        }
         let (device, key) = (self.device(), self.registry_key);
-        if let Some(mut registry) = self.client.registry[device].try_lock() {
+        if let Some(mut registry) = self.client.buffers[device].try_lock() {
             registry.remove(key);
         } else {
             let client = self.client.clone();
-            cleanup::defer(move || drop(client.registry[device].lock().remove(key)));
+            cleanup::defer(move || drop(client.buffers[device].lock().remove(key)));
         }
     }
 }

@@ -1,56 +1,131 @@
-//! A client, and the registry of its live buffers.
+//! A client, and all that it must let go of when it is stopped.
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use slab::Slab;
 
 use super::buffer::Slot;
-use super::cleanup::Deferred;
+use super::engine::{Engine, Role};
+use super::executable::Loaded;
 use super::ledger::Ledger;
-use crate::error::{Result, require};
-use crate::pjrt::{self, Plugin, Shape, Value};
+use super::revocable::Revocable;
+use super::talk::{self, Feeds};
+use super::{Gone, Run};
+use crate::error::{Error, Result, require};
+use crate::pjrt::{Plugin, Shape, Value};
+
+pub struct Settings {
+    /// How many devices the host is to have. `None` for any other platform.
+    pub host_devices: Option<usize>,
+    pub plugin_options: Vec<(String, Value)>,
+    pub talk_lanes: Option<usize>,
+    pub max_inflight: Option<usize>,
+    pub feed_capacity: usize,
+}
 
 pub struct Client {
-    /// Destroying a client joins its threads.
-    pub pjrt: Deferred<Arc<pjrt::Client>>,
+    pub plugin: &'static Plugin,
     /// Whether buffers may share host memory, and be read in place.
     pub on_host: bool,
     pub ledger: Ledger,
-    pub(super) registry: Box<[Mutex<Slab<Arc<Slot>>>]>,
-    /// For each device: shared by brief runs, and held alone by any other.
-    pub(super) turns: Box<[RwLock<()>]>,
+    pub(super) buffers: Box<[Mutex<Slab<Arc<Slot>>>]>,
+    pub(super) executables: Mutex<Slab<Arc<Revocable<Loaded>>>>,
+    feeds: Box<[Feeds]>,
+    compute: Revocable<Engine>,
+    /// Made for the first program that needs it.
+    talk: Mutex<Option<Arc<Engine>>>,
+    settings: Settings,
+    stopped: AtomicBool,
 }
 
 impl Client {
-    pub fn create(plugin: &Path, options: &[(String, Value)], on_host: bool) -> Result<Arc<Self>> {
-        let pjrt = Deferred::new(pjrt::Client::create(Plugin::load(plugin)?, options)?);
-        if on_host {
-            crate::kernels::register(pjrt.plugin)?;
+    pub fn create(plugin: &Path, settings: Settings) -> Result<Arc<Self>> {
+        let plugin = Plugin::load(plugin)?;
+        let engine = Engine::create(plugin, &settings, Role::Compute)?;
+        if engine.on_host {
+            crate::kernels::register(plugin)?;
+            talk::register(plugin)?;
         }
-        let devices = pjrt.devices().len();
-        let registry = (0..devices).map(|_| Mutex::default()).collect();
-        let turns = (0..devices).map(|_| RwLock::default()).collect();
-        Ok(Arc::new(Self { pjrt, on_host, ledger: Ledger::new(devices), registry, turns }))
+        Ok(Arc::new(Self {
+            plugin,
+            on_host: engine.on_host,
+            ledger: Ledger::new(engine.devices),
+            buffers: (0..engine.devices).map(|_| Mutex::default()).collect(),
+            executables: Mutex::default(),
+            feeds: (0..engine.devices).map(|_| Feeds::new(settings.feed_capacity)).collect(),
+            compute: Revocable::new(engine),
+            talk: Mutex::default(),
+            settings,
+            stopped: AtomicBool::new(false),
+        }))
     }
 
     pub fn device_count(&self) -> usize {
-        self.registry.len()
+        self.buffers.len()
     }
 
-    pub fn device(&self, id: usize) -> Result<&pjrt::Device> {
+    pub(super) fn check_device(&self, id: usize) -> Result<()> {
         let count = self.device_count();
         require!(id < count, "there is no device {id}: the client has {count}");
-        Ok(&self.pjrt.devices()[id])
+        Ok(())
+    }
+
+    pub fn feeds(&self, device: usize) -> Result<&Feeds> {
+        self.check_device(device).map(|()| &self.feeds[device])
+    }
+
+    /// The engine that holds the buffers, and runs every program that never waits for the host.
+    pub fn engine(&self) -> Result<Arc<Engine>> {
+        self.compute.get()
+    }
+
+    pub(super) fn talk_engine(&self) -> Result<Arc<Engine>> {
+        require!(self.on_host, "infeed, outfeed and callbacks work only on the host platform");
+        let mut engine = self.talk.lock();
+        self.check_running()?;
+        if let Some(engine) = &*engine {
+            return Ok(engine.clone());
+        }
+        let created = Engine::create(self.plugin, &self.settings, Role::Talk)?;
+        Ok(engine.insert(Arc::new(created)).clone())
     }
 
     /// The device and shape of each buffer that is neither collected, deallocated nor donated.
     pub fn live_buffers(&self) -> Vec<(usize, Arc<Shape>)> {
-        let slots = |registry: &Mutex<Slab<Arc<Slot>>>| -> Vec<_> {
-            registry.lock().iter().map(|(_, slot)| slot.clone()).collect()
-        };
-        let live = self.registry.iter().flat_map(slots).filter(|slot| slot.is_filled());
+        let live = self.slots().filter(|slot| slot.gone().is_none());
         live.map(|slot| (slot.device, slot.shape.clone())).collect()
+    }
+
+    fn slots(&self) -> impl Iterator<Item = Arc<Slot>> {
+        self.buffers.iter().flat_map(|registry| -> Vec<_> {
+            registry.lock().iter().map(|(_, slot)| slot.clone()).collect()
+        })
+    }
+
+    /// How many buffers and executables the plugin has not yet been told to destroy.
+    pub fn handle_counts(&self) -> (usize, usize) {
+        let engines = self.engine().into_iter().chain(self.talk.lock().clone());
+        let counts = engines.map(|engine| engine.pjrt.handle_counts());
+        counts.fold((0, 0), |sum, counts| (sum.0 + counts.0, sum.1 + counts.1))
+    }
+
+    /// Whatever registers itself with the client calls this afterwards, so `stop` misses nothing.
+    pub(super) fn check_running(&self) -> Result<()> {
+        if self.stopped.load(SeqCst) { Err(Error::Stopped) } else { Ok(()) }
+    }
+
+    /// Waits for nothing. The plugin's client goes once the last run has left it,
+    /// and the last binary that points into one of its buffers has been collected.
+    pub fn stop(&self) {
+        self.stopped.store(true, SeqCst);
+        Run::all_of(self).iter().for_each(|run| run.cancel(Error::Stopped));
+        self.feeds.iter().for_each(Feeds::close);
+        self.slots().for_each(|slot| drop(slot.take(&self.ledger, Gone::Stopped)));
+        self.executables.lock().iter().for_each(|(_, loaded)| drop(loaded.revoke()));
+        self.talk.lock().take();
+        self.compute.revoke();
     }
 }

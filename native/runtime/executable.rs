@@ -4,7 +4,10 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::thread;
 
-use super::Client;
+use super::cleanup::Deferred;
+use super::engine::{Engine, Role};
+use super::revocable::Revocable;
+use super::{Client, talk};
 use crate::error::{Error, Result, require};
 use crate::pjrt::{self, CompileOptions, Value, XlaOption};
 
@@ -20,49 +23,74 @@ pub struct Program {
 }
 
 pub struct Executable {
-    pub pjrt: pjrt::Executable,
     pub program: Program,
-    pub(super) client: Arc<Client>,
-    /// Whether a run on an idle device is certain to be over in microseconds.
+    /// Whether a run on an idle lane is certain to be over in microseconds.
     pub brief: bool,
+    pub(super) client: Arc<Client>,
+    loaded: Arc<Revocable<Loaded>>,
+    registry_key: usize,
     /// What it was loaded from. The CPU plugin serializes a loaded executable without its code.
     serialized: Option<Vec<u8>>,
 }
 
+pub struct Loaded {
+    pub pjrt: Deferred<pjrt::Executable>,
+    pub(super) engine: Arc<Engine>,
+}
+
 impl Executable {
     pub fn compile(client: &Arc<Client>, program: Program) -> Result<Self> {
-        let options = program.options(client)?;
-        let pjrt =
-            on_large_stack(|| pjrt::Executable::compile(&client.pjrt, &program.source, &options))?;
-        // The CPU plugin converts nothing, so the elements would come out in the wrong order.
-        require!(
-            pjrt.signature.row_major || !client.on_host,
-            "on the host, a program's parameters and results must have the default layout"
-        );
-        Ok(Self::new(client, program, pjrt))
+        Self::new(client, program, None, |engine, source, options| {
+            pjrt::Executable::compile(&engine.pjrt, source, options)
+        })
     }
 
     /// # Safety
     ///
     /// As for [`pjrt::Executable::deserialize`].
     pub unsafe fn load(client: &Arc<Client>, program: Program, serialized: &[u8]) -> Result<Self> {
-        let options = program.options(client)?;
         // SAFETY: the caller vouches for the bytes.
-        let load = || unsafe { pjrt::Executable::deserialize(&client.pjrt, serialized, &options) };
-        let loaded = Self::new(client, program, on_large_stack(load)?);
-        Ok(Self { serialized: Some(serialized.to_vec()), ..loaded })
+        Self::new(client, program, Some(serialized.to_vec()), |engine, _source, options| unsafe {
+            pjrt::Executable::deserialize(&engine.pjrt, serialized, options)
+        })
+    }
+
+    fn new(
+        client: &Arc<Client>,
+        program: Program,
+        serialized: Option<Vec<u8>>,
+        build: impl FnOnce(&Engine, &[u8], &CompileOptions) -> Result<pjrt::Executable> + Send,
+    ) -> Result<Self> {
+        let source = talk::rewrite_feeds(&program.source);
+        let engine = if talk::is_in(&source) { client.talk_engine() } else { client.engine() }?;
+        let options = program.options(&engine)?;
+        let pjrt = on_large_stack(|| build(&engine, &source, &options))?;
+        program.check_runnable(&engine, &pjrt.signature)?;
+
+        let brief = engine.on_host && program.width() == 1 && is_brief(&pjrt);
+        let loaded = Arc::new(Revocable::new(Loaded { pjrt: Deferred::new(pjrt), engine }));
+        let registry_key = client.executables.lock().insert(loaded.clone());
+        let executable =
+            Self { program, brief, client: client.clone(), loaded, registry_key, serialized };
+        client.check_running().map(|()| executable)
+    }
+
+    pub fn loaded(&self) -> Result<Arc<Loaded>> {
+        self.loaded.get()
     }
 
     pub fn serialize(&self) -> Result<Cow<'_, [u8]>> {
+        let loaded = self.loaded()?;
         match &self.serialized {
             Some(bytes) => Ok(bytes.into()),
-            None => self.pjrt.metadata.serialize().map(Cow::from),
+            None => loaded.pjrt.metadata.serialize().map(Cow::from),
         }
     }
+}
 
-    fn new(client: &Arc<Client>, program: Program, pjrt: pjrt::Executable) -> Self {
-        let brief = client.on_host && program.width() == 1 && is_brief(&pjrt);
-        Self { pjrt, program, client: client.clone(), brief, serialized: None }
+impl Drop for Executable {
+    fn drop(&mut self) {
+        self.client.executables.lock().remove(self.registry_key);
     }
 }
 
@@ -90,32 +118,49 @@ impl Program {
         self.replicas.saturating_mul(self.partitions)
     }
 
-    fn options(&self, client: &Client) -> Result<CompileOptions> {
-        let (replicas, partitions, available) =
-            (self.replicas, self.partitions, client.device_count());
+    fn check_runnable(&self, engine: &Engine, signature: &pjrt::Signature) -> Result<()> {
+        // The CPU plugin converts nothing, so the elements would come out in the wrong order.
+        require!(
+            signature.row_major || !engine.on_host,
+            "on the host, a program's parameters and results must have the default layout"
+        );
+        require!(
+            !signature.native_feeds,
+            "infeed and outfeed cannot be compiled from bytecode: give the program as text"
+        );
+        // XLA ends the process when a device waits too long for the others.
+        require!(
+            !(engine.role == Role::Talk && self.width() > 1 && signature.collectives),
+            "a program with collectives cannot have infeed, outfeed or callbacks"
+        );
+        Ok(())
+    }
+
+    fn options(&self, engine: &Engine) -> Result<CompileOptions> {
+        let (replicas, partitions, available) = (self.replicas, self.partitions, engine.devices);
         require!(
             (1..=available).contains(&self.width()),
             "{replicas} replica(s) of {partitions} partition(s) do not fit on {available} device(s)"
         );
         let devices = match self.width() {
             1 => Vec::new(),
-            width => (0..width).map(|id| Ok(client.device(id)?.id)).collect::<Result<_>>()?,
+            width => (0..width).map(|id| engine.lane(id, engine.spanning_lane).pjrt().id).collect(),
         };
         // Later entries win.
-        let overrides = default_options(client).chain(self.xla_options.clone()).collect();
+        let overrides = default_options(engine).chain(self.xla_options.clone()).collect();
         Ok(CompileOptions { replicas, partitions, devices, overrides })
     }
 }
 
 /// Turns off two things in the CPU plugin that give wrong results.
-fn default_options(client: &Client) -> impl Iterator<Item = (String, XlaOption)> {
-    let host = client.on_host;
+fn default_options(engine: &Engine) -> impl Iterator<Item = (String, XlaOption)> {
+    let host = engine.on_host;
     [
         // Its minimum and maximum drop NaN.
         ("xla_cpu_enable_fast_min_max", host),
         // It keeps a packed copy of a matrix argument, and goes on using
         // that when another buffer comes to lie at the same address.
-        ("xla_cpu_use_xnnpack", host && client.pjrt.plugin.api_version() <= (0, 81)),
+        ("xla_cpu_use_xnnpack", host && engine.pjrt.plugin.api_version() <= (0, 81)),
     ]
     .into_iter()
     .filter(|&(_, applies)| applies)

@@ -1,20 +1,27 @@
-//! Who owns memory, and when it is released. No BEAM type appears here.
+//! Who owns memory, and where and when a program runs. No BEAM type appears here.
 
 mod aligned;
 mod buffer;
 pub mod cleanup;
 mod client;
+mod engine;
 mod executable;
+mod launch;
 mod ledger;
 mod packing;
 mod pages;
+mod revocable;
 mod run;
+mod station;
+mod storage;
+pub mod talk;
 mod transfer;
 
 pub use buffer::{Buffer, Gone};
-pub use client::Client;
+pub use client::{Client, Settings};
 pub use executable::{Executable, Program};
-pub use run::{Argument, Outputs};
+pub use launch::{Argument, Outputs};
+pub use run::{Caller, Run};
 pub use transfer::{Contents, HostData};
 
 #[cfg(test)]

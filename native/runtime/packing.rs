@@ -20,6 +20,16 @@ pub fn pack(elements: &mut [u8], bits: usize) -> usize {
     len
 }
 
+/// Converts to or from the order inside a program, which packs from the low bits up.
+pub fn reverse(packed: &mut [u8], bits: usize) {
+    if bits < 8 {
+        packed.iter_mut().for_each(|byte| *byte = byte.rotate_left(4));
+    }
+    if bits < 4 {
+        packed.iter_mut().for_each(|byte| *byte = (*byte & 0x33) << 2 | (*byte & 0xcc) >> 2);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

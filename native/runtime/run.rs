@@ -1,158 +1,197 @@
-//! One run: checking its arguments, donating those that the program consumes, and executing.
+//! A run in the background, from its start until its outcome is collected.
 
-use std::ops::Range;
-use std::sync::Arc;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
 
-use parking_lot::RwLock;
+use crossbeam_channel::{Receiver, Sender, bounded};
+use parking_lot::Mutex;
 
-use super::buffer::Storage;
-use super::{Buffer, Executable, Gone, HostData};
-use crate::error::{Error, Result, require};
-use crate::pjrt::{Shape, Target};
+use super::engine::Role;
+use super::station::{Job, Station, Ticket};
+use super::talk::Request;
+use super::{Argument, Client, Executable, HostData, Outputs, cleanup};
+use crate::error::{Code, Error, Result};
 
-pub enum Argument<'a, Data> {
-    Device(&'a Buffer),
-    Host(Shape, Data),
+/// Whoever started a run. None of these may block.
+pub trait Caller: Send + Sync {
+    fn is_alive(&self) -> bool;
+
+    /// The run was held back, and no longer is.
+    fn admitted(&self);
+
+    /// The outcome can be collected.
+    fn done(&self);
+
+    /// The program has reached a callback. Dropping the request's reply fails the run.
+    fn call(&self, request: Request) -> Result<()>;
 }
 
-/// One list of results for each device.
-pub type Outputs = Vec<Vec<Buffer>>;
+/// The runs that have no outcome yet, by launch id, and how many there have been.
+static RUNS: Mutex<(BTreeMap<i32, Arc<Run>>, u64)> = Mutex::new((BTreeMap::new(), 0));
+
+pub struct Run {
+    pub(super) client: Arc<Client>,
+    pub(super) ticket: Ticket,
+    /// Disconnects when the run is over, which wakes the handlers that wait on its behalf.
+    pub(super) over: Receiver<Infallible>,
+    station: Weak<Station>,
+    submitted: Instant,
+    queued_for: OnceLock<Duration>,
+    state: Mutex<State>,
+}
+
+enum State {
+    Going(Arc<dyn Caller>, #[allow(dead_code, reason = "held for its drop")] Sender<Infallible>),
+    /// It will end with this error, whatever the plugin reports.
+    Failing(Arc<dyn Caller>, Error),
+    Done(Result<Outputs>),
+    Collected,
+}
 
 impl Executable {
-    /// Runs on one list of arguments for each device, starting at `first_device`.
-    pub fn run<Data: HostData>(
+    /// Checks the arguments and queues the run. `depth` is how many callbacks it is started from.
+    /// Returns false as well if the run is held back, until [`Caller::admitted`].
+    pub fn start<Data: HostData + Send + 'static>(
         &self,
         first_device: usize,
-        arguments: &[Vec<Argument<Data>>],
-    ) -> Result<Outputs> {
-        let devices = self.devices(first_device)?;
-        let _turns: Vec<_> = self.client.turns[devices.clone()].iter().map(RwLock::write).collect();
-        self.run_on(devices, arguments)
-    }
+        arguments: Vec<Vec<Argument<Data>>>,
+        depth: usize,
+        caller: Arc<dyn Caller>,
+    ) -> Result<(Arc<Run>, bool)> {
+        let launch = self.prepare(first_device, arguments)?;
+        let station = launch.engine().station(launch.device()).clone();
+        // Only lanes that wait for the host can be held by the runs that this one is nested in.
+        let depth = if launch.engine().role == Role::Talk { depth } else { 0 };
+        let run = Run::register(&self.client, &station, depth, caller);
 
-    /// Like [`run`](Self::run) for a brief program, but returns `None` rather than wait.
-    pub fn try_run<Data: HostData>(
-        &self,
-        device: usize,
-        arguments: &[Vec<Argument<Data>>],
-    ) -> Result<Option<Outputs>> {
-        let devices = self.devices(device)?;
-        let turn = self.client.turns[devices.start].try_read().filter(|_| self.brief);
-        turn.map(|_held| self.run_on(devices, arguments)).transpose()
+        let (launch_id, preferred_lane) = (launch_id(run.ticket.1), launch.preferred_lane());
+        let execute = Box::new(move |lane| launch.execute(lane, launch_id));
+        let job = Job { run: run.clone(), preferred_lane, execute };
+        let admitted = self.client.check_running().and_then(|()| station.submit(job));
+        let admitted = admitted.unwrap_or_else(|error| {
+            run.cancel(error);
+            true
+        });
+        Ok((run, admitted))
     }
+}
 
-    fn devices(&self, first: usize) -> Result<Range<usize>> {
-        match self.program.width() {
-            1 => self.client.device(first).map(|_| first..first + 1),
-            width => Ok(0..width),
+/// PJRT takes 32 bits, and 0 is left to brief runs.
+fn launch_id(serial: u64) -> i32 {
+    (serial % i32::MAX as u64) as i32 + 1
+}
+
+impl Run {
+    fn register(
+        client: &Arc<Client>,
+        station: &Arc<Station>,
+        depth: usize,
+        caller: Arc<dyn Caller>,
+    ) -> Arc<Self> {
+        let (going, over) = bounded(0);
+        let (runs, serial) = &mut *RUNS.lock();
+        *serial += 1;
+        while runs.contains_key(&launch_id(*serial)) {
+            *serial += 1;
         }
-    }
-
-    fn run_on<Data: HostData>(
-        &self,
-        devices: Range<usize>,
-        arguments: &[Vec<Argument<Data>>],
-    ) -> Result<Outputs> {
-        let (width, lists) = (devices.len(), arguments.len());
-        require!(
-            lists == width,
-            "expected {width} list(s) of arguments, one for each device, got {lists}"
-        );
-        let target = match width {
-            1 => Target::Device(self.client.device(devices.start)?),
-            _ => Target::Assigned,
+        let run = Self {
+            client: client.clone(),
+            ticket: (Reverse(depth), *serial),
+            over,
+            station: Arc::downgrade(station),
+            submitted: Instant::now(),
+            queued_for: OnceLock::new(),
+            state: Mutex::new(State::Going(caller, going)),
         };
+        runs.entry(launch_id(*serial)).or_insert(Arc::new(run)).clone()
+    }
 
-        let held =
-            arguments.iter().zip(devices.clone()).map(|(list, device)| self.hold(device, list));
-        let held = held.collect::<Result<Vec<_>>>()?;
-        let (consumed, keep) = self.donate(arguments, &held);
+    pub(super) fn find(launch_id: i64) -> Option<Arc<Self>> {
+        RUNS.lock().0.get(&launch_id.try_into().ok()?).cloned()
+    }
 
-        let buffers: Vec<_> =
-            held.iter().map(|list| list.iter().map(|held| &held.buffer).collect()).collect();
-        // SAFETY: `hold` checked the shapes, and `keep` lists all donated memory that others can see.
-        let outcome = unsafe { self.pjrt.execute(target, &buffers, &keep) };
+    pub(super) fn all_of(client: &Client) -> Vec<Arc<Self>> {
+        let runs = RUNS.lock();
+        runs.0.values().filter(|run| std::ptr::eq(&*run.client, client)).cloned().collect()
+    }
 
-        let outputs = outcome.inspect_err(|_| {
-            // A run that fails before it starts takes nothing from its caller.
-            for (buffer, storage) in
-                consumed.into_iter().filter(|(_, held)| !held.buffer.is_deleted())
-            {
-                buffer.fill(storage.clone());
-            }
-        })?;
-        let register = |(list, device): (Vec<_>, usize)| {
-            let results = self.pjrt.signature.results.iter().cloned().zip(list);
-            results
-                .map(|(shape, raw)| Buffer::new(&self.client, device, shape, Storage::from(raw)))
-                .collect()
+    pub(super) fn is_over(&self) -> bool {
+        !matches!(*self.state.lock(), State::Going(..))
+    }
+
+    /// The caller, or an error if the run should go no further.
+    pub(super) fn caller(&self) -> Result<Arc<dyn Caller>> {
+        let caller = match &*self.state.lock() {
+            State::Going(caller, _) => Some(caller.clone()),
+            _ => None,
         };
-        Ok(outputs.into_iter().zip(devices).map(register).collect())
+        caller.filter(|caller| caller.is_alive()).ok_or_else(Self::cancelled)
     }
 
-    /// Checks one device's arguments, and keeps their memory alive for the run.
-    fn hold<Data: HostData>(
-        &self,
-        device: usize,
-        arguments: &[Argument<Data>],
-    ) -> Result<Vec<Arc<Storage>>> {
-        let parameters = &self.pjrt.signature.parameters;
-        let (expected, found) = (parameters.len(), arguments.len());
-        require!(expected == found, "the program takes {expected} argument(s), got {found}");
+    pub fn cancelled() -> Error {
+        Code::CANCELLED.error("run", "it was cancelled")
+    }
 
-        let hold = |(index, (argument, expected)): (usize, (&Argument<Data>, &Arc<Shape>))| {
-            let found = match argument {
-                Argument::Device(buffer) => buffer.shape(),
-                Argument::Host(shape, _) => shape,
-            };
-            require!(
-                *found == **expected,
-                "expected argument {index} to be {expected}, got {found}"
-            );
-            match argument {
-                Argument::Host(shape, data) => {
-                    Storage::place(&self.client, device, shape, data).map(Arc::new)
-                }
-                Argument::Device(buffer) => self.hold_buffer(device, index, buffer),
-            }
+    pub(super) fn admit(&self) {
+        if let State::Going(caller, _) | State::Failing(caller, _) = &*self.state.lock() {
+            caller.admitted();
+        }
+    }
+
+    pub(super) fn note_start(&self) {
+        self.queued_for.get_or_init(|| self.submitted.elapsed());
+    }
+
+    pub fn queued_for(&self) -> Duration {
+        self.queued_for.get().copied().unwrap_or_default()
+    }
+
+    /// Ends the run at its next contact with the host. The first reason given stands.
+    pub(super) fn fail(&self, reason: Error) {
+        let mut state = self.state.lock();
+        if let State::Going(caller, _) = &*state {
+            *state = State::Failing(caller.clone(), reason);
+        }
+    }
+
+    /// Like [`fail`](Self::fail), but the caller does not have to wait for that contact.
+    pub fn cancel(self: &Arc<Self>, reason: Error) {
+        self.fail(reason);
+        let run = self.clone();
+        cleanup::defer(move || {
+            drop(run.station.upgrade().and_then(|station| station.withdraw(run.ticket)));
+            run.finish(Err(Self::cancelled()));
+        });
+    }
+
+    pub(super) fn finish(&self, outcome: Result<Outputs>) {
+        let mut state = self.state.lock();
+        let (caller, outcome) = match std::mem::replace(&mut *state, State::Collected) {
+            State::Going(caller, _) => (caller, outcome),
+            State::Failing(caller, reason) => (caller, Err(reason)),
+            finished => return *state = finished,
         };
-        arguments.iter().zip(parameters).enumerate().map(hold).collect()
+        RUNS.lock().0.remove(&launch_id(self.ticket.1));
+        *state = State::Done(outcome);
+        // Under the lock, so that whoever sees the run finished can flush the message.
+        caller.done();
     }
 
-    fn hold_buffer(&self, device: usize, index: usize, buffer: &Buffer) -> Result<Arc<Storage>> {
-        let misplaced = |found| Err(Error::WrongDevice { index, expected: device, found });
-        if !Arc::ptr_eq(&buffer.client, &self.client) {
-            return misplaced(format!("device {} of another client", buffer.device()));
-        }
-        if buffer.device() != device {
-            return misplaced(format!("device {}", buffer.device()));
-        }
-        buffer.storage().ok_or_else(|| Error::Deleted(format!("run (argument {index})")))
+    pub fn is_finished(&self) -> bool {
+        matches!(*self.state.lock(), State::Done(_) | State::Collected)
     }
 
-    /// Empties the buffers that the program consumes. Returns them, and the parameters
-    /// that XLA must copy after all, because a binary or another run shares their memory.
-    #[allow(clippy::type_complexity)]
-    fn donate<'a, Data>(
-        &self,
-        arguments: &[Vec<Argument<'a, Data>>],
-        held: &'a [Vec<Arc<Storage>>],
-    ) -> (Vec<(&'a Buffer, &'a Arc<Storage>)>, Vec<i64>) {
-        let (mut consumed, mut keep) = (Vec::new(), Vec::new());
-        for &index in &self.pjrt.signature.donated {
-            for (arguments, held) in arguments.iter().zip(held) {
-                let storage = &held[index];
-                if let Argument::Device(buffer) = arguments[index]
-                    && buffer.take(Gone::Donated).is_some()
-                {
-                    consumed.push((buffer, storage));
-                }
-                // With the slot empty no new reference can appear, so a count of one is final.
-                if storage.borrowed || Arc::strong_count(storage) > 1 {
-                    keep.push(index as i64);
-                }
+    pub fn collect(&self) -> Result<Outputs> {
+        let mut state = self.state.lock();
+        match std::mem::replace(&mut *state, State::Collected) {
+            State::Done(outcome) => outcome,
+            other => {
+                *state = other;
+                Err(Error::Argument("the run has been awaited already".into()))
             }
         }
-        (consumed, keep)
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use super::aligned::AlignedBytes;
 use super::*;
 use crate::error::{Code, Error, Result};
-use crate::pjrt::{Element, HostMemory, Shape, Value};
+use crate::pjrt::{Element, HostMemory, Shape};
 
 const INCREMENT_IN_PLACE: &str = "
 func.func @main(%x: tensor<4096xui8> {tf.aliasing_output = 0 : i32}) -> tensor<4096xui8> {
@@ -59,8 +59,14 @@ impl HostData for Shared {
 }
 
 fn client() -> Result<Arc<Client>> {
-    let options = [("cpu_device_count".into(), Value::Int(1))];
-    Client::create(env!("INSTALLED_PLUGIN").as_ref(), &options, true)
+    let settings = Settings {
+        host_devices: Some(1),
+        plugin_options: vec![],
+        talk_lanes: None,
+        max_inflight: None,
+        feed_capacity: 1,
+    };
+    Client::create(env!("INSTALLED_PLUGIN").as_ref(), settings)
 }
 
 fn place(client: &Arc<Client>, data: &Shared) -> Result<Buffer> {
@@ -74,8 +80,13 @@ fn compile(client: &Arc<Client>, source: &str) -> Result<Executable> {
 }
 
 fn increment(client: &Arc<Client>, buffer: &Buffer) -> Result<Buffer> {
+    increment_on_lane(client, buffer, 0)
+}
+
+fn increment_on_lane(client: &Arc<Client>, buffer: &Buffer, lane: usize) -> Result<Buffer> {
     let executable = compile(client, INCREMENT_IN_PLACE)?;
-    Ok(executable.run::<Shared>(0, &[vec![Argument::Device(buffer)]])?.remove(0).remove(0))
+    let launch = executable.prepare::<Shared>(0, vec![vec![Argument::Device(buffer)]])?;
+    Ok(launch.execute(lane, 1)?.remove(0).remove(0))
 }
 
 fn wait_for_cleanup() {
@@ -137,9 +148,22 @@ fn a_donation_leaves_what_was_read_or_shared_unchanged() -> Result<()> {
 }
 
 #[test]
+fn another_lane_sees_the_same_memory_and_never_writes_it() -> Result<()> {
+    let (client, data) = (client()?, Shared::sevens(0));
+    let (input, engine) = (place(&client, &data)?, client.engine()?);
+    let storage = input.slot.storage().ok().unwrap();
+    // SAFETY: it is the buffer's shape, and the storage outlives the view.
+    let view = unsafe { storage.view(engine.lane(0, 1), input.shape()) }?.unwrap();
+    assert_eq!(view.host_bytes()?.unwrap().as_ptr(), data.as_ptr());
+    assert_eq!(*increment_on_lane(&client, &input, 1)?.read(usize::MAX)?, [8; 4096]);
+    assert_eq!(*data, [7; 4096]);
+    Ok(())
+}
+
+#[test]
 fn the_signature_names_parameters_results_and_donations() -> Result<()> {
-    let executable = compile(&client()?, INCREMENT_IN_PLACE)?;
-    let signature = &executable.pjrt.signature;
+    let loaded = compile(&client()?, INCREMENT_IN_PLACE)?.loaded()?;
+    let signature = &loaded.pjrt.signature;
     assert_eq!(signature.parameters[0].to_string(), "u8[4096]");
     assert_eq!((&signature.results, &signature.donated), (&signature.parameters, &vec![0]));
     Ok(())

@@ -7,14 +7,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::aligned::AlignedBytes;
-use super::buffer::Storage;
 use super::cleanup::Deferred;
+use super::storage::Storage;
 use super::{Buffer, Client, packing};
 use crate::error::{Error, Result, require};
-use crate::pjrt::{self, HOST_ALIGNMENT, HostMemory, Shape};
-
-/// Up to this size the plugin copies on the calling thread, which beats lending it a block.
-const PLUGIN_COPY_LIMIT: usize = 64 << 10;
+use crate::pjrt::{self, HostMemory, Shape};
 
 /// Bytes that a caller wants on a device.
 pub trait HostData: Deref<Target = [u8]> {
@@ -28,6 +25,8 @@ pub trait HostData: Deref<Target = [u8]> {
 pub enum Contents {
     InPlace(Deferred<Arc<Storage>>, usize),
     Copied(Deferred<AlignedBytes>, usize),
+    /// Too little to be worth waking the cleanup thread for.
+    Small(Vec<u8>),
 }
 
 impl Deref for Contents {
@@ -39,41 +38,8 @@ impl Deref for Contents {
                 &storage.buffer.host_bytes().ok().flatten().expect("checked by the read")[..*len]
             }
             Self::Copied(bytes, len) => &bytes[..*len],
+            Self::Small(bytes) => bytes,
         }
-    }
-}
-
-impl Storage {
-    pub(super) fn place(
-        client: &Client,
-        device: usize,
-        shape: &Shape,
-        data: &impl HostData,
-    ) -> Result<Self> {
-        let (expected, found) = (shape.bytes(), data.len());
-        require!(expected == found, "{shape} takes {expected} bytes, but the data has {found}");
-
-        let shareable = client.on_host && !shape.element().is_packed() && !data.is_empty();
-        let aligned = data.as_ptr().addr().is_multiple_of(HOST_ALIGNMENT);
-        if let Some(pinned) = (shareable && aligned).then(|| data.pin()).flatten() {
-            let buffer = pjrt::Buffer::adopt(&client.pjrt, client.device(device)?, shape, pinned)?;
-            return Ok(Self { buffer, borrowed: true });
-        }
-        Self::copy_of(client, device, shape, data)
-    }
-
-    fn copy_of(client: &Client, device: usize, shape: &Shape, data: &[u8]) -> Result<Self> {
-        let (pjrt, device) = (&client.pjrt, client.device(device)?);
-        let buffer = if shape.element().is_packed() {
-            let mut elements = AlignedBytes::new(shape.unpacked_bytes())?;
-            packing::unpack(data, shape.element().bits, &mut elements);
-            pjrt::Buffer::copy_from(pjrt, device, shape, &elements)
-        } else if client.on_host && data.len() > PLUGIN_COPY_LIMIT {
-            pjrt::Buffer::adopt(pjrt, device, shape, AlignedBytes::copy_of(data)?)
-        } else {
-            pjrt::Buffer::copy_from(pjrt, device, shape, data)
-        };
-        buffer.map(Self::from)
     }
 }
 
@@ -84,7 +50,8 @@ impl Buffer {
         shape: Shape,
         data: &impl HostData,
     ) -> Result<Self> {
-        let storage = Storage::place(client, device, &shape, data)?;
+        client.check_device(device)?;
+        let storage = Storage::place(client.engine()?.lane(device, 0), &shape, data)?;
         Ok(Self::new(client, device, shape.into(), storage))
     }
 
@@ -95,12 +62,13 @@ impl Buffer {
         path: &Path,
         offset: u64,
     ) -> Result<Self> {
-        let target = client.device(device)?;
-        let bytes = read_file(path, offset, &shape)?;
+        client.check_device(device)?;
+        let (engine, bytes) = (client.engine()?, read_file(path, offset, &shape)?);
+        let lane = engine.lane(device, 0);
         let storage = if client.on_host && !shape.element().is_packed() {
-            pjrt::Buffer::adopt(&client.pjrt, target, &shape, bytes)?.into()
+            Storage::new(lane, pjrt::Buffer::adopt(lane.client(), lane.pjrt(), &shape, bytes)?)
         } else {
-            Storage::copy_of(client, device, &shape, &bytes)?
+            Storage::copy_of(lane, &shape, &bytes)?
         };
         Ok(Self::new(client, device, shape.into(), storage))
     }
@@ -131,19 +99,21 @@ impl Buffer {
     }
 
     pub fn copy_to(&self, client: &Arc<Client>, device: usize) -> Result<Self> {
-        let (source, target) = (self.storage_for("copy_to_device")?, client.device(device)?);
+        client.check_device(device)?;
+        let (source, engine) = (self.storage_for("copy_to_device")?, client.engine()?);
+        let lane = engine.lane(device, 0);
         let direct =
             Arc::ptr_eq(client, &self.client) && device != self.device() && !client.on_host;
         let storage = if direct {
-            source.buffer.copy_to(target)?.into()
+            Storage::new(lane, source.buffer.copy_to(lane.pjrt())?)
         } else {
-            Storage::copy_of(client, device, self.shape(), &self.read(usize::MAX)?)?
+            Storage::copy_of(lane, self.shape(), &self.read(usize::MAX)?)?
         };
         Ok(Self::new(client, device, self.shape().clone(), storage))
     }
 
     fn storage_for(&self, operation: &str) -> Result<Arc<Storage>> {
-        self.storage().ok_or_else(|| Error::Deleted(operation.into()))
+        self.slot.storage().map_err(|gone| gone.error(operation))
     }
 }
 

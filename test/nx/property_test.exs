@@ -39,7 +39,7 @@ defmodule EXLA.PropertyTest do
 
     tensors = List.to_tuple(tensors)
 
-    with {:ok, expected} <- reference(fun, tensors) do
+    with {:ok, expected} <- reference(name, fun, tensors) do
       results = [
         backend: fun.(Nx.backend_copy(tensors, EXLA.Backend)),
         compiler: EXLA.jit_apply(fun, [tensors])
@@ -53,6 +53,17 @@ defmodule EXLA.PropertyTest do
   rescue
     error -> "#{name} of #{show(args)}\nraised #{Exception.message(error)}"
   end
+
+  # The binary backend dilates f8_e4m3fn with zeros of the wrong width, and so convolves it wrongly.
+  defp reference(:conv, fun, {x, kernel}) do
+    widen = &if(&1.type == {:f8_e4m3fn, 8}, do: Nx.as_type(&1, :f32), else: &1)
+
+    with {:ok, narrow} <- reference(fun, {x, kernel}),
+         {:ok, wide} <- reference(fun, {widen.(x), widen.(kernel)}),
+         do: {:ok, Nx.as_type(wide, narrow.type)}
+  end
+
+  defp reference(_name, fun, tensors), do: reference(fun, tensors)
 
   # The binary backend raises where IEEE 754 gives NaN or an infinity, and on some narrow types.
   # test/runtime/ops_test.exs has those cases.

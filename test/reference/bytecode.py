@@ -1,4 +1,4 @@
-"""Writes fixtures/double.mlirbc: a function that doubles an f32[2], as portable bytecode."""
+"""Writes fixtures/*.mlirbc, as portable bytecode."""
 
 from pathlib import Path
 
@@ -6,6 +6,15 @@ import jax
 import numpy as np
 from jax.extend.mlir.dialects import stablehlo
 
-text = jax.jit(lambda x: x + x).lower(np.zeros(2, "f4")).as_text()
-target = Path(__file__).parent.parent / "fixtures/double.mlirbc"
-target.write_bytes(stablehlo.serialize_portable_artifact_str(text, "1.0.0"))
+double = jax.jit(lambda x: x + x).lower(np.zeros(2, "f4")).as_text()
+infeed = """
+func.func @main() -> tensor<f32> {
+  %token = stablehlo.create_token : !stablehlo.token
+  %in:2 = "stablehlo.infeed"(%token) : (!stablehlo.token) -> (tensor<f32>, !stablehlo.token)
+  return %in#0 : tensor<f32>
+}
+"""
+
+for name, text in {"double": double, "infeed": infeed}.items():
+    target = Path(__file__).parent.parent / f"fixtures/{name}.mlirbc"
+    target.write_bytes(stablehlo.serialize_portable_artifact_str(text, "1.0.0"))

@@ -12,7 +12,7 @@ defmodule EXLA.SchedulerTest do
     seen =
       Stream.repeatedly(fn -> Process.sleep(1) && Process.info(task.pid, :current_function) end)
       |> Stream.take_while(& &1)
-      |> Enum.count(&match?({_, {module, _, _}} when module in [EXLA.NIF, EXLA.Executable], &1))
+      |> Enum.count(&match?({_, {module, _, _}} when module in [EXLA.NIF, EXLA.Executable, EXLA.Executable.Run], &1))
 
     IO.puts("#{name} #{seen > 1}")
     Task.await(task)
@@ -47,7 +47,7 @@ defmodule EXLA.SchedulerTest do
     brief? = fn typespec, fun ->
       data = :binary.copy(<<0>>, Typespec.bytes(typespec))
       executable = compile([typespec], fun, client: private_client())
-      EXLA.NIF.executable_try_run(executable.ref, 0, [[{typespec, data}]]) != nil
+      EXLA.NIF.run_brief(executable.ref, 0, [[{typespec, data}]]) != nil
     end
 
     assert brief?.(f32({4}), &HLO.add(&1, 1))

@@ -19,10 +19,14 @@ defmodule EXLA.Case do
   def host, do: Client.fetch!(:host)
 
   def f32(shape), do: Typespec.tensor({:f, 32}, shape)
+  def s32(shape), do: Typespec.tensor({:s, 32}, shape)
   def u8(shape), do: Typespec.tensor({:u, 8}, shape)
 
   @doc "A client that no other test uses, so that its statistics are the caller's alone."
   def private_client(options \\ []), do: Client.fetch!(configure_client(options))
+
+  @doc "A client that has talked to the host has dozens of threads."
+  def stopped_on_exit(client), do: tap(client, &on_exit(fn -> Client.stop(&1) end))
 
   def configure_client(options) do
     name = :"client_#{System.unique_integer([:positive])}"
@@ -44,6 +48,10 @@ defmodule EXLA.Case do
     DeviceBuffer.place_on_device(data, u8({byte_size(data)}), client, 0)
   end
 
+  def buffer(values, typespec),
+    do: BinaryBuffer.from_binary(Data.encode(values, typespec.type), typespec)
+
+  def values(%BinaryBuffer{data: data, typespec: typespec}), do: Data.decode(data, typespec.type)
   def values(buffer), do: Data.decode(DeviceBuffer.read(buffer), buffer.typespec.type)
 
   @doc "A binary with the same bytes, that starts `offset` bytes after a multiple of 64."
@@ -56,6 +64,67 @@ defmodule EXLA.Case do
     {client, opts} = Keyword.pop_lazy(opts, :client, &host/0)
     {program_opts, opts} = Keyword.split(opts, [:donate, :platform])
     Executable.compile(client, StableHLO.program(typespecs, &apply(fun, &1), program_opts), opts)
+  end
+
+  @doc "In a program: passes `state` through `body` `count` times."
+  def repeat(count, state, body) do
+    [StableHLO.constant(0, {:s, 32}) | state]
+    |> StableHLO.while(&StableHLO.compare(hd(&1), :lt, count), fn [round | state] ->
+      [StableHLO.add(round, 1) | body.(state)]
+    end)
+    |> tl()
+  end
+
+  @doc "A program that returns the byte that it is fed."
+  def echo(client), do: compile([], fn -> StableHLO.infeed([u8({})]) end, client: client)
+
+  @doc "A program that passes a byte through the callback `:call`."
+  def relay(client),
+    do: compile([u8({})], &StableHLO.callback(:call, [&1], [u8({})]), client: client)
+
+  @doc "A program that calls `:started`, and then computes for `rounds`."
+  def busy(client, rounds) do
+    compile(
+      [f32({})],
+      fn x ->
+        [x] = StableHLO.callback(:started, [x], [x.typespec])
+        repeat(rounds, [x], fn [x] -> [StableHLO.cosine(x)] end)
+      end, client: client)
+  end
+
+  def feed(client, byte, device_id \\ 0),
+    do: Client.to_infeed(client, device_id, [{<<byte>>, u8({})}])
+
+  def drain(client, typespecs, device_id \\ 0) do
+    ref = make_ref()
+    :ok = Client.from_outfeed(client, device_id, typespecs, self(), ref)
+    for _ <- typespecs, do: receive(do: ({^ref, data} -> data), after: (0 -> flunk("not sent")))
+  end
+
+  @doc "The one number that a run has returned."
+  def only([[buffer]]), do: hd(values(buffer))
+
+  @doc "Waits until a process is blocked inside `module`."
+  def await_blocked(pid, module) do
+    eventually(fn ->
+      assert [status: :waiting, current_function: {^module, _, _}] =
+               Process.info(pid, [:status, :current_function])
+    end)
+  end
+
+  def kill(pid) do
+    monitor = Process.monitor(pid)
+    Process.exit(pid, :kill)
+    assert_receive {:DOWN, ^monitor, _, _, _}
+  end
+
+  def census, do: {Process.list(), File.ls!("/proc/self/task"), File.ls!("/proc/self/fd")}
+
+  def assert_nothing_new(before) do
+    eventually(fn ->
+      for {now, then} <- Enum.zip(Tuple.to_list(census()), Tuple.to_list(before)),
+          do: assert(now -- then == [])
+    end)
   end
 
   @doc "Runs `fun` on `{type, shape, values}` inputs, and returns its outputs in that form."

@@ -9,16 +9,28 @@ defmodule EXLA.Defn.Lowering do
   alias EXLA.Ops.Types
   alias EXLA.StableHLO, as: HLO
   alias EXLA.StableHLO.Value
-  alias Nx.Defn.Expr
+  alias Nx.Defn.{Composite, Expr}
   alias Nx.Tensor, as: T
 
-  @doc "Returns the values of the plan's results, given those of its inputs by position."
-  @spec run(Plan.t(), %{non_neg_integer() => Value.t()}, Options.t()) :: [Value.t()]
-  def run(plan, inputs, options) do
-    known =
-      for {id, position} <- plan.arguments, value = inputs[position], into: %{}, do: {id, value}
+  @typedoc "An input is a parameter of the program, or is asked for by name where it is first needed."
+  @type input :: Value.t() | {:callback, String.t()}
 
-    body(%{plan: plan, parameters: inputs, scope: [], values: known, options: options})
+  @doc """
+  Returns the values of the plan's results, given its inputs
+  by position, and the names of its callbacks by the ids of their nodes.
+  """
+  @spec run(Plan.t(), %{non_neg_integer() => input()}, %{reference() => String.t()}, Options.t()) ::
+          [Value.t()]
+  def run(plan, inputs, callbacks, options) do
+    body(%{
+      plan: plan,
+      inputs: inputs,
+      parameters: inputs,
+      callbacks: callbacks,
+      scope: [],
+      values: %{},
+      options: options
+    })
   end
 
   defp body(state), do: state |> steps() |> values(state.plan.results)
@@ -57,7 +69,15 @@ defmodule EXLA.Defn.Lowering do
   defp pack(values, %T{type: {:tuple, _size}}), do: values
   defp pack([value], _node), do: value
 
-  defp lower(:parameter, [position], _node, state), do: Map.fetch!(state.parameters, position)
+  defp lower(:parameter, [position], %T{data: %{id: id}} = node, state) do
+    input =
+      case state.plan.arguments do
+        %{^id => index} -> Map.fetch!(state.inputs, index)
+        %{} -> Map.fetch!(state.parameters, position)
+      end
+
+    with {:callback, name} <- input, do: hd(HLO.callback(name, [], [Tensors.typespec(node)]))
+  end
 
   defp lower(:tensor, [tensor], node, _state),
     do: HLO.from_binary(Nx.to_binary(tensor), Tensors.typespec(node))
@@ -98,11 +118,21 @@ defmodule EXLA.Defn.Lowering do
     )
   end
 
-  defp lower(op, _args, node, state) when is_hook(op) or op == :runtime_call do
-    if Plan.callback(node, state.options.hooks),
-      do: raise(ArgumentError, "EXLA cannot run callbacks")
+  defp lower(op, _args, node, state) when is_hook(op) do
+    %{passed: passed, shown: shown} = Compat.hook(node)
 
-    state |> values(Plan.leaves(Compat.hook(node).passed)) |> pack(node)
+    if name = state.callbacks[node.data.id],
+      do: HLO.callback(name, values(state, Plan.leaves(shown)), [])
+
+    state |> values(Plan.leaves(passed)) |> pack(node)
+  end
+
+  defp lower(:runtime_call, [input, _fun, out, _opts], node, state) do
+    typespecs = Enum.map(Composite.flatten_list([out]), &Tensors.typespec/1)
+
+    state.callbacks[node.data.id]
+    |> HLO.callback(values(state, Plan.leaves(input)), typespecs)
+    |> pack(node)
   end
 
   defp lower(op, args, node, state) do

@@ -13,12 +13,12 @@ defmodule EXLA.Defn.Plan do
   alias Nx.Defn.{Composite, Expr}
   alias Nx.Tensor, as: T
 
-  @enforce_keys [:results, :steps, :bodies, :inputs, :arguments, :effects]
+  @enforce_keys [:results, :steps, :bodies, :inputs, :arguments, :callbacks]
   defstruct @enforce_keys
 
   @typedoc """
   `inputs` are the positions of the function's arguments that are used, and `arguments` the
-  positions of all by their ids. `effects` holds the id of each node that is or contains a callback.
+  positions of all by their ids. `callbacks` are the nodes that call the host, also from inner plans.
   """
   @type t :: %__MODULE__{
           results: [T.t()],
@@ -26,7 +26,7 @@ defmodule EXLA.Defn.Plan do
           bodies: %{reference() => [t()]},
           inputs: MapSet.t(non_neg_integer()),
           arguments: %{reference() => non_neg_integer()},
-          effects: MapSet.t(reference())
+          callbacks: [T.t()]
         }
 
   @spec build([T.t()], [T.t()], map()) :: t()
@@ -36,7 +36,7 @@ defmodule EXLA.Defn.Plan do
   end
 
   defp plan(results, context) do
-    empty = %{order: [], tainted: %{}, bodies: %{}, inputs: MapSet.new(), effects: MapSet.new()}
+    empty = %{order: [], tainted: %{}, bodies: %{}, inputs: MapSet.new(), callbacks: []}
     found = Enum.reduce(results, empty, &visit(&1, &2, context))
 
     %__MODULE__{
@@ -45,7 +45,7 @@ defmodule EXLA.Defn.Plan do
       bodies: found.bodies,
       inputs: found.inputs,
       arguments: context.arguments,
-      effects: found.effects
+      callbacks: Enum.reverse(found.callbacks)
     }
   end
 
@@ -63,11 +63,12 @@ defmodule EXLA.Defn.Plan do
 
     bodies = for results <- bodies(node), do: plan(results, %{context | root?: false})
 
-    effect? =
-      callback(node, context.hooks) != nil or Enum.any?(bodies, &(MapSet.size(&1.effects) > 0))
+    own = if callback(node, context.hooks), do: [node], else: []
+    callbacks = own ++ Enum.flat_map(bodies, & &1.callbacks)
 
     tainted? =
-      effect? or Enum.any?(uses, fn {operand, _branch} -> found.tainted[operand.data.id] end)
+      callbacks != [] or
+        Enum.any?(uses, fn {operand, _branch} -> found.tainted[operand.data.id] end)
 
     %{
       order: [{node, uses} | found.order],
@@ -75,7 +76,7 @@ defmodule EXLA.Defn.Plan do
       bodies: if(bodies == [], do: found.bodies, else: Map.put(found.bodies, id, bodies)),
       inputs:
         Enum.reduce(bodies, note_input(found.inputs, node, context), &MapSet.union(&1.inputs, &2)),
-      effects: if(effect?, do: MapSet.put(found.effects, id), else: found.effects)
+      callbacks: Enum.reverse(callbacks, found.callbacks)
     }
   end
 

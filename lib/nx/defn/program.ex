@@ -3,16 +3,17 @@ defmodule EXLA.Defn.Program do
   # A traced function as StableHLO, with what it takes to call it.
 
   alias EXLA.{Compat, StableHLO, Tensors}
-  alias EXLA.Defn.{Lowering, Options, Plan}
+  alias EXLA.Defn.{Callback, Lowering, Options, Plan}
   alias Nx.Defn.Composite
 
   @enforce_keys [:text]
-  defstruct [:text, inputs: [], output: {}]
+  defstruct [:text, inputs: [], callbacks: %{}, output: {}]
 
   @typedoc "`inputs` are the indices of the arguments that it takes, and `output` holds templates."
   @type t :: %__MODULE__{
           text: String.t() | nil,
           inputs: [non_neg_integer()],
+          callbacks: %{String.t() => Callback.t()},
           output: Nx.Container.t()
         }
 
@@ -27,18 +28,44 @@ defmodule EXLA.Defn.Program do
           index in plan.inputs,
           do: {parameter, index}
 
+    {lazy, used} = Enum.split_with(used, &lazy?(elem(&1, 0), options))
     {used, inputs} = Enum.unzip(used)
+    lazy = for {_parameter, index} <- lazy, do: {index, "input #{index}"}
 
-    lower = &Lowering.run(plan, Map.new(Enum.zip(inputs, &1)), options)
+    calls =
+      plan.callbacks |> Enum.uniq_by(& &1.data.id) |> Enum.with_index(&{&1, "callback #{&2}"})
+
+    lower = fn values ->
+      inputs =
+        Enum.into(lazy, Map.new(Enum.zip(inputs, values)), fn {index, name} ->
+          {index, {:callback, name}}
+        end)
+
+      Lowering.run(
+        plan,
+        inputs,
+        Map.new(calls, fn {node, name} -> {node.data.id, name} end),
+        options
+      )
+    end
+
+    callbacks =
+      for({node, name} <- calls, do: {name, Callback.of(node, options.hooks)}) ++
+        for {index, name} <- lazy, do: {name, {:input, index}}
+
     opts = [platform: options.platform, donate: donations(used, results)]
     text = StableHLO.program(Enum.map(used, &Tensors.typespec/1), lower, opts)
 
     %__MODULE__{
       text: text,
       inputs: inputs,
+      callbacks: Map.new(callbacks),
       output: Composite.traverse(output, &Tensors.template/1)
     }
   end
+
+  defp lazy?(parameter, options),
+    do: options.lazy_transfers == :always and not Compat.donatable?(parameter)
 
   # Each donated parameter takes the first result of its typespec that is still free.
   defp donations(parameters, results) do

@@ -5,7 +5,7 @@ defmodule EXLA.Defn.Runner do
   require Logger
 
   alias EXLA.{Executable, Tensors}
-  alias EXLA.Defn.{Compiler, Options}
+  alias EXLA.Defn.{Callback, Compiler, Options}
   alias Nx.Defn.Composite
 
   @doc "Each argument is a function that returns its tensor. Those not needed are never called."
@@ -16,19 +16,30 @@ defmodule EXLA.Defn.Runner do
     inputs =
       for index <- program.inputs, do: Tensors.argument!(elem(args, index).(), client, device_id)
 
-    [buffers] = execute(executable, inputs, options)
+    callbacks =
+      for {name, callback} <- program.callbacks,
+          do: {name, Callback.bind(callback, args, options.hooks)}
+
+    [buffers] =
+      execute(executable, [inputs], [device_id: device_id, callbacks: callbacks], options.debug)
+
     fill = fn template, [buffer | rest] -> {Tensors.with_buffer(template, buffer), rest} end
     {output, []} = Composite.traverse(program.output, buffers, fill)
     output
   end
 
-  defp execute(executable, inputs, %{debug: false, device_id: device_id}),
-    do: Executable.run(executable, [inputs], device_id: device_id)
+  defp execute(executable, inputs, opts, false), do: Executable.run(executable, inputs, opts)
 
-  defp execute(executable, inputs, %{device_id: device_id} = options) do
-    {time, outputs} = :timer.tc(fn -> execute(executable, inputs, %{options | debug: false}) end)
-    Logger.debug("EXLA device #{device_id} lock in #{Compiler.milliseconds(0)}")
-    Logger.debug("EXLA execution on device #{device_id} in #{Compiler.milliseconds(time)}")
+  defp execute(executable, inputs, opts, true) do
+    {starting, run} = :timer.tc(fn -> Executable.run_async(executable, inputs, opts) end)
+    {waiting, outputs} = :timer.tc(fn -> Executable.await(run) end)
+    {device_id, queued} = {opts[:device_id], Executable.Run.queued_microseconds(run)}
+    Logger.debug("EXLA device #{device_id} lock in #{Compiler.milliseconds(queued)}")
+
+    Logger.debug(
+      "EXLA execution on device #{device_id} in #{Compiler.milliseconds(starting + waiting - queued)}"
+    )
+
     outputs
   end
 end

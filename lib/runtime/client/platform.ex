@@ -4,8 +4,8 @@ defmodule EXLA.Client.Platform do
 
   alias EXLA.NIF
 
-  # The CPU plugin starts two threads for each device.
-  @max_host_devices 1024
+  # Each takes several of the CPU plugin's devices, and that starts two threads for every one.
+  @max_host_devices 128
 
   @spec names() :: [EXLA.Client.platform()]
   def names, do: [:host, :cuda, :rocm, :tpu, :pjrt_plugin]
@@ -13,7 +13,14 @@ defmodule EXLA.Client.Platform do
   @spec connect!(keyword()) :: reference()
   def connect!(options) do
     platform = options[:platform]
-    NIF.client_create(plugin!(options), plugin_options(platform, options), platform == :host)
+    host_devices = if platform == :host, do: host_device_count!(options)
+    max_inflight = with :infinity <- options[:max_inflight], do: nil
+
+    NIF.client_create(
+      plugin!(options),
+      {host_devices, plugin_options(platform, options), options[:lanes], max_inflight,
+       options[:feed_capacity]}
+    )
   end
 
   @doc "How many devices a client with these options would have, reserving no memory on them."
@@ -48,8 +55,6 @@ defmodule EXLA.Client.Platform do
         Path.expand(path)
     end
   end
-
-  defp plugin_options(:host, options), do: [{"cpu_device_count", host_device_count!(options)}]
 
   defp plugin_options(gpu, options) when gpu in [:cuda, :rocm] do
     [

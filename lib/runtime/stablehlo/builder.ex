@@ -3,20 +3,26 @@ defmodule EXLA.StableHLO.Builder do
   # The program that this process is building. It lives in the process dictionary, so that
   # operations need no builder argument, and a value used twice is written only once.
 
-  alias EXLA.StableHLO.{Syntax, Value}
+  alias EXLA.StableHLO.{Region, Syntax, Value}
   alias EXLA.Typespec
 
   @type body :: ([Value.t()] -> Value.t() | [Value.t()])
-  @type region :: %{text: iodata(), results: [Value.t()]}
 
   @doc "Builds the body of a function. Another may be under way: it is set aside meanwhile."
-  @spec function([Typespec.t()], atom(), body()) :: {[Value.t()], [Value.t()], iodata()}
+  @spec function([Typespec.t()], atom(), body()) :: Region.t()
   def function(typespecs, platform, fun) do
     outer =
-      Process.put(__MODULE__, %{count: 0, lines: [], scope: nil, open: %{}, platform: platform})
+      Process.put(__MODULE__, %{
+        count: 0,
+        lines: [],
+        scope: nil,
+        open: %{},
+        platform: platform,
+        token: nil
+      })
 
     try do
-      block(typespecs, fun, "func.return")
+      region(typespecs, fun, :own)
     after
       if outer, do: Process.put(__MODULE__, outer), else: Process.delete(__MODULE__)
     end
@@ -26,33 +32,51 @@ defmodule EXLA.StableHLO.Builder do
   @spec platform() :: atom()
   def platform, do: state!().platform
 
-  @doc "Builds a region, for the next operation."
-  @spec region([Typespec.t()], body()) :: region()
-  def region(typespecs, fun) do
-    {parameters, results, body} = block(typespecs, fun, "stablehlo.return")
-    declarations = Enum.map_intersperse(parameters, ", ", &Syntax.declare/1)
-    %{text: ["{\n^bb0(", declarations, "):\n", body, ?}], results: results}
-  end
-
-  defp block(typespecs, fun, terminator) do
-    outer = state!()
-    scope = :erlang.unique_integer()
-
-    Process.put(__MODULE__, %{
-      outer
-      | lines: [],
-        scope: scope,
-        open: Map.put(outer.open, scope, true)
-    })
+  @doc """
+  Builds a region, for the next operation. Its effects start from
+  a token of its `:own`, or from the `:outer` one, or it may have `:none`.
+  """
+  @spec region([Typespec.t()], body(), :own | :outer | :none) :: Region.t()
+  def region(typespecs, fun, token \\ :none) do
+    {outer, scope} = {state!(), :erlang.unique_integer()}
+    open = Map.put(outer.open, scope, true)
+    Process.put(__MODULE__, %{outer | lines: [], scope: scope, open: open})
 
     try do
       parameters = Enum.map(typespecs, &value/1)
+      first_token = first_token(token, outer.token)
+      Process.put(__MODULE__, %{state!() | token: first_token})
       results = List.wrap(fun.(parameters))
-      emit(terminator, results, [])
-      {parameters, results, Enum.reverse(state!().lines)}
+      Enum.each(results, &check_operand!(&1, open))
+      %{lines: lines, token: last_token} = state!()
+
+      %Region{
+        parameters: parameters,
+        results: results,
+        lines: Enum.reverse(lines),
+        first_token: first_token,
+        last_token: last_token
+      }
     after
       Process.put(__MODULE__, %{outer | count: state!().count})
     end
+  end
+
+  defp first_token(:own, _outer), do: value(Typespec.token())
+  defp first_token(:outer, outer), do: outer
+  defp first_token(:none, _outer), do: nil
+
+  @doc "Gives `emit` the current token. The last of its results is the next, and is left out."
+  @spec effect((Value.t() -> [Value.t()])) :: [Value.t()]
+  def effect(emit) do
+    token =
+      state!().token ||
+        raise ArgumentError,
+              "the function of a reduction, sort or scatter cannot have feeds or callbacks"
+
+    {token, results} = List.pop_at(emit.(token), -1)
+    Process.put(__MODULE__, %{state!() | token: token})
+    results
   end
 
   @doc "Adds an operation of the StableHLO dialect that has one result."
@@ -62,14 +86,16 @@ defmodule EXLA.StableHLO.Builder do
   end
 
   @doc "Adds any operation."
-  @spec emit(String.t(), [Value.t()], [Typespec.t()], Syntax.attributes(), [region()]) :: [
+  @spec emit(String.t(), [Value.t()], [Typespec.t()], Syntax.attributes(), [Region.t()]) :: [
           Value.t()
         ]
   def emit(name, operands, typespecs, attributes \\ [], regions \\ []) do
     open = state!().open
     Enum.each(operands, &check_operand!(&1, open))
     results = Enum.map(typespecs, &value/1)
-    line = Syntax.operation(name, operands, results, attributes, Enum.map(regions, & &1.text))
+
+    line =
+      Syntax.operation(name, operands, results, attributes, Enum.map(regions, &Region.text/1))
 
     # A region's text is left as it is, or deep nesting would copy it at each level.
     line = if regions == [], do: IO.iodata_to_binary(line), else: line

@@ -6,7 +6,7 @@ defmodule EXLA.StableHLO.Control do
   They can use values from outside them.
   """
 
-  alias EXLA.StableHLO.{Builder, Syntax, Value}
+  alias EXLA.StableHLO.{Builder, Region, Syntax, Value}
   alias EXLA.Typespec
 
   @predicate Typespec.tensor({:pred, 8}, {})
@@ -17,10 +17,22 @@ defmodule EXLA.StableHLO.Control do
         ]
   def while(state, continue?, body) do
     typespecs = Enum.map(state, & &1.typespec)
-    [condition, body] = regions = Enum.map([continue?, body], &Builder.region(typespecs, &1))
+
+    [condition, body] =
+      regions = Enum.map([continue?, body], &Builder.region(typespecs, &1, :own))
+
     Builder.expect!(condition.results, [@predicate], "the loop's condition to return")
     Builder.expect!(body.results, typespecs, "the loop's body to return")
-    Builder.emit("stablehlo.while", state, typespecs, [], regions)
+
+    if Enum.any?(regions, &Region.effects?/1) do
+      regions = Enum.map([condition, Region.return_token(body)], &Region.take_token/1)
+
+      Builder.effect(
+        &Builder.emit("stablehlo.while", state ++ [&1], typespecs ++ [&1.typespec], [], regions)
+      )
+    else
+      Builder.emit("stablehlo.while", state, typespecs, [], regions)
+    end
   end
 
   @doc "Computes only the branch that the scalar `predicate` picks."
@@ -29,11 +41,21 @@ defmodule EXLA.StableHLO.Control do
     Builder.expect!([predicate], [@predicate], "to branch on")
 
     [first, second] =
-      regions = for fun <- [on_true, on_false], do: Builder.region([], fn [] -> fun.() end)
+      regions =
+      for fun <- [on_true, on_false], do: Builder.region([], fn [] -> fun.() end, :outer)
 
     typespecs = Enum.map(first.results, & &1.typespec)
     Builder.expect!(second.results, typespecs, "both branches to return")
-    Builder.emit("stablehlo.if", [predicate], typespecs, [], regions)
+
+    if Enum.any?(regions, &Region.effects?/1) do
+      regions = Enum.map(regions, &Region.return_token/1)
+
+      Builder.effect(
+        &Builder.emit("stablehlo.if", [predicate], typespecs ++ [&1.typespec], [], regions)
+      )
+    else
+      Builder.emit("stablehlo.if", [predicate], typespecs, [], regions)
+    end
   end
 
   @doc "Returns the values unchanged, and keeps XLA from optimising across them."

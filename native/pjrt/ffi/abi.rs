@@ -7,10 +7,11 @@ use crate::pjrt::sys;
 
 pub type Failure = *mut c_void;
 pub type Context = *mut c_void;
-type Function<Args> = unsafe extern "C" fn(*mut Versioned<Args>) -> Failure;
+pub type Function<Args> = unsafe extern "C" fn(*mut Versioned<Args>) -> Failure;
 
 pub const METADATA_EXTENSION: c_int = 1;
 pub const ARRAY_ATTRIBUTE: c_int = 1;
+pub const STRING_ATTRIBUTE: c_int = 4;
 
 /// Nearly every struct starts with its size and a list of extensions.
 #[repr(C)]
@@ -96,6 +97,15 @@ pub struct Api {
     pub free_failure: unsafe extern "C" fn(*mut Versioned<Failure>),
     unused: [usize; 8],
     pub schedule: Function<Schedule>,
+    also_unused: [usize; 4],
+    pub launch_id: Function<Query<i64>>,
+    pub device_ordinal: Function<Query<i32>>,
+}
+
+#[repr(C)]
+pub struct Query<T> {
+    pub context: Context,
+    pub answer: T,
 }
 
 #[repr(C)]

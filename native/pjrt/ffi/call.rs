@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use super::abi;
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::pjrt::{Element, Shape, array};
 
 /// XLA's `PrimitiveType` of `i64`.
@@ -20,7 +20,26 @@ pub struct Tensor<'a> {
     call: PhantomData<&'a ()>,
 }
 
+impl Tensor<'_> {
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: XLA gives the handler this much memory, and leaves it alone during the call.
+        unsafe { array(self.data, self.shape.bytes()) }
+    }
+
+    /// # Safety
+    ///
+    /// This must be a result, and nothing else may be borrowing its memory.
+    pub unsafe fn bytes_mut(&mut self) -> &mut [u8] {
+        match self.shape.bytes() {
+            0 => &mut [],
+            // SAFETY: as for `bytes`, and the caller vouches that it may be written.
+            len => unsafe { std::slice::from_raw_parts_mut(self.data, len) },
+        }
+    }
+}
+
 impl<'a> Call<'a> {
+    /// Tokens are left out, here and in the results.
     pub fn operands(&self) -> Result<Vec<Tensor<'a>>> {
         tensors(&self.frame.operands.body)
     }
@@ -31,18 +50,65 @@ impl<'a> Call<'a> {
 
     /// The attribute `name`, which must be an `array<i64>`.
     pub fn integers(&self, name: &str) -> Result<&'a [i64]> {
+        // SAFETY: an attribute of this kind is an array, of `len` elements of its type.
+        let integers = unsafe {
+            let item = self.attribute::<abi::Array>(name, abi::ARRAY_ATTRIBUTE);
+            item.filter(|item| item.primitive == S64).map(|item| array(item.data.cast(), item.len))
+        };
+        integers.ok_or_else(|| missing("an array<i64>", name))
+    }
+
+    /// The attribute `name`, which must be a string.
+    pub fn string(&self, name: &str) -> Result<&'a [u8]> {
+        // SAFETY: an attribute of this kind is a text, of `len` bytes.
+        let bytes = unsafe {
+            let item = self.attribute::<abi::Text>(name, abi::STRING_ATTRIBUTE);
+            item.map(|text| array(text.bytes, text.len))
+        };
+        bytes.ok_or_else(|| missing("a string", name))
+    }
+
+    /// # Safety
+    ///
+    /// An attribute of this `kind` must be a `T`.
+    unsafe fn attribute<T>(&self, name: &str, kind: i32) -> Option<&'a T> {
         let list = &self.frame.attributes.body;
-        // SAFETY: the three arrays have `count` entries, and a kind says what its item points to.
-        let lookup = |index: usize| unsafe {
+        // SAFETY: the three arrays have `count` entries, and the caller vouches for the type.
+        (0..list.count).find_map(|index| unsafe {
             let key = &**list.names.add(index);
             let found = array(key.bytes, key.len) == name.as_bytes();
-            let item = (found && *list.kinds.add(index) == abi::ARRAY_ATTRIBUTE)
-                .then(|| &*(*list.items.add(index)).cast::<abi::Array>())?;
-            (item.primitive == S64).then(|| array(item.data.cast(), item.len))
-        };
-        let missing = || Error::Argument(format!("expected an array<i64> attribute named {name}"));
-        (0..list.count).find_map(lookup).ok_or_else(missing)
+            (found && *list.kinds.add(index) == kind).then(|| &*(*list.items.add(index)).cast())
+        })
     }
+
+    /// The id that the run was given when it was executed.
+    pub fn launch_id(&self) -> Result<i64> {
+        self.query(|api| api.launch_id)
+    }
+
+    /// The index of the plugin's device that is making the call.
+    pub fn device_ordinal(&self) -> Result<usize> {
+        self.query(|api| api.device_ordinal).map(|ordinal| ordinal as usize)
+    }
+
+    fn query<T: Default>(&self, pick: fn(&abi::Api) -> abi::Function<abi::Query<T>>) -> Result<T> {
+        let mut query =
+            abi::Versioned::new(abi::Query { context: self.frame.context, answer: T::default() });
+        // SAFETY: the table and the context are valid during the call, and a failure is ours to free.
+        unsafe {
+            let api = &(*self.frame.api).body;
+            let failure = pick(api)(&mut query);
+            if failure.is_null() {
+                return Ok(query.body.answer);
+            }
+            (api.free_failure)(&mut abi::Versioned::new(failure));
+        }
+        Err(Code::UNIMPLEMENTED.error("custom call", "the plugin does not say which run this is"))
+    }
+}
+
+fn missing(kind: &str, name: &str) -> Error {
+    Error::Argument(format!("expected {kind} attribute named {name}"))
 }
 
 fn tensors(list: &abi::Tensors) -> Result<Vec<Tensor<'_>>> {
@@ -55,5 +121,6 @@ fn tensors(list: &abi::Tensors) -> Result<Vec<Tensor<'_>>> {
         Ok(Tensor { shape, data: tensor.data, call: PhantomData })
     };
     // SAFETY: as above.
-    unsafe { array(list.items, list.count) }.iter().map(convert).collect()
+    let all = unsafe { array(list.items, list.count) }.iter().map(convert);
+    all.filter(|item| !item.as_ref().is_ok_and(|item| item.shape.element().is_token())).collect()
 }

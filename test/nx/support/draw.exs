@@ -251,7 +251,7 @@ defmodule EXLA.Test.Draw do
       |> List.to_tuple()
 
   # The binary backend does not follow IEEE 754 in dividing a complex number by zero.
-  defp nonzero(x), do: Nx.select(x, x, Nx.tensor(1, type: x.type))
+  defp nonzero(x), do: Nx.as_type(Nx.add(x, Nx.equal(x, 0)), x.type)
 
   defp some_axes(x), do: x |> Nx.axes() |> Enum.take_random(random(1..Nx.rank(x))) |> Enum.sort()
 

@@ -1,0 +1,160 @@
+defmodule EXLA.Executable.Run do
+  @moduledoc """
+  A run that `EXLA.Executable.run_async/3` has started.
+
+  Its `:owner` receives `{ref, :done}` when it is over. The other fields are private.
+  """
+
+  alias EXLA.{BinaryBuffer, Client, DeviceBuffer, Executable, NIF}
+  alias EXLA.Executable.Callbacks
+
+  @enforce_keys [:ref, :owner, :handle, :executable, :first_device, :callbacks]
+  @derive {Inspect, only: [:ref, :owner]}
+  defstruct @enforce_keys
+
+  @type t :: %__MODULE__{
+          ref: reference(),
+          owner: pid(),
+          handle: reference(),
+          executable: Executable.t(),
+          first_device: Client.device_id(),
+          callbacks: Callbacks.t() | nil
+        }
+
+  # With more buffers than this, handling them could hold a normal scheduler for a millisecond.
+  @wide 500
+
+  @doc false
+  @spec run(Executable.t(), [[Executable.input()]], keyword()) :: [[DeviceBuffer.t()]]
+  def run(executable, inputs, opts) do
+    {first_device, arguments} = {first_device!(executable, opts), arguments!(inputs)}
+
+    if outputs = NIF.run_brief(executable.ref, first_device, arguments) do
+      buffers(outputs, executable, first_device)
+    else
+      # Made here, so that `receive` skips the messages that came before.
+      ref = make_ref()
+      run = start(executable, first_device, arguments, opts, ref)
+      receive do: ({^ref, :done} -> collect(run))
+    end
+  end
+
+  @doc false
+  @spec start(Executable.t(), [[Executable.input()]], keyword()) :: t()
+  def start(executable, inputs, opts),
+    do: start(executable, first_device!(executable, opts), arguments!(inputs), opts, make_ref())
+
+  defp start(executable, first_device, arguments, opts, ref) do
+    callbacks = Callbacks.start(Keyword.get(opts, :callbacks, []), ref)
+
+    start =
+      if Enum.sum(Enum.map(arguments, &length/1)) > @wide,
+        do: &NIF.run_start_wide/3,
+        else: &NIF.run_start/3
+
+    {handle, admitted?} =
+      try do
+        start.(executable.ref, arguments, {first_device, ref, Callbacks.depth(), callbacks})
+      rescue
+        error ->
+          Callbacks.stop(callbacks, ref)
+          reraise error, __STACKTRACE__
+      end
+
+    unless admitted?, do: receive(do: ({^ref, :admitted} -> :ok))
+
+    %__MODULE__{
+      ref: ref,
+      owner: self(),
+      handle: handle,
+      executable: executable,
+      first_device: first_device,
+      callbacks: callbacks
+    }
+  end
+
+  @doc false
+  @spec await(t(), timeout()) :: [[DeviceBuffer.t()]]
+  def await(%__MODULE__{owner: owner}, _timeout) when owner != self() do
+    raise ArgumentError, "a run must be awaited by the process that started it, #{inspect(owner)}"
+  end
+
+  def await(%__MODULE__{ref: ref} = run, timeout)
+      when timeout == :infinity or timeout in 0..0xFFFF_FFFF do
+    # The caller may have received the message itself.
+    finished? = NIF.run_finished?(run.handle)
+
+    receive do
+      {^ref, :done} -> collect(run)
+    after
+      if(finished?, do: 0, else: timeout) ->
+        if finished?, do: collect(run), else: raise("the run did not finish within #{timeout} ms")
+    end
+  end
+
+  def await(%__MODULE__{}, timeout),
+    do:
+      raise(
+        ArgumentError,
+        "expected a timeout in milliseconds or :infinity, got: #{inspect(timeout)}"
+      )
+
+  @doc false
+  @spec cancel(t()) :: :ok
+  def cancel(%__MODULE__{handle: handle}), do: NIF.run_cancel(handle)
+
+  @doc false
+  @spec queued_microseconds(t()) :: non_neg_integer()
+  def queued_microseconds(%__MODULE__{handle: handle}), do: NIF.run_queued_microseconds(handle)
+
+  defp collect(%{executable: executable} = run) do
+    count =
+      length(executable.output_typespecs) * executable.num_replicas * executable.num_partitions
+
+    collect = if count > @wide, do: &NIF.run_collect_wide/1, else: &NIF.run_collect/1
+
+    outputs = collect.(run.handle)
+    Callbacks.join(run.callbacks)
+    buffers(outputs, executable, run.first_device)
+  end
+
+  defp buffers(outputs, %{client: client, output_typespecs: typespecs}, first_device) do
+    Enum.with_index(outputs, fn refs, index ->
+      Enum.zip_with(refs, typespecs, &DeviceBuffer.from_ref(&1, client, first_device + index, &2))
+    end)
+  end
+
+  defp first_device!(%{device_id: device_id}, []), do: max(device_id, 0)
+
+  defp first_device!(%{device_id: own, client: client}, opts) do
+    case Keyword.get(opts, :device_id, own) do
+      ^own ->
+        max(own, 0)
+
+      _other when own == -1 ->
+        raise ArgumentError, "a program on several devices takes no :device_id"
+
+      other ->
+        Client.check_device!(client, other)
+    end
+  end
+
+  defp arguments!([list | rest]) when is_list(list),
+    do: [Enum.map(list, &argument!/1) | arguments!(rest)]
+
+  defp arguments!([]), do: []
+
+  defp arguments!(other) do
+    raise ArgumentError, "expected one list of buffers for each device, got: #{inspect(other)}"
+  end
+
+  defp argument!(%DeviceBuffer{} = buffer), do: DeviceBuffer.local_ref!(buffer)
+
+  defp argument!(%BinaryBuffer{data: data, typespec: typespec}),
+    do: {typespec, BinaryBuffer.to_bytes!(data, typespec)}
+
+  defp argument!(other) do
+    raise ArgumentError,
+          "expected an EXLA.DeviceBuffer or EXLA.BinaryBuffer, got: #{inspect(other)}"
+  end
+end

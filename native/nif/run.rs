@@ -1,0 +1,198 @@
+//! Starting runs, collecting their results, and answering their callbacks.
+
+use std::panic::RefUnwindSafe;
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::Mutex;
+use rustler::types::atom::ok;
+use rustler::{
+    Atom, Binary, Decoder, Encoder, Env, LocalPid, Monitor, NifResult, NifTuple, OwnedEnv,
+    Resource, ResourceArc, Term,
+};
+
+use super::binary::{self, PinnedBinary};
+use super::executable::ExecutableHandle;
+use super::mail::{self, Tag};
+use super::terms;
+use crate::error::{Code, Result};
+use crate::runtime::talk::{Answer, Incoming, Outgoing, Reply, Request};
+use crate::runtime::{Argument, Buffer, Caller, Outputs, Run};
+
+rustler::atoms! { admitted, done, callback }
+
+type Arguments<'a, Data> = Vec<Vec<Argument<'a, Data>>>;
+type Results = Vec<Vec<ResourceArc<Buffer>>>;
+
+/// A buffer's reference, or `{typespec, binary}`.
+impl<'a, Data: Decoder<'a>> Decoder<'a> for Argument<'a, Data> {
+    fn decode(term: Term<'a>) -> NifResult<Self> {
+        if term.is_tuple() {
+            return term.decode().map(|(shape, data)| Self::Host(shape, data));
+        }
+        term.decode().map(Self::Device).map_err(|_| terms::expected("a live buffer", term))
+    }
+}
+
+struct RunHandle(Arc<Run>);
+
+#[rustler::resource_impl]
+impl Resource for RunHandle {}
+impl RefUnwindSafe for RunHandle {}
+
+/// Cancels a run when its owner exits. The run keeps it alive, and with it the monitor.
+struct Watch(OnceLock<Weak<Run>>);
+
+#[rustler::resource_impl]
+impl Resource for Watch {
+    fn down(&self, _env: Env, _owner: LocalPid, _monitor: Monitor) {
+        if let Some(run) = self.0.get().and_then(Weak::upgrade) {
+            run.cancel(Run::cancelled());
+        }
+    }
+}
+
+struct ReplyHandle(Mutex<Option<Reply>>);
+
+#[rustler::resource_impl]
+impl Resource for ReplyHandle {}
+impl RefUnwindSafe for ReplyHandle {}
+
+impl ReplyHandle {
+    fn answer(&self, answer: Answer) -> Atom {
+        if let Some(reply) = self.0.lock().take() {
+            reply.send(answer);
+        }
+        ok()
+    }
+}
+
+#[derive(NifTuple)]
+struct Start {
+    device: usize,
+    tag: Tag,
+    depth: usize,
+    /// The process that answers callbacks, and the one that ends it.
+    callbacks: Option<(LocalPid, LocalPid)>,
+}
+
+struct Processes {
+    owner: LocalPid,
+    start: Start,
+    _watch: ResourceArc<Watch>,
+}
+
+impl Caller for Processes {
+    fn is_alive(&self) -> bool {
+        mail::is_alive(self.owner)
+    }
+
+    fn admitted(&self) {
+        self.start.tag.notify(self.owner, admitted());
+    }
+
+    fn done(&self) {
+        self.start.tag.notify(self.owner, done());
+        if let Some((_server, guard)) = self.start.callbacks {
+            self.start.tag.notify(guard, done());
+        }
+    }
+
+    fn call(&self, Request { name, device, operands, has_results, reply }: Request) -> Result<()> {
+        let Some((server, _guard)) = self.start.callbacks else {
+            let message =
+                format!("the run was given no callback named \"{}\"", name.escape_ascii());
+            return Err(Code::INVALID_ARGUMENT.error("callback", message));
+        };
+        // If the server has gone, the reply is dropped with the message.
+        let _ = OwnedEnv::new().send_and_clear(&server, |env| {
+            let encode =
+                |value: Outgoing| (value.shape.encode(env), binary::from_outgoing(env, value));
+            let operands: Vec<_> = operands.into_iter().map(encode).collect();
+            let reply = ResourceArc::new(ReplyHandle(Mutex::new(Some(reply))));
+            let name = binary::copy_of(env, &name);
+            (&self.start.tag, callback(), reply, name, device, operands, has_results).encode(env)
+        });
+        Ok(())
+    }
+}
+
+/// Runs a brief program on the caller's scheduler, since the hop to another thread costs more
+/// than the run. Returns `nil` for any other program, or if every lane is busy.
+#[rustler::nif]
+fn run_brief(
+    executable: &ExecutableHandle,
+    device: usize,
+    arguments: Term,
+) -> NifResult<Option<Results>> {
+    if !executable.0.brief {
+        return Ok(None);
+    }
+    rustler::schedule::consume_timeslice(arguments.get_env(), 1);
+    Ok(executable.0.try_run(device, arguments.decode::<Arguments<Binary>>()?)?.map(resources))
+}
+
+/// The handle, and whether the run has been admitted.
+type Started = NifResult<(ResourceArc<RunHandle>, bool)>;
+
+#[rustler::nif]
+fn run_start(executable: &ExecutableHandle, arguments: Term, start: Start) -> Started {
+    begin(executable, arguments, start)
+}
+
+#[rustler::nif(schedule = "DirtyIo")]
+fn run_start_wide(executable: &ExecutableHandle, arguments: Term, start: Start) -> Started {
+    begin(executable, arguments, start)
+}
+
+fn begin(executable: &ExecutableHandle, arguments: Term, start: Start) -> Started {
+    let (env, device, depth) = (arguments.get_env(), start.device, start.depth);
+    let (owner, watch) = (env.pid(), ResourceArc::new(Watch(OnceLock::new())));
+    let caller = Arc::new(Processes { owner, start, _watch: watch.clone() });
+    let arguments: Arguments<PinnedBinary> = arguments.decode()?;
+    let (run, admitted) = executable.0.start(device, arguments, depth, caller)?;
+    watch.0.get_or_init(|| Arc::downgrade(&run));
+    if env.monitor(&watch, &owner).is_none() {
+        run.cancel(Run::cancelled());
+    }
+    Ok((ResourceArc::new(RunHandle(run)), admitted))
+}
+
+#[rustler::nif(name = "run_finished?")]
+fn run_finished(run: &RunHandle) -> bool {
+    run.0.is_finished()
+}
+
+#[rustler::nif]
+fn run_collect(run: &RunHandle) -> NifResult<Results> {
+    Ok(resources(run.0.collect()?))
+}
+
+#[rustler::nif(schedule = "DirtyIo")]
+fn run_collect_wide(run: &RunHandle) -> NifResult<Results> {
+    Ok(resources(run.0.collect()?))
+}
+
+fn resources(outputs: Outputs) -> Results {
+    outputs.into_iter().map(|list| list.into_iter().map(ResourceArc::new).collect()).collect()
+}
+
+#[rustler::nif]
+fn run_cancel(run: &RunHandle) -> Atom {
+    run.0.cancel(Run::cancelled());
+    ok()
+}
+
+#[rustler::nif]
+fn run_queued_microseconds(run: &RunHandle) -> u64 {
+    run.0.queued_for().as_micros() as u64
+}
+
+#[rustler::nif]
+fn callback_reply(reply: &ReplyHandle, results: Vec<Incoming>) -> Atom {
+    reply.answer(Ok(results))
+}
+
+#[rustler::nif]
+fn callback_fail(reply: &ReplyHandle, reason: Binary) -> Atom {
+    reply.answer(Err(String::from_utf8_lossy(&reason).into()))
+}

@@ -1,0 +1,156 @@
+//! The program's side. A handler blocks one of the plugin's threads until the host has done its part.
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender, bounded, select_biased};
+
+use super::{Feeds, Incoming, Outgoing, Waiter};
+use crate::error::{Code, Result};
+use crate::pjrt::Plugin;
+use crate::pjrt::ffi::{Call, Handler};
+use crate::runtime::Run;
+
+/// A quick callback answers within this, which is less than going to sleep and being woken takes.
+const SPIN: Duration = Duration::from_micros(50);
+
+pub fn register(plugin: &Plugin) -> Result<()> {
+    plugin.register::<Infeed>()?;
+    plugin.register::<Outfeed>()?;
+    plugin.register::<Callback>()
+}
+
+pub struct Request {
+    pub name: Vec<u8>,
+    pub device: usize,
+    pub operands: Vec<Outgoing>,
+    pub has_results: bool,
+    pub reply: Reply,
+}
+
+/// A callback's results, or why there are none.
+pub type Answer = std::result::Result<Vec<Incoming>, String>;
+
+/// Takes the one answer to a request.
+pub struct Reply(Sender<Answer>);
+
+impl Reply {
+    pub fn send(self, answer: Answer) {
+        // Nobody is listening if the run has ended meanwhile.
+        let _ = self.0.send(answer);
+    }
+}
+
+pub(super) struct Infeed;
+
+impl Handler for Infeed {
+    const NAME: &str = "exla_host_infeed";
+
+    fn call(call: &Call) -> Result<()> {
+        Contact::make(call, |contact| {
+            let values =
+                contact.retry(|feeds, alarm| feeds.try_consume(alarm, || contact.check()))?;
+            // SAFETY: no operand is borrowed.
+            unsafe { Incoming::deliver(&values, &mut call.results()?, "infeed") }
+        })
+    }
+}
+
+pub(super) struct Outfeed;
+
+impl Handler for Outfeed {
+    const NAME: &str = "exla_host_outfeed";
+
+    fn call(call: &Call) -> Result<()> {
+        Contact::make(call, |contact| {
+            let mut values = copy_operands(call)?;
+            contact.retry(|feeds, alarm| {
+                Ok(feeds.try_produce(&mut values, alarm, || contact.check())?.then_some(()))
+            })
+        })
+    }
+}
+
+struct Callback;
+
+impl Handler for Callback {
+    const NAME: &str = "exla_host_callback";
+
+    fn call(call: &Call) -> Result<()> {
+        Contact::make(call, |contact| {
+            let ((reply, answer), mut results) = (bounded(1), call.results()?);
+            contact.run.caller()?.call(Request {
+                name: call.string("name")?.to_vec(),
+                device: contact.device,
+                operands: copy_operands(call)?,
+                has_results: !results.is_empty(),
+                reply: Reply(reply),
+            })?;
+            let unanswered = || Err("its process exited or was killed before it answered".into());
+            let values = contact.wait(&answer)?.unwrap_or_else(unanswered);
+            let values = values.map_err(|reason| Code::ABORTED.error("callback", reason))?;
+            // SAFETY: the operands were copied, and none is borrowed.
+            unsafe { Incoming::deliver(&values, &mut results, "callback") }
+        })
+    }
+}
+
+fn copy_operands(call: &Call) -> Result<Vec<Outgoing>> {
+    call.operands()?.iter().map(Outgoing::copy_of).collect()
+}
+
+/// One call of a handler, with the run and the device that it is for.
+struct Contact {
+    run: Arc<Run>,
+    device: usize,
+}
+
+impl Contact {
+    /// The run keeps an error of `talk` as it is. XLA needs to know only that it should stop.
+    fn make(call: &Call, talk: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        let run = Run::find(call.launch_id()?).ok_or_else(Run::cancelled)?;
+        let contact = Self { device: call.device_ordinal()? % run.client.device_count(), run };
+        talk(&contact).map_err(|error| {
+            contact.run.fail(error);
+            Run::cancelled()
+        })
+    }
+
+    fn check(&self) -> Result<()> {
+        self.run.caller().map(drop)
+    }
+
+    fn retry<T>(&self, mut attempt: impl FnMut(&Feeds, Alarm) -> Result<Option<T>>) -> Result<T> {
+        let (feeds, (ring, rung)) = (self.run.client.feeds(self.device)?, bounded(1));
+        loop {
+            match attempt(feeds, Alarm(ring.clone(), Arc::downgrade(&self.run)))? {
+                Some(value) => return Ok(value),
+                None => self.wait(&rung)?,
+            };
+        }
+    }
+
+    /// Gives `None` if the sender has gone, and an error if the run is over.
+    fn wait<T>(&self, channel: &Receiver<T>) -> Result<Option<T>> {
+        let start = Instant::now();
+        while channel.is_empty() && start.elapsed() < SPIN {
+            std::thread::yield_now();
+        }
+        select_biased! {
+            recv(self.run.over) -> _ => Err(Run::cancelled()),
+            recv(channel) -> message => Ok(message.ok()),
+        }
+    }
+}
+
+struct Alarm(Sender<()>, Weak<Run>);
+
+impl Waiter for Alarm {
+    fn wake(&self) {
+        let _ = self.0.try_send(());
+    }
+
+    fn is_alive(&self) -> bool {
+        self.1.upgrade().is_some_and(|run| !run.is_over())
+    }
+}

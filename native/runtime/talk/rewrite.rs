@@ -1,0 +1,141 @@
+//! Turns `stablehlo.infeed` and `stablehlo.outfeed` into calls of our handlers.
+//!
+//! MLIR has only its generic syntax for the two, in which an operation is a string followed by its
+//! operands in parentheses, perhaps `<{properties}>`, and perhaps `{attributes}`. The name and the
+//! properties are replaced. Every line keeps its number, for the sake of XLA's errors.
+
+use std::borrow::Cow;
+use std::iter::Peekable;
+use std::ops::Range;
+
+use super::handlers::{Infeed, Outfeed};
+use crate::pjrt::ffi::Handler;
+
+const BYTECODE_MAGIC: &[u8] = b"ML\xefR";
+
+pub fn rewrite_feeds(source: &[u8]) -> Cow<'_, [u8]> {
+    if source.starts_with(BYTECODE_MAGIC) || memchr::memmem::find(source, b"feed\"").is_none() {
+        return source.into();
+    }
+    let mut tokens = Lexer { source, position: 0 }.peekable();
+    let (mut output, mut copied) = (Vec::new(), 0);
+    while let Some((text, name)) = tokens.next() {
+        let target = match text {
+            b"\"stablehlo.infeed\"" => Infeed::NAME,
+            b"\"stablehlo.outfeed\"" => Outfeed::NAME,
+            _ => continue,
+        };
+        let Some(operands_end) = operands(&mut tokens) else { continue };
+        let end = properties(&mut tokens).unwrap_or(operands_end);
+
+        output.extend(&source[copied..name.start]);
+        output.extend(b"\"stablehlo.custom_call\"");
+        output.extend(&source[name.end..operands_end]);
+        let properties = format!(
+            " <{{call_target_name = \"{target}\", api_version = 4 : i32, \
+             has_side_effect = true, backend_config = {{}}}}>"
+        );
+        output.extend(properties.bytes());
+        output.extend(source[operands_end..end].iter().filter(|&&byte| byte == b'\n'));
+        copied = end;
+    }
+    output.extend(&source[copied..]);
+    output.into()
+}
+
+/// Where the operands end. A named location is also a string and a parenthesis, but has no `%`.
+fn operands(tokens: &mut Peekable<Lexer>) -> Option<usize> {
+    tokens.next_if(|(text, _)| *text == b"(")?;
+    tokens.next_if(|(text, _)| *text == b"%")?;
+    tokens.find(|(text, _)| *text == b")").map(|(_, span)| span.end)
+}
+
+fn properties(tokens: &mut Peekable<Lexer>) -> Option<usize> {
+    tokens.next_if(|(text, _)| *text == b"<")?;
+    let mut depth = 0;
+    tokens.find(|(text, _)| {
+        depth += i64::from(*text == b"{") - i64::from(*text == b"}");
+        depth <= 0
+    })?;
+    tokens.next_if(|(text, _)| *text == b">").map(|(_, span)| span.end)
+}
+
+/// Yields each string whole and every other byte alone, and skips spaces and comments.
+struct Lexer<'a> {
+    source: &'a [u8],
+    position: usize,
+}
+
+impl<'a> Iterator for Lexer<'a> {
+    type Item = (&'a [u8], Range<usize>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let (start, rest) = (self.position, &self.source[self.position..]);
+            let (len, significant) = match rest {
+                [] => return None,
+                [b'/', b'/', ..] => {
+                    (memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len()), false)
+                }
+                [b'"', ..] => (string_len(rest), true),
+                [byte, ..] => (1, !byte.is_ascii_whitespace()),
+            };
+            self.position += len;
+            if significant {
+                return Some((&rest[..len], start..self.position));
+            }
+        }
+    }
+}
+
+/// With both quotes. A string that never ends takes all the text, and is XLA's to refuse.
+fn string_len(text: &[u8]) -> usize {
+    let mut len = 1;
+    while let Some(offset) = text.get(len..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
+        if text[len + offset] == b'"' {
+            return len + offset + 1;
+        }
+        len += offset + 2;
+    }
+    text.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rewrite(source: &str) -> String {
+        String::from_utf8(rewrite_feeds(source.as_bytes()).into()).unwrap()
+    }
+
+    #[test]
+    fn only_operations_are_rewritten() {
+        for source in [
+            r#"// "stablehlo.infeed"(%token)"#,
+            r#"{note = "\"stablehlo.infeed\"(%token)"}"#,
+            r#"{a = "\\", b = "stablehlo.infeed"}"#,
+            r#"loc("stablehlo.infeed"("file.py":1:2))"#,
+            r#"loc("stablehlo.outfeed"(#loc3))"#,
+        ] {
+            assert_eq!(rewrite(source), source);
+        }
+    }
+
+    #[test]
+    fn properties_go_and_lines_stay() {
+        let source =
+            "{url = \"a://b\"} \"stablehlo.infeed\" // )\n(%t) <{a = \"}>\",\nb = {}}> {c} : ()";
+        let rewritten = rewrite(source);
+        assert!(rewritten.contains("\"stablehlo.custom_call\" // )\n(%t) <{call_target_name"));
+        assert!(rewritten.ends_with("backend_config = {}}>\n {c} : ()"));
+    }
+
+    #[test]
+    fn text_that_is_cut_off_anywhere_keeps_its_lines() {
+        let source =
+            "\"a\\\"\" \"stablehlo.outfeed\"(%a,\n%t) <{x = \"\\\\\"\n}> // \"stablehlo.infeed\"";
+        for cut in (0..=source.len()).map(|len| &source[..len]) {
+            assert_eq!(rewrite(cut).matches('\n').count(), cut.matches('\n').count(), "{cut}");
+        }
+    }
+}
