@@ -89,7 +89,9 @@ defmodule EXLA.Case do
       fn x ->
         [x] = StableHLO.callback(:started, [x], [x.typespec])
         repeat(rounds, [x], fn [x] -> [StableHLO.cosine(x)] end)
-      end, client: client)
+      end,
+      client: client
+    )
   end
 
   def feed(client, byte, device_id \\ 0),

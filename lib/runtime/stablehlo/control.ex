@@ -18,22 +18,27 @@ defmodule EXLA.StableHLO.Control do
   def while(state, continue?, body) do
     typespecs = Enum.map(state, & &1.typespec)
 
-    [condition, body] =
-      regions = Enum.map([continue?, body], &Builder.region(typespecs, &1, :own))
+    condition = Builder.region(typespecs, continue?, :own)
+    body = Builder.region(typespecs, &tap(body.(&1), fn _ -> follow(condition) end), :own)
 
     Builder.expect!(condition.results, [@predicate], "the loop's condition to return")
     Builder.expect!(body.results, typespecs, "the loop's body to return")
 
-    if Enum.any?(regions, &Region.effects?/1) do
+    if Region.effects?(body) do
       regions = Enum.map([condition, Region.return_token(body)], &Region.take_token/1)
 
       Builder.effect(
         &Builder.emit("stablehlo.while", state ++ [&1], typespecs ++ [&1.typespec], [], regions)
       )
     else
-      Builder.emit("stablehlo.while", state, typespecs, [], regions)
+      Builder.emit("stablehlo.while", state, typespecs, [], [condition, body])
     end
   end
+
+  # A condition cannot return its token. If the body passed its own on
+  # untouched, XLA would let later effects go ahead of the loop.
+  defp follow(condition),
+    do: if(Region.effects?(condition), do: Builder.effect(&optimization_barrier([&1])))
 
   @doc "Computes only the branch that the scalar `predicate` picks."
   @spec branch(Value.t(), (-> [Value.t()]), (-> [Value.t()])) :: [Value.t()]
