@@ -21,12 +21,14 @@ const KEEP_BYTES: usize = 128 << 20;
 /// Unused blocks and when they expire, oldest first.
 static SPARE: Mutex<VecDeque<(Instant, MmapMut)>> = Mutex::new(VecDeque::new());
 
+/// The mapping has a lead-in of up to one huge page, which is never written and so takes no memory.
+/// The VM's JIT loads a few bytes from before a binary, where its own binaries have a header.
 pub struct Pages(Option<MmapMut>);
 
 impl Pages {
     /// At least `len` bytes, which may still hold what an earlier buffer did.
     pub fn get(len: usize) -> Result<Self> {
-        let size = len.next_multiple_of(HUGE_PAGE);
+        let size = HUGE_PAGE + len.next_multiple_of(HUGE_PAGE);
         let reused = {
             let mut spare = SPARE.lock();
             let index = spare.iter().rposition(|(_, map)| map.len() == size);
@@ -42,12 +44,20 @@ impl Pages {
     }
 }
 
+fn capacity(map: &[u8]) -> usize {
+    map.len() - HUGE_PAGE
+}
+
+fn lead_in(map: &[u8]) -> usize {
+    HUGE_PAGE - map.as_ptr().addr() % HUGE_PAGE
+}
+
 /// Unmaps the blocks that are too old or too many, and says when to call again.
 pub fn release_stale() -> Option<Instant> {
     loop {
         let mut spare = SPARE.lock();
         let expiry = spare.front()?.0;
-        let held: usize = spare.iter().map(|(_, map)| map.len()).sum();
+        let held: usize = spare.iter().map(|(_, map)| capacity(map)).sum();
         if held <= KEEP_BYTES && expiry > Instant::now() {
             return Some(expiry);
         }
@@ -60,7 +70,7 @@ pub fn release_stale() -> Option<Instant> {
 
 impl Drop for Pages {
     fn drop(&mut self) {
-        if let Some(map) = self.0.take().filter(|map| map.len() <= KEEP_BYTES) {
+        if let Some(map) = self.0.take().filter(|map| capacity(map) <= KEEP_BYTES) {
             SPARE.lock().push_back((Instant::now() + KEEP_FOR, map));
             // The cleanup thread may be asleep, with no expiry to wake it.
             cleanup::defer(|| {});
@@ -72,12 +82,12 @@ impl Deref for Pages {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        self.0.as_deref().unwrap_or_default()
+        self.0.as_deref().map_or(&[], |map| &map[lead_in(map)..])
     }
 }
 
 impl DerefMut for Pages {
     fn deref_mut(&mut self) -> &mut [u8] {
-        self.0.as_deref_mut().unwrap_or_default()
+        self.0.as_deref_mut().map_or(&mut [], |map| map.split_at_mut(lead_in(map)).1)
     }
 }

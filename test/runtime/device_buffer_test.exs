@@ -137,6 +137,26 @@ defmodule EXLA.DeviceBufferTest do
       assert read == data
     end
 
+    # The VM's JIT matches a few bits by loading a word that ends with them.
+    test "the first bits of what was read can be matched" do
+      code = """
+      defmodule Bits, do: def(first(<<bits::12, _rest::bitstring>>), do: bits)
+      client = EXLA.Client.fetch!(:host)
+
+      reads =
+        for megabytes <- 2..20 do
+          data = :binary.copy(<<1>>, megabytes * 1_000_000)
+          typespec = EXLA.Typespec.tensor({:u, 8}, {byte_size(data)})
+          data = EXLA.DeviceBuffer.read(EXLA.DeviceBuffer.place_on_device(data, typespec, client, 0))
+          {Bits.first(data), Base.encode64(binary_part(data, 0, 600)), data}
+        end
+
+      IO.write(inspect(Enum.uniq(Enum.map(reads, &elem(&1, 0)))))
+      """
+
+      assert in_new_vm(code) == {"[16]", 0}
+    end
+
     test "a read that races a deallocation is whole, or raises" do
       data = :rand.bytes(200_000)
 
