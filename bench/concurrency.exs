@@ -64,8 +64,7 @@ defmodule Bench.Concurrency do
   end
 
   defp two_processes(_jax) do
-    executable = loop(50_000, &[HLO.cosine(&1)])
-    run = timed(fn -> Executable.run(executable, [[@one]]) end)
+    run = cosines(round(1.0e-3 / cosines(1_000_000).(5) * 1_000_000))
 
     pair =
       &(1..2
@@ -76,7 +75,13 @@ defmodule Bench.Concurrency do
     {each(pair, 2), run}
   end
 
-  defp each(side, count), do: &(side.(&1) / count)
+  defp cosines(count) do
+    executable = loop(count, &[HLO.cosine(&1)])
+    timed(fn -> Executable.run(executable, [[@one]]) end)
+  end
+
+  # For a side that does the timed thing `count` times in each of its repetitions.
+  defp each(side, count), do: &(side.(ceil(&1 / count)) / count)
 
   defp loop(rounds, body) do
     program =

@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut, Range};
 
-use super::pages::{HUGE_PAGE, Pages};
+use super::pages::{self, Pages};
 use crate::error::Result;
 use crate::pjrt::{HOST_ALIGNMENT, HostMemory};
 
@@ -17,7 +17,7 @@ impl AlignedBytes {
     /// The contents are arbitrary, and the caller overwrites them all.
     pub fn new(len: usize) -> Result<Self> {
         let block: Block = match len {
-            ..HUGE_PAGE => Box::new(vec![0; len + HOST_ALIGNMENT]),
+            ..pages::SMALLEST => Box::new(vec![0; len + HOST_ALIGNMENT]),
             _ => Box::new(Pages::get(len)?),
         };
         let start = block.as_ptr().addr().wrapping_neg() % HOST_ALIGNMENT;

@@ -4,7 +4,7 @@
 //! and a program that places one large binary usually goes on to place another.
 
 use std::collections::VecDeque;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::time::{Duration, Instant};
 
 use memmap2::MmapMut;
@@ -13,43 +13,55 @@ use parking_lot::Mutex;
 use super::cleanup;
 use crate::error::{Error, Result};
 
-pub const HUGE_PAGE: usize = 2 << 20;
+/// The unit of blocks below a huge page. For less, the allocator has warm memory of its own.
+pub const SMALLEST: usize = 256 << 10;
+const HUGE_PAGE: usize = 2 << 20;
 
 const KEEP_FOR: Duration = Duration::from_secs(1);
 const KEEP_BYTES: usize = 128 << 20;
 
 /// Unused blocks and when they expire, oldest first.
-static SPARE: Mutex<VecDeque<(Instant, MmapMut)>> = Mutex::new(VecDeque::new());
+static SPARE: Mutex<VecDeque<(Instant, Block)>> = Mutex::new(VecDeque::new());
 
-/// The mapping has a lead-in of up to one huge page, which is never written and so takes no memory.
-/// The VM's JIT loads a few bytes from before a binary, where its own binaries have a header.
-pub struct Pages(Option<MmapMut>);
+/// The mapping has a lead-in, which is never written and so takes no memory. The VM's
+/// JIT loads a few bytes from before a binary, where its own binaries have a header.
+struct Block {
+    map: MmapMut,
+    usable: Range<usize>,
+}
+
+impl Block {
+    fn map(size: usize, unit: usize) -> std::io::Result<Self> {
+        let map = MmapMut::map_anon(unit + size)?;
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(match unit {
+            HUGE_PAGE => memmap2::Advice::HugePage,
+            _ => memmap2::Advice::NoHugePage,
+        });
+        let start = unit - map.as_ptr().addr() % unit;
+        Ok(Self { map, usable: start..start + size })
+    }
+
+    fn size(&self) -> usize {
+        self.usable.len()
+    }
+}
+
+pub struct Pages(Option<Block>);
 
 impl Pages {
     /// At least `len` bytes, which may still hold what an earlier buffer did.
     pub fn get(len: usize) -> Result<Self> {
-        let size = HUGE_PAGE + len.next_multiple_of(HUGE_PAGE);
+        let unit = if len < HUGE_PAGE { SMALLEST } else { HUGE_PAGE };
+        let size = len.next_multiple_of(unit);
         let reused = {
             let mut spare = SPARE.lock();
-            let index = spare.iter().rposition(|(_, map)| map.len() == size);
+            let index = spare.iter().rposition(|(_, block)| block.size() == size);
             index.and_then(|index| spare.remove(index))
         };
-        if let Some((_, map)) = reused {
-            return Ok(Self(Some(map)));
-        }
-        let map = MmapMut::map_anon(size).map_err(|_| Error::OutOfMemory(len))?;
-        #[cfg(target_os = "linux")]
-        let _ = map.advise(memmap2::Advice::HugePage);
-        Ok(Self(Some(map)))
+        let block = reused.map_or_else(|| Block::map(size, unit), |(_, block)| Ok(block));
+        Ok(Self(Some(block.map_err(|_| Error::OutOfMemory(len))?)))
     }
-}
-
-fn capacity(map: &[u8]) -> usize {
-    map.len() - HUGE_PAGE
-}
-
-fn lead_in(map: &[u8]) -> usize {
-    HUGE_PAGE - map.as_ptr().addr() % HUGE_PAGE
 }
 
 /// Unmaps the blocks that are too old or too many, and says when to call again.
@@ -57,7 +69,7 @@ pub fn release_stale() -> Option<Instant> {
     loop {
         let mut spare = SPARE.lock();
         let expiry = spare.front()?.0;
-        let held: usize = spare.iter().map(|(_, map)| capacity(map)).sum();
+        let held: usize = spare.iter().map(|(_, block)| block.size()).sum();
         if held <= KEEP_BYTES && expiry > Instant::now() {
             return Some(expiry);
         }
@@ -70,8 +82,8 @@ pub fn release_stale() -> Option<Instant> {
 
 impl Drop for Pages {
     fn drop(&mut self) {
-        if let Some(map) = self.0.take().filter(|map| capacity(map) <= KEEP_BYTES) {
-            SPARE.lock().push_back((Instant::now() + KEEP_FOR, map));
+        if let Some(block) = self.0.take().filter(|block| block.size() <= KEEP_BYTES) {
+            SPARE.lock().push_back((Instant::now() + KEEP_FOR, block));
             // The cleanup thread may be asleep, with no expiry to wake it.
             cleanup::defer(|| {});
         }
@@ -82,12 +94,12 @@ impl Deref for Pages {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        self.0.as_deref().map_or(&[], |map| &map[lead_in(map)..])
+        self.0.as_ref().map_or(&[], |block| &block.map[block.usable.clone()])
     }
 }
 
 impl DerefMut for Pages {
     fn deref_mut(&mut self) -> &mut [u8] {
-        self.0.as_deref_mut().map_or(&mut [], |map| map.split_at_mut(lead_in(map)).1)
+        self.0.as_mut().map_or(&mut [], |block| &mut block.map[block.usable.clone()])
     }
 }
