@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::{Duration, SystemTime};
 
 use sha2::{Digest, Sha256};
 
@@ -52,9 +53,17 @@ impl Wheel {
 }
 
 pub fn unpack(file: &Path, directory: &Path) -> Result<()> {
-    zip::ZipArchive::new(File::open(file)?)
-        .and_then(|mut archive| archive.extract(directory))
-        .map_err(|error| format!("cannot unpack {}: {error}", file.display()).into())
+    let failed = |error| format!("cannot unpack {}: {error}", file.display());
+    let mut archive = zip::ZipArchive::new(File::open(file)?).map_err(failed)?;
+    archive.extract(directory).map_err(failed)?;
+    // To cargo, a file from after the start of the build has changed, and it would build again.
+    let earlier = SystemTime::now() - Duration::from_secs(24 * 60 * 60);
+    for index in 0..archive.len() {
+        if let Some(name) = archive.by_index(index)?.enclosed_name() {
+            File::open(directory.join(name))?.set_modified(earlier)?;
+        }
+    }
+    Ok(())
 }
 
 pub fn sha256(path: &Path) -> io::Result<String> {

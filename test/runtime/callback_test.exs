@@ -185,6 +185,17 @@ defmodule EXLA.CallbackTest do
     end
   end
 
+  test "a client of another platform computes, but refuses to compile one" do
+    plugin = Path.join(:code.priv_dir(:exla), "host_plugin.so")
+    client = private_client(platform: :pjrt_plugin, plugin_path: plugin, device_type: "cpu")
+    double = compile([u8({})], &HLO.add(&1, &1), client: client)
+    assert only(Executable.run(double, [[place([4], u8({}), client)]])) == 8
+
+    assert_raise ArgumentError, ~r/only on the host platform/, fn ->
+      compile([], fn -> HLO.callback(:any, [], []) end, client: client)
+    end
+  end
+
   test "a program with collectives cannot have one" do
     text = """
     func.func @main(%x: tensor<f32>) -> tensor<2xf32> {
