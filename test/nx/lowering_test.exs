@@ -100,6 +100,14 @@ defmodule EXLA.LoweringTest do
     assert byte_size(EXLA.to_mlir_module(&Nx.add(&1, weights), [1.0]).mlir_module) in 800_000..801_000
   end
 
+  test "a function may capture an expression with 2^60 paths" do
+    doubling = &Enum.reduce(1..60, &1, fn _, x -> Nx.add(x, x) end)
+    expression = Nx.Defn.debug_expr(doubling).(1.0)
+    captured = fn _x -> expression end
+    assert Nx.to_number(EXLA.jit_apply(captured, [1.0])) == 2.0 ** 60
+    refute EXLA.cached?(captured, [1.0])
+  end
+
   test "the work is linear in the size of the graph" do
     work = fn count ->
       chain =

@@ -6,7 +6,7 @@ defmodule EXLA.Defn.Compiler do
   require Logger
 
   alias EXLA.{Cache, Digest, Executable}
-  alias EXLA.Defn.{Options, Program}
+  alias EXLA.Defn.{Closure, Options, Program}
   alias EXLA.Executable.DiskCache
   alias Nx.Defn.Composite
 
@@ -23,7 +23,7 @@ defmodule EXLA.Defn.Compiler do
     end
 
     {status, compiled} =
-      if options.cache,
+      if options.cache && Closure.cacheable?(key),
         do: Cache.fetch(cache_key(key, templates, options), compile),
         else: {:miss, compile.()}
 
@@ -37,7 +37,8 @@ defmodule EXLA.Defn.Compiler do
 
   @spec cached?(term(), [Nx.Container.t()], Options.t()) :: boolean()
   def cached?(key, vars, options),
-    do: Cache.lookup(cache_key(key, templates(vars), options)) != :error
+    do:
+      Closure.cacheable?(key) and Cache.lookup(cache_key(key, templates(vars), options)) != :error
 
   @doc "Compiles the program that `lower` returns, and reports it under `key`."
   @spec build(term(), Options.t(), (-> Program.t())) :: compiled()
