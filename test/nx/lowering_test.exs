@@ -120,8 +120,12 @@ defmodule EXLA.LoweringTest do
       {elem(Process.info(self(), :reductions), 1) - before, size}
     end
 
+    # Garbage collections count as reductions, by no fixed amount, so the heap is made to need none.
+    Process.flag(:min_heap_size, 50_000_000)
+    :erlang.garbage_collect()
     {{small_work, small_size}, {large_work, large_size}} = {work.(500), work.(5000)}
-    assert large_work < 15 * small_work and large_size < 11 * small_size
+    assert large_work < 12 * small_work
+    assert large_size < 11 * small_size
   end
 
   describe "a block" do

@@ -18,6 +18,9 @@ defmodule EXLA.Defn.Blocks do
     Nx.Block.CumulativeMax => :cumulative_max
   }
 
+  # Users implement the protocol, and may not keep to its type.
+  @dialyzer {:no_match, lower: 5}
+
   @doc "The block's results, or `nil` if its default function is to give them."
   @spec lower(struct(), Nx.Container.t(), [Nx.Tensor.t()], [Value.t()], Options.t()) ::
           [Value.t()] | nil

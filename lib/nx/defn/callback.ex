@@ -8,12 +8,12 @@ defmodule EXLA.Defn.Callback do
   alias Nx.Defn.{Composite, Expr}
   alias Nx.Tensor, as: T
 
-  @type t ::
+  @type t :: call() | {:input, non_neg_integer()}
+  @type call ::
           {:hook, atom() | function(), Nx.Container.t()}
           | {:runtime_call, function(), keyword(), Nx.Container.t(), Nx.Container.t()}
-          | {:input, non_neg_integer()}
 
-  @spec of(T.t(), map()) :: t()
+  @spec of(T.t(), map()) :: call()
   def of(%T{data: %Expr{op: :runtime_call, args: [input, fun, out, opts]}}, _hooks),
     do: {:runtime_call, fun, opts, templates(input), out}
 
