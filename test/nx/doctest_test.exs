@@ -8,7 +8,8 @@ inexact = %{
     {approximated,
      Enum.map(~w(exp expm1 log log1p sigmoid sin cos tan sinh cosh tanh)a, &{&1, 1}) ++
        Enum.map(~w(asin acos atan asinh acosh atanh rsqrt cbrt erf erfc erf_inv)a, &{&1, 1}) ++
-       [logsumexp: 2]}
+       [logsumexp: 2]},
+    {"it is deprecated, so its doctests compile with a warning", [reflect: 2]}
   ],
   Nx.LinAlg => [
     {reordered,

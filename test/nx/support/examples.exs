@@ -50,7 +50,8 @@ defmodule EXLA.Test.Examples do
   end
 
   defp evaluate(code, binding) do
-    Code.eval_string(code, binding)
+    {outcome, _warnings} = Code.with_diagnostics(fn -> Code.eval_string(code, binding) end)
+    outcome
   rescue
     error -> {error, binding}
   end
