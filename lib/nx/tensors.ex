@@ -17,8 +17,20 @@ defmodule EXLA.Tensors do
   @spec template(T.t()) :: T.t()
   def template(%T{} = tensor), do: Compat.not_donatable(%{tensor | data: %Nx.TemplateBackend{}})
 
-  @spec with_buffer(T.t(), DeviceBuffer.t()) :: T.t()
-  def with_buffer(tensor, buffer), do: %{tensor | data: %EXLA.Backend{buffer: buffer}}
+  @spec with_buffer(T.t(), DeviceBuffer.t() | BinaryBuffer.t()) :: T.t()
+  def with_buffer(tensor, %DeviceBuffer{} = buffer),
+    do: %{tensor | data: %EXLA.Backend{buffer: buffer}}
+
+  def with_buffer(tensor, %BinaryBuffer{data: data}),
+    do: %{tensor | data: %Nx.BinaryBackend{state: data}}
+
+  @doc "Gives each template of a container its buffer, in order."
+  @spec fill(Nx.Container.t(), [DeviceBuffer.t() | BinaryBuffer.t()]) :: Nx.Container.t()
+  def fill(templates, buffers) do
+    put = fn template, [buffer | rest] -> {with_buffer(template, buffer), rest} end
+    {container, []} = Nx.Defn.Composite.traverse(templates, buffers, put)
+    container
+  end
 
   @doc "The client and the device that options ask for."
   @spec location!(keyword()) :: {Client.t(), Client.device_id()}

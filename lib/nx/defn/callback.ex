@@ -26,11 +26,11 @@ defmodule EXLA.Defn.Callback do
   def bind({:hook, name, template}, args, hooks) when is_atom(name),
     do: bind({:hook, hooks[name], template}, args, hooks)
 
-  def bind({:hook, fun, template}, _args, _hooks), do: &fun.(fill(template, &1))
+  def bind({:hook, fun, template}, _args, _hooks), do: &fun.(Tensors.fill(template, &1))
 
   def bind({:runtime_call, fun, opts, template, out}, _args, _hooks) do
     fn operands ->
-      result = fun.(fill(template, operands), opts)
+      result = fun.(Tensors.fill(template, operands), opts)
 
       unless matches?(out, result) do
         raise "expected the runtime_call function to match the given output template " <>
@@ -50,14 +50,5 @@ defmodule EXLA.Defn.Callback do
     Nx.compatible?(template, result)
   rescue
     Protocol.UndefinedError -> false
-  end
-
-  defp fill(template, buffers) do
-    put = fn tensor, [buffer | rest] ->
-      {%{tensor | data: %Nx.BinaryBackend{state: buffer.data}}, rest}
-    end
-
-    {container, []} = Composite.traverse(template, buffers, put)
-    container
   end
 end

@@ -6,7 +6,6 @@ defmodule EXLA.Defn.Runner do
 
   alias EXLA.{Executable, Tensors}
   alias EXLA.Defn.{Callback, Compiler, Options}
-  alias Nx.Defn.Composite
 
   @doc "Each argument is a function that returns its tensor. Those not needed are never called."
   @spec run(Compiler.compiled(), [(-> Nx.Tensor.t())], Options.t()) :: Nx.Container.t()
@@ -23,9 +22,7 @@ defmodule EXLA.Defn.Runner do
     [buffers] =
       execute(executable, [inputs], [device_id: device_id, callbacks: callbacks], options.debug)
 
-    fill = fn template, [buffer | rest] -> {Tensors.with_buffer(template, buffer), rest} end
-    {output, []} = Composite.traverse(program.output, buffers, fill)
-    output
+    Tensors.fill(program.output, buffers)
   end
 
   defp execute(executable, inputs, opts, false), do: Executable.run(executable, inputs, opts)
