@@ -32,9 +32,7 @@ impl Event {
     pub fn wait(self) -> Result<()> {
         // SAFETY: the event is live.
         match unsafe { call!(self.plugin, PJRT_Event_Await { event: self.raw }) } {
-            Err(Error::Xla { code, message, .. }) => {
-                Err(Error::Xla { operation: self.operation, code, message })
-            }
+            Err(Error::Xla { code, message, .. }) => Err(code.error(self.operation, message)),
             other => other.map(drop),
         }
     }

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Result};
 
 /// The `PrimitiveType` of a tuple.
 pub const TUPLE: i32 = 13;
@@ -32,10 +32,11 @@ impl Module {
             "hlo_with_config" => ModuleWithConfig::decode(bytes).ok().and_then(|both| both.module),
             _ => None,
         };
-        module.ok_or_else(|| Error::Xla {
-            operation: "PJRT_Executable_OptimizedProgram",
-            code: Code::INTERNAL,
-            message: format!("cannot read a program in the format {format:?}"),
+        module.ok_or_else(|| {
+            Code::INTERNAL.error(
+                "PJRT_Executable_OptimizedProgram",
+                format!("cannot read a program in the format {format:?}"),
+            )
         })
     }
 }

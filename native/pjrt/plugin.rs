@@ -112,10 +112,8 @@ impl Plugin {
         function: Option<unsafe extern "C" fn(*mut Args) -> *mut sys::PJRT_Error>,
         mut args: Args,
     ) -> Result<Args> {
-        let function = function.ok_or_else(|| Error::Xla {
-            operation,
-            code: Code::UNIMPLEMENTED,
-            message: "the plugin does not have this function".into(),
+        let function = function.ok_or_else(|| {
+            Code::UNIMPLEMENTED.error(operation, "the plugin does not have this function")
         })?;
         // SAFETY: the caller vouches for `args`, and a returned error is ours to free.
         unsafe { self.check(operation, function(&mut args)) }.map(|()| args)
@@ -143,7 +141,7 @@ impl Plugin {
             let message = string(text.message, text.message_size);
             let mut destroy = sized!(PJRT_Error_Destroy_Args { error });
             self.api.PJRT_Error_Destroy.inspect(|free| free(&mut destroy));
-            Err(Error::Xla { operation, code: Code(status.code), message })
+            Err(Code(status.code).error(operation, message))
         }
     }
 }
