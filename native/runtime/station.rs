@@ -40,7 +40,6 @@ struct State {
     /// Those beyond `max_inflight`, whose callers are waiting to join the queue.
     held_back: BTreeMap<Ticket, Job>,
     lanes: Box<[Worker]>,
-    idle: usize,
 }
 
 #[derive(Default)]
@@ -59,7 +58,6 @@ impl Station {
                 queue: BTreeMap::new(),
                 held_back: BTreeMap::new(),
                 lanes: (0..lanes).map(|_| Worker::default()).collect(),
-                idle: lanes,
             }),
         })
     }
@@ -67,7 +65,7 @@ impl Station {
     /// Returns false if the job is held back. Its run is then told when it is admitted.
     pub fn submit(self: &Arc<Self>, job: Job) -> Result<bool> {
         let (ticket @ (Reverse(depth), _), mut state) = (job.run.ticket, self.state.lock());
-        if depth > self.reserve && state.idle == 0 {
+        if depth > self.reserve && state.idle() == 0 {
             let lanes = state.lanes.len();
             let message = format!(
                 "callbacks are nested {depth} deep, and all {lanes} lane(s) of the device are taken"
@@ -101,11 +99,10 @@ impl Station {
             job.run.admit();
             state.queue.insert(ticket, job);
         }
-        while let Some(next) = state.queue.first_entry()
-            && let &(Reverse(depth), _) = next.key()
-            && state.idle > self.reserve.saturating_sub(depth)
+        while let Some(&(Reverse(depth), _)) = state.queue.keys().next()
+            && state.idle() > self.reserve.saturating_sub(depth)
+            && let Some((_ticket, job)) = state.queue.pop_first()
         {
-            let job = next.remove();
             let is_idle = |&lane: &usize| state.lanes.get(lane).is_some_and(|lane| !lane.busy);
             let mut candidates = std::iter::once(job.preferred_lane).chain(0..state.lanes.len());
             let lane = candidates.find(is_idle).expect("`idle` counts them");
@@ -113,7 +110,6 @@ impl Station {
                 Ok(inbox) => {
                     inbox.send((self.clone(), job)).expect("the thread outlives its inbox");
                     state.lanes[lane].busy = true;
-                    state.idle -= 1;
                 }
                 Err(error) => job.run.cancel(error),
             }
@@ -127,7 +123,6 @@ impl Station {
         // The lane is freed first, so that the caller's next run finds its buffers there.
         let mut state = self.state.lock();
         state.lanes[lane].busy = false;
-        state.idle += 1;
         self.dispatch(&mut state);
         drop(state);
         run.finish(outcome);
@@ -135,8 +130,12 @@ impl Station {
 }
 
 impl State {
+    fn idle(&self) -> usize {
+        self.lanes.iter().filter(|lane| !lane.busy).count()
+    }
+
     fn inflight(&self) -> usize {
-        self.queue.len() + self.lanes.len() - self.idle
+        self.queue.len() + self.lanes.len() - self.idle()
     }
 }
 
