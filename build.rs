@@ -4,8 +4,12 @@
 mod bindings;
 #[path = "native/build/cache.rs"]
 mod cache;
+#[path = "native/build/error.rs"]
+mod error;
 #[path = "native/build/libclang.rs"]
 mod libclang;
+#[path = "native/build/pip.rs"]
+mod pip;
 #[path = "native/build/plugin.rs"]
 mod plugin;
 #[path = "native/build/wheel.rs"]
@@ -13,7 +17,7 @@ mod wheel;
 
 use std::{env, path::PathBuf, process};
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+use error::Result;
 
 fn main() {
     if let Err(error) = build() {
@@ -23,7 +27,7 @@ fn main() {
 }
 
 fn build() -> Result<()> {
-    let cache = cache::Cache::new(cache_root()?);
+    let cache = cache::Cache::locate(setting)?;
     let plugin = plugin::Request {
         os: env::var("CARGO_CFG_TARGET_OS")?,
         arch: env::var("CARGO_CFG_TARGET_ARCH")?,
@@ -47,14 +51,7 @@ fn build() -> Result<()> {
     Ok(())
 }
 
-fn cache_root() -> Result<PathBuf> {
-    setting("XLA_CACHE_DIR")
-        .or_else(|| Some(setting("XDG_CACHE_HOME")?.join("exla")))
-        .or_else(|| Some(env::home_dir()?.join(".cache/exla")))
-        .ok_or_else(|| "there is no home directory to keep XLA in: set XLA_CACHE_DIR".into())
-}
-
 fn setting(name: &str) -> Option<PathBuf> {
     println!("cargo::rerun-if-env-changed={name}");
-    std::path::absolute(env::var_os(name)?).ok()
+    cache::setting(name)
 }

@@ -6,6 +6,9 @@ defmodule EXLA.MixProject do
   # Without Hex, this placeholder is never fetched, but has us compiled after a consumer's own Nx.
   @nx_placeholder if Mix.Project.get(), do: [{:nx, path: "no-hex", optional: true}], else: []
 
+  # The files and folders of lib/exla that are compiled only with Nx, as is lib/exla.ex.
+  @need_nx ~w(backend compat custom_call defn tensors)
+
   def project do
     [
       app: :exla,
@@ -17,11 +20,10 @@ defmodule EXLA.MixProject do
       package: package(),
       docs: docs(),
       compilers: [:exla] ++ Mix.compilers(),
-      elixirc_paths:
-        ["lib/runtime", "lib/mix"] ++
-          if(nx?(), do: ["lib/nx"], else: []) ++ test_support(Mix.env()),
+      elixirc_paths: sources() ++ test_support(Mix.env()),
       consolidate_protocols: Mix.env() != :test,
-      test_pattern: if(nx?(), do: "*_test.exs", else: "{runtime,examples}/*_test.exs"),
+      prune_code_paths: not libraries?(),
+      test_pattern: test_pattern(),
       deps:
         if(hex?(),
           do: [
@@ -60,8 +62,28 @@ defmodule EXLA.MixProject do
     ]
   end
 
+  defp sources do
+    if nx?(),
+      do: ["lib"],
+      else: ["lib/mix" | for(name <- without_nx(), do: "lib/exla/#{name}")]
+  end
+
+  defp without_nx do
+    names = File.ls!(Path.expand("lib/exla", __DIR__))
+    names |> Enum.reject(&(Path.rootname(&1) in @need_nx)) |> Enum.sort()
+  end
+
   defp test_support(:test), do: ["test/support"]
   defp test_support(_env), do: []
+
+  # The tests in test/nx cannot be compiled without Nx.
+  defp test_pattern do
+    folders = for path <- Path.wildcard("#{__DIR__}/test/*"), do: Path.basename(path)
+    if nx?(), do: "*_test.exs", else: "{#{Enum.join(folders -- ["nx"], ",")}}/**/*_test.exs"
+  end
+
+  # What test/libraries tests is no dependency, so Mix would take it off the code path.
+  defp libraries?, do: Enum.any?([Axon, Scholar.Options], &(:code.which(&1) != :non_existing))
 
   defp hex?, do: Code.ensure_loaded?(Hex)
   defp nx?, do: hex?() or :code.which(Nx) != :non_existing

@@ -11,10 +11,10 @@ unless File.exists?(plt) do
 end
 
 # Nx is left out, since its type of a tensor admits no backend whose struct has a field.
-# `:exla_nif` has no file to read: `EXLA.NIF` holds its specs.
+# `:exla_nif` has no file to read: `EXLA.NIF` holds its specs. `:compile` only makes that module.
 left_out? = fn {_tag, _location, {kind, subject}} ->
   kind in [:unknown_function, :unknown_type, :callback_info_missing] and
-    inspect(subject) =~ ~r/^[{[](Nx|Complex|:telemetry\w*|:exla_nif)\b/
+    inspect(subject) =~ ~r/^[{[](Nx|Complex|:telemetry|:exla_nif|:compile)\b/
 end
 
 warnings =

@@ -11,7 +11,7 @@ pub enum Error {
     Argument(String),
 
     #[error("{operation} failed with {code}: {message}")]
-    Xla { operation: &'static str, code: Code, message: String },
+    Xla { operation: &'static str, code: Code, message: String, out_of_memory: bool },
 
     #[error("cannot load the PJRT plugin {}: {reason}", .path.display())]
     Plugin { path: PathBuf, reason: String },
@@ -47,6 +47,55 @@ pub enum Error {
 
     #[error("{action}: {source}")]
     Io { action: String, source: std::io::Error },
+
+    /// The failure of a run that may have had an effect, and so must not be repeated: it has reached
+    /// a feed, a callback or another library's side effect, or consumed a donated argument.
+    #[error(transparent)]
+    AfterEffects(Box<Error>),
+}
+
+impl Error {
+    /// An error that the plugin has reported.
+    pub fn from_plugin(operation: &'static str, code: Code, message: String) -> Self {
+        // The CPU plugin reports some failed allocations as INTERNAL, so only their text tells.
+        let first_line = message.lines().next().unwrap_or_default().to_lowercase();
+        let out_of_memory =
+            code == Code::RESOURCE_EXHAUSTED || first_line.contains("out of memory");
+        Self::Xla { operation, code, message, out_of_memory }
+    }
+
+    pub fn after_effects(self) -> Self {
+        match self {
+            Self::AfterEffects(_) => self,
+            cause => Self::AfterEffects(Box::new(cause)),
+        }
+    }
+
+    /// The error itself, whatever its stage.
+    pub fn cause(&self) -> &Self {
+        if let Self::AfterEffects(cause) = self { cause } else { self }
+    }
+
+    pub fn code(&self) -> Code {
+        match self {
+            Self::AfterEffects(cause) => cause.code(),
+            Self::Xla { code, .. } => *code,
+            Self::OutOfMemory(_) | Self::OverLimit { .. } => Code::RESOURCE_EXHAUSTED,
+            Self::Argument(_) | Self::WrongDevice { .. } | Self::Fatal { .. } => {
+                Code::INVALID_ARGUMENT
+            }
+            Self::Deleted { .. } | Self::Collected(_) | Self::Stopped => Code::FAILED_PRECONDITION,
+            Self::Plugin { .. } | Self::Cuda(_) | Self::Io { .. } => Code::INTERNAL,
+        }
+    }
+
+    /// The code does not tell, since lanes too can be exhausted.
+    pub fn is_out_of_memory(&self) -> bool {
+        matches!(
+            self.cause(),
+            Self::OutOfMemory(_) | Self::OverLimit { .. } | Self::Xla { out_of_memory: true, .. }
+        )
+    }
 }
 
 /// Returns early with an [`Error::Argument`] unless the condition holds.
@@ -67,12 +116,13 @@ impl Code {
     pub const CANCELLED: Self = Self(1);
     pub const INVALID_ARGUMENT: Self = Self(3);
     pub const RESOURCE_EXHAUSTED: Self = Self(8);
+    pub const FAILED_PRECONDITION: Self = Self(9);
     pub const ABORTED: Self = Self(10);
     pub const UNIMPLEMENTED: Self = Self(12);
     pub const INTERNAL: Self = Self(13);
 
     pub fn error(self, operation: &'static str, message: impl Into<String>) -> Error {
-        Error::Xla { operation, code: self, message: message.into() }
+        Error::Xla { operation, code: self, message: message.into(), out_of_memory: false }
     }
 }
 

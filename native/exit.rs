@@ -1,21 +1,33 @@
 //! The end of the process. The VM runs no destructors of ours when it halts, but C runs XLA's.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
 static BUSY: AtomicUsize = AtomicUsize::new(0);
-static FAREWELLS: Mutex<Vec<fn()>> = Mutex::new(Vec::new());
+static EXITING: AtomicBool = AtomicBool::new(false);
+static HOOKS: Mutex<Vec<fn()>> = Mutex::new(Vec::new());
 
-/// Has `farewell` called when the process exits.
-pub fn at_exit(farewell: fn()) {
-    FAREWELLS.lock().push(farewell);
+/// Has `hook` called when the process exits.
+pub fn at_exit(hook: fn()) {
+    HOOKS.lock().push(hook);
     register();
 }
 
-/// If the process exits during `work`, it skips the destructors of the globals that XLA is using.
+/// As [`busy`], for work that makes new globals, also where the VM does not say that it halts.
 pub fn guarded<T>(work: impl FnOnce() -> T) -> T {
+    // XLA makes most of them early.
+    static CALLS: AtomicUsize = AtomicUsize::new(1);
+    let count = CALLS.fetch_add(1, SeqCst);
+    if count < 64 || count.is_power_of_two() {
+        register();
+    }
+    busy(work)
+}
+
+/// If the process exits during `work`, it skips the destructors of the globals that XLA is using.
+pub fn busy<T>(work: impl FnOnce() -> T) -> T {
     struct Busy;
 
     impl Drop for Busy {
@@ -24,14 +36,12 @@ pub fn guarded<T>(work: impl FnOnce() -> T) -> T {
         }
     }
 
-    // The last handler runs first, and XLA makes more globals as it goes, most of them early.
-    static CALLS: AtomicUsize = AtomicUsize::new(1);
-    let count = CALLS.fetch_add(1, SeqCst);
-    if count < 64 || count.is_power_of_two() {
-        register();
-    }
     BUSY.fetch_add(1, SeqCst);
     let _busy = Busy;
+    // The VM's schedulers go on during the exit, when those globals may be gone already.
+    while EXITING.load(SeqCst) {
+        std::thread::park();
+    }
     work()
 }
 
@@ -43,14 +53,16 @@ unsafe extern "C" {
     safe fn atexit(handler: extern "C" fn()) -> c_int;
 }
 
-extern "C" fn say_farewells() {
-    std::mem::take(&mut *FAREWELLS.lock()).iter().for_each(|farewell| farewell());
+extern "C" fn run_hooks() {
+    EXITING.store(true, SeqCst);
+    std::mem::take(&mut *HOOKS.lock()).iter().for_each(|hook| hook());
 }
 
+/// The last handler runs first, so this puts ours before the destructors of XLA's globals so far.
 #[cfg(target_env = "gnu")]
-fn register() {
+pub fn register() {
     extern "C" fn leave(status: c_int, _argument: *mut c_void) {
-        say_farewells();
+        run_hooks();
         if BUSY.load(SeqCst) > 0 {
             _exit(status);
         }
@@ -60,6 +72,6 @@ fn register() {
 
 /// Only glibc tells a handler the status that it would have to exit with.
 #[cfg(not(target_env = "gnu"))]
-fn register() {
-    atexit(say_farewells);
+pub fn register() {
+    atexit(run_hooks);
 }

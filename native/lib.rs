@@ -1,6 +1,7 @@
 //! XLA for the BEAM. Each layer uses only those below it:
 //!
 //! - [`nif`] turns terms into values and back, and picks the scheduler;
+//! - [`direct`] computes small operations without XLA;
 //! - [`runtime`] decides who owns memory, and where and when a program runs;
 //! - [`source`] checks a program's text, and adapts it;
 //! - [`kernels`] computes what XLA is slow at;
@@ -10,12 +11,15 @@
 #![cfg_attr(test, allow(dead_code, unused_imports))]
 
 mod cuda;
+mod direct;
 mod error;
 mod exit;
 mod kernels;
 mod library;
+mod limits;
 #[cfg(not(test))]
 mod nif;
 mod pjrt;
 mod runtime;
 mod source;
+mod subnormals;

@@ -1,4 +1,5 @@
 Code.require_file("../examples/support/mini_lm.exs", __DIR__)
+for file <- Path.wildcard("#{__DIR__}/libraries/support/*.exs"), do: Code.require_file(file)
 
 if Code.ensure_loaded?(EXLA.Backend) do
   for file <- Path.wildcard("#{__DIR__}/nx/support/*.exs"), do: Code.require_file(file)
@@ -30,7 +31,7 @@ model =
   end
 
 ExUnit.start(
-  exclude: model ++ EXLA.Test.Target.configure(),
+  exclude: model ++ EXLA.LibraryCase.unavailable() ++ EXLA.Test.Target.configure(),
   timeout: 300_000,
   assert_receive_timeout: 10_000
 )

@@ -1,7 +1,7 @@
 defmodule Mix.Exla.Accelerator do
   @moduledoc false
-  # Installs the plugin that XLA_TARGET names. pip checks each wheel against its hash in `pins`, and
-  # lays them out as the plugins expect to find their libraries. The NIF does not depend on any of it.
+  # Installs the plugin that XLA_TARGET names. `exla_install` downloads the wheels in `pins`, and
+  # this mirrors them in `priv`. The NIF does not depend on any of it.
 
   @targets ~w(cuda12 cuda13 rocm tpu)
   @pins Path.join(__DIR__, "pins")
@@ -17,19 +17,27 @@ defmodule Mix.Exla.Accelerator do
     case env["XLA_TARGET"] do
       unset when unset in [nil, ""] -> false
       "cpu" -> File.rm_rf!(directory) != []
-      target when target in @targets -> mirror(fetch(target, env), directory, copy)
+      target when target in @targets -> mirror(fetch(target, priv, env), directory, copy)
       other -> Mix.raise("XLA_TARGET is #{other}, and must be cpu, #{Enum.join(@targets, ", ")}")
     end
   end
 
-  @doc "The directory in the download cache that holds the target."
-  @spec fetch(String.t(), %{String.t() => String.t()}) :: Path.t()
-  def fetch(target, env) do
+  # Returns the directory in the download cache that holds the target.
+  defp fetch(target, priv, env) do
     pins = for name <- [target | libraries(target, env)], do: Path.join(@pins, "#{name}.txt")
     digest = pins |> Enum.map(&File.read!/1) |> :erlang.md5() |> Base.encode16(case: :lower)
-    entry = Path.join(cache(env), "#{target}-#{binary_part(digest, 0, 16)}")
-    unless File.dir?(entry), do: build(entry, &install(target, pins, &1))
-    entry
+    name = "#{target}-#{binary_part(digest, 0, 16)}"
+
+    case System.cmd(Path.join(priv, "exla_install"), [name | pins], env: env) do
+      {entry, 0} ->
+        entry
+
+      {_output, _status} ->
+        Mix.raise(
+          "could not install XLA for #{target}: see above. " <>
+            "To work offline, unset XLA_TARGET and give the client a :plugin_path"
+        )
+    end
   end
 
   defp libraries("cuda" <> _version = target, env) do
@@ -41,41 +49,6 @@ defmodule Mix.Exla.Accelerator do
   end
 
   defp libraries(_target, _env), do: []
-
-  defp cache(env),
-    do:
-      Path.expand(env["XLA_CACHE_DIR"] || Path.join(env["XDG_CACHE_HOME"] || "~/.cache", "exla"))
-
-  defp install(target, pins, directory) do
-    Mix.shell().info("Downloading XLA for #{target} with pip")
-    [arch | _] = String.split("#{:erlang.system_info(:system_architecture)}", "-")
-    platforms = for glibc <- 5..31, do: "--platform=manylinux_2_#{glibc}_#{arch}"
-
-    arguments =
-      ~w(install --quiet --require-hashes --no-deps --no-compile --only-binary=:all:) ++
-        ["--python-version=3.12", "--target", directory | platforms] ++
-        Enum.flat_map(pins, &["--requirement", &1])
-
-    {command, prefix} = pip()
-
-    with {log, status} when status != 0 <-
-           System.cmd(command, prefix ++ arguments, stderr_to_stdout: true) do
-      Mix.raise(
-        "pip could not install XLA for #{target}:\n#{log}\n" <>
-          "To work offline, unset XLA_TARGET and give the client a :plugin_path"
-      )
-    end
-  end
-
-  defp pip do
-    works? = fn {command, prefix} ->
-      System.find_executable(command) &&
-        match?({_, 0}, System.cmd(command, prefix ++ ["--version"], stderr_to_stdout: true))
-    end
-
-    Enum.find([{"python3", ~w(-m pip)}, {"pip3", []}, {"pip", []}], works?) ||
-      Mix.raise("XLA is downloaded with pip, which is not installed")
-  end
 
   defp mirror(entry, directory, copy) do
     stale? = File.read(Path.join(directory, "SOURCE")) != {:ok, Path.basename(entry)}

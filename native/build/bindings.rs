@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::Result;
+use crate::error::Result;
 
 /// All that the header needs from the C library. Many installations of libclang
 /// come without the standard headers, so they are never looked for.

@@ -1,9 +1,15 @@
 //! The download cache, which several builds may fill at once.
 
+use std::env;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use crate::Result;
+use crate::error::Result;
+
+/// An environment variable that holds a path.
+pub fn setting(name: &str) -> Option<PathBuf> {
+    std::path::absolute(env::var_os(name)?).ok()
+}
 
 pub struct Cache {
     root: PathBuf,
@@ -12,6 +18,15 @@ pub struct Cache {
 impl Cache {
     pub fn new(root: PathBuf) -> Self {
         Self { root }
+    }
+
+    /// The cache that the environment names, as `setting` reads it.
+    pub fn locate(setting: impl Fn(&str) -> Option<PathBuf>) -> Result<Self> {
+        setting("XLA_CACHE_DIR")
+            .or_else(|| Some(setting("XDG_CACHE_HOME")?.join("exla")))
+            .or_else(|| Some(env::home_dir()?.join(".cache/exla")))
+            .map(Self::new)
+            .ok_or_else(|| "there is no home directory to keep XLA in: set XLA_CACHE_DIR".into())
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

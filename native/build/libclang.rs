@@ -4,8 +4,8 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use crate::Result;
 use crate::cache::Cache;
+use crate::error::Result;
 
 const REMEDY: &str = "install it (apt install libclang-dev, dnf install clang-devel, \
     brew install llvm), set LIBCLANG_PATH, or install micromamba so that the build can fetch it";

@@ -18,16 +18,21 @@ defmodule Mix.Tasks.Compile.Exla do
 
     nif = path!(messages, ~S'"filenames":\["([^"]*libexla\.(?:so|dylib))"')
     plugin = path!(messages, ~S'\["INSTALLED_PLUGIN","([^"]*)"\]')
-    trial = path!(messages, ~S'"executable":"([^"]*exla_trial)"')
+
+    programs =
+      for name <- ~w(exla_preflight exla_install) do
+        program = path!(messages, ~S'"executable":"([^"]*/' <> name <> ~S')"')
+        install(program, Path.join(priv, name), &File.cp!/2)
+      end
 
     installed = [
-      install(trial, Path.join(priv, "exla_trial"), &File.cp!/2),
+      Enum.any?(programs),
       install(nif, Path.join(priv, "libexla.so"), &File.cp!/2),
       install(plugin, Path.join(priv, "host_plugin.so"), &link_or_copy!/2),
       Mix.Exla.Accelerator.sync(priv, System.get_env(), &link_or_copy!/2)
     ]
 
-    if Enum.any?(installed) and "lib/nx" not in Mix.Project.config()[:elixirc_paths] do
+    if Enum.any?(installed) and "lib" not in Mix.Project.config()[:elixirc_paths] do
       Mix.shell().info(
         "EXLA is built without Nx: add :nx to your dependencies for EXLA.Backend and EXLA.jit"
       )
@@ -51,7 +56,7 @@ defmodule Mix.Tasks.Compile.Exla do
     end
   end
 
-  # Elixir 1.17 has no JSON parser, and three paths are all that is needed.
+  # Elixir 1.17 has no JSON parser, and a few paths are all that is needed.
   defp path!(messages, pattern) do
     case Regex.run(Regex.compile!(pattern), messages) do
       [_match, path] -> path

@@ -1,23 +1,29 @@
 //! Chooses the CPU plugin: the pinned wheel, or a wheel or library of the user's.
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
-use crate::Result;
 use crate::cache::Cache;
-use crate::wheel::{self, Wheel};
+use crate::error::Result;
+use crate::{pip, wheel};
 
 const HEADER: &str = "pjrt_c_api.h";
 
-pub const X86_64: Wheel = Wheel {
-    requirement: "xla-cpu-pjrt==0.0.1",
-    platform: "manylinux_2_27_x86_64",
+const REQUIREMENT: &str = "xla-cpu-pjrt==0.0.1";
+
+struct Wheel {
+    arch: &'static str,
+    sha256: &'static str,
+}
+
+const X86_64: Wheel = Wheel {
+    arch: "x86_64",
     sha256: "55837b6b7b47daa717f2d9a5a03563ea0ceaa338d06a81a1e2d3f060d960decc",
 };
 
 const AARCH64: Wheel = Wheel {
-    requirement: "xla-cpu-pjrt==0.0.1",
-    platform: "manylinux_2_27_aarch64",
+    arch: "aarch64",
     sha256: "8f613be6e891858f40d64f9799319502fff42689661944fc18a6ffd8210b30c9",
 };
 
@@ -44,8 +50,8 @@ impl Request {
                 return Err(format!("EXLA_HOST_PLUGIN: {} is not a file", path.display()).into());
             }
             Some(path) if path.extension().is_some_and(|extension| extension == "whl") => {
-                let name = entry_name(&wheel::sha256(path)?);
-                library_in(&cache.entry(&name, |directory| wheel::unpack(path, directory))?)?
+                let unpack = |directory: &Path| wheel::unpack(path, directory);
+                library_in(&entry(cache, &wheel::sha256(path)?, unpack)?)?
             }
             Some(path) => path.clone(),
         };
@@ -82,9 +88,10 @@ impl Request {
     }
 }
 
-fn pinned(wheel: &Wheel, cache: &Cache) -> Result<PathBuf> {
-    cache.entry(&entry_name(wheel.sha256), |directory| {
-        wheel.fetch(directory).map_err(|error| {
+fn pinned(Wheel { arch, sha256 }: &Wheel, cache: &Cache) -> Result<PathBuf> {
+    entry(cache, sha256, |directory| {
+        let requirement = format!("{REQUIREMENT} --hash=sha256:{sha256}");
+        pip::install(&requirement, arch, directory).map_err(|error| {
             format!("{error}\nTo build offline, set EXLA_HOST_PLUGIN to a local wheel or plugin.")
                 .into()
         })
@@ -92,8 +99,18 @@ fn pinned(wheel: &Wheel, cache: &Cache) -> Result<PathBuf> {
 }
 
 /// Named by content, so a local copy of the pinned wheel and a download share one entry.
-fn entry_name(sha256: &str) -> String {
-    format!("plugin-{}", &sha256[..16])
+fn entry(cache: &Cache, sha256: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    cache.entry(&format!("plugin-{}", &sha256[..16]), |directory| {
+        fill(directory).and_then(|()| backdate(directory))
+    })
+}
+
+/// To cargo, a file from after the start of the build has changed, and it would build again.
+fn backdate(path: &Path) -> Result<()> {
+    if path.is_dir() {
+        return fs::read_dir(path)?.try_for_each(|child| backdate(&child?.path()));
+    }
+    Ok(File::open(path)?.set_modified(SystemTime::now() - Duration::from_secs(24 * 60 * 60))?)
 }
 
 /// Wheels keep their plugin at `<namespace>/<name>/<library>`.

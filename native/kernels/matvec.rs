@@ -1,7 +1,7 @@
 //! A large f32 matrix times a vector, as in decoding a token. It waits for memory, so
 //! each thread reads whole rows, several at a time.
 
-use super::team::Team;
+use super::threads::Threads;
 use super::vectorised;
 use crate::error::{Error, Result, require};
 use crate::pjrt::Shape;
@@ -37,16 +37,16 @@ impl Handler for Matvec {
             vector.shape,
             out.shape
         );
-        let (team, out) = (Team::of(call), out.elements::<f32>()?);
+        let (threads, out) = (Threads::of(call), out.elements::<f32>()?);
         let (matrix, vector) = (matrix.elements::<f32>()?, vector.elements::<f32>()?);
-        let step = rows.div_ceil(team.tasks(matrix.len(), MIN_TASK)).next_multiple_of(ROWS);
+        let step = rows.div_ceil(threads.tasks(matrix.len(), MIN_TASK)).next_multiple_of(ROWS);
         let blocks = matrix.chunks(step * width);
         if axis == 1 {
-            team.each(blocks.zip(out.chunks_mut(step)), |(block, out)| dots(block, vector, out));
+            threads.each(blocks.zip(out.chunks_mut(step)), |(block, out)| dots(block, vector, out));
         } else {
             let mut sums = vec![0.0; blocks.len() * width];
             let tasks = blocks.zip(vector.chunks(step)).zip(sums.chunks_mut(width));
-            team.each(tasks, |((block, weights), sum)| add_rows(block, weights, sum));
+            threads.each(tasks, |((block, weights), sum)| add_rows(block, weights, sum));
             out.fill(0.0);
             add_rows(&sums, &vec![1.0; sums.len() / width], out);
         }

@@ -1,42 +1,23 @@
 //! Operations that we compute faster on the host than the CPU plugin does.
 
+mod fold;
+mod fused;
 mod linalg;
 mod matmul;
 mod matvec;
 mod order;
+pub mod packed;
+mod registry;
 mod scan;
+mod simd;
+mod sliding;
 mod softmax;
-mod team;
+mod threads;
 
-use crate::error::{Error, Result};
-use crate::pjrt::ffi::{Handler, export_api};
-use crate::pjrt::{Platform, Plugin, Shape};
+pub use registry::register;
 
-pub fn register(plugin: &Plugin) -> Result<()> {
-    add::<matmul::Matmul>(plugin, &[])?;
-    export_api();
-    add::<matvec::Matvec>(plugin, &[])?;
-    add::<order::Sort>(plugin, &[])?;
-    add::<order::Argsort>(plugin, &[])?;
-    add::<order::TopK>(plugin, &[])?;
-    add::<scan::Scan>(plugin, &[])?;
-    add::<softmax::Softmax>(plugin, &[])?;
-    add::<linalg::Qr>(plugin, &["f32", "f64", "f16", "bf16", "c64", "c128"])?;
-    add::<linalg::Eigh>(plugin, &["f32", "f64", "f16", "bf16", "c64", "c128"])?;
-    add::<linalg::Svd>(plugin, &[])?;
-    add::<linalg::Lu>(plugin, &[])?;
-    add::<linalg::Cholesky>(plugin, &[])?;
-    add::<linalg::Solve>(plugin, &[])
-}
-
-/// A handler sees its types for itself, but the names of some targets end in one.
-fn add<H: Handler>(plugin: &Plugin, suffixes: &[&str]) -> Result<()> {
-    if suffixes.is_empty() {
-        return plugin.register::<H>(H::NAME, Platform::Cpu);
-    }
-    let register = |suffix| plugin.register::<H>(&format!("{}_{suffix}", H::NAME), Platform::Cpu);
-    suffixes.iter().try_for_each(register)
-}
+use crate::error::Error;
+use crate::pjrt::Shape;
 
 /// Runs `work`, which must be inlined, compiled for the processor's widest vectors.
 #[inline(always)]

@@ -4,7 +4,7 @@
 
 use bytemuck::Pod;
 
-use super::team::Team;
+use super::threads::Threads;
 use super::{vectorised, with_number};
 use crate::error::{Result, require};
 use crate::pjrt::Shape;
@@ -105,7 +105,7 @@ impl Handler for Sort {
 }
 
 fn sort<T: Keyed>(call: &Call, x: &Input, out: Output, descending: bool) -> Result<()> {
-    rows(call, x, out, |team, row: &[T], out: &mut [T]| {
+    rows(call, x, out, |threads, row: &[T], out: &mut [T]| {
         let keys: &mut [T::Key] = bytemuck::cast_slice_mut(out);
         vectorised(
             #[inline(always)]
@@ -115,7 +115,7 @@ fn sort<T: Keyed>(call: &Call, x: &Input, out: Output, descending: bool) -> Resu
                     .for_each(|(key, x)| *key = directed::<T>(x.key(), descending))
             },
         );
-        sort_integers(team, keys);
+        sort_integers(threads, keys);
 
         let run_of = |x: &T| {
             let key = directed::<T>(x.key(), descending);
@@ -145,12 +145,12 @@ impl Handler for Argsort {
 }
 
 fn argsort<T: Keyed>(call: &Call, x: &Input, out: Output, descending: bool) -> Result<()> {
-    rows(call, x, out, |team, row: &[T], out| {
+    rows(call, x, out, |threads, row: &[T], out| {
         let pair = |(index, x): (usize, &T)| T::pair(directed::<T>(x.key(), descending), index);
         let mut pairs = Vec::new();
         assert!(pairs.try_reserve_exact(row.len()).is_ok(), "out of memory");
         pairs.extend(row.iter().enumerate().map(pair));
-        sort_integers(team, &mut pairs);
+        sort_integers(threads, &mut pairs);
         write_indices::<T>(&pairs, out);
     })
 }
@@ -172,7 +172,7 @@ impl Handler for TopK {
 fn top_k<T: Keyed>(call: &Call, x: &Input, out: Output) -> Result<()> {
     const BLOCK: usize = 32;
 
-    rows(call, x, out, |team, row: &[T], out| {
+    rows(call, x, out, |threads, row: &[T], out| {
         let (k, pair) = (out.len(), |index: usize| T::pair(!row[index].key(), index));
         let mut best: Vec<_> = (0..k).map(pair).collect();
         let mut bar = row[..k].iter().map(|x| x.key()).min().expect("rows are not empty");
@@ -191,7 +191,7 @@ fn top_k<T: Keyed>(call: &Call, x: &Input, out: Output) -> Result<()> {
                 }
             },
         );
-        sort_integers(team, &mut best);
+        sort_integers(threads, &mut best);
         write_indices::<T>(&best, out);
     })
 }
@@ -221,38 +221,40 @@ fn rows<T: Keyed, Out: Pod + Send>(
     call: &Call,
     x: &Input,
     out: Output,
-    each: impl Fn(Team, &[T], &mut [Out]) + Sync,
+    each: impl Fn(Threads, &[T], &mut [Out]) + Sync,
 ) -> Result<()> {
     if out.shape.count() == 0 {
         return Ok(());
     }
-    let (team, width_in, width_out) = (Team::of(call), width(&x.shape), width(&out.shape));
-    let (count, parts) = (x.shape.count() / width_in, team.parts(x.shape.count(), MIN_TASK));
+    let (threads, width_in, width_out) = (Threads::of(call), width(&x.shape), width(&out.shape));
+    let (count, parts) = (x.shape.count() / width_in, threads.parts(x.shape.count(), MIN_TASK));
     let (x, out) = (x.elements::<T>()?, out.elements::<Out>()?);
-    let in_turn = |team: Team, x: &[T], out: &mut [Out]| {
-        x.chunks(width_in).zip(out.chunks_mut(width_out)).for_each(|(x, out)| each(team, x, out));
+    let in_turn = |threads: Threads, x: &[T], out: &mut [Out]| {
+        x.chunks(width_in)
+            .zip(out.chunks_mut(width_out))
+            .for_each(|(x, out)| each(threads, x, out));
     };
     if count < parts {
-        in_turn(team, x, out);
+        in_turn(threads, x, out);
     } else {
-        let step = count.div_ceil(team.tasks(x.len(), MIN_TASK));
+        let step = count.div_ceil(threads.tasks(x.len(), MIN_TASK));
         let groups = x.chunks(step * width_in).zip(out.chunks_mut(step * width_out));
-        team.each(groups, |(x, out)| in_turn(Team::ALONE, x, out));
+        threads.each(groups, |(x, out)| in_turn(Threads::ONE, x, out));
     }
     Ok(())
 }
 
 /// Splits at medians until each thread has a piece, so that nothing has to be merged.
-fn sort_integers<T: Ord + Send>(team: Team, keys: &mut [T]) {
-    let parts = team.parts(keys.len(), MIN_TASK);
+fn sort_integers<T: Ord + Send>(threads: Threads, keys: &mut [T]) {
+    let parts = threads.parts(keys.len(), MIN_TASK);
     if parts == 1 {
         return keys.sort_unstable();
     }
     let mut pieces = vec![keys];
     while pieces.len() < parts {
-        team.each(pieces.iter_mut(), |piece| _ = piece.select_nth_unstable(piece.len() / 2));
+        threads.each(pieces.iter_mut(), |piece| _ = piece.select_nth_unstable(piece.len() / 2));
         let halves = pieces.into_iter().map(|piece| piece.split_at_mut(piece.len() / 2));
         pieces = halves.flat_map(<[_; 2]>::from).collect();
     }
-    team.each(pieces.into_iter(), <[T]>::sort_unstable);
+    threads.each(pieces.into_iter(), <[T]>::sort_unstable);
 }

@@ -4,7 +4,7 @@ use std::ops::{Add, Mul};
 
 use bytemuck::Pod;
 
-use super::team::Team;
+use super::threads::Threads;
 use super::{vectorised, with_number};
 use crate::error::{Error, Result, require};
 use crate::pjrt::ffi::{Call, Handler, Input, Output};
@@ -75,10 +75,10 @@ fn scan_by<T: Number>(
     if count == 0 {
         return Ok(());
     }
-    let (team, block) = (Team::of(call), *length as usize * inner);
-    let step = (count / block).div_ceil(team.parts(count, MIN_TASK)) * block;
+    let (threads, block) = (Threads::of(call), *length as usize * inner);
+    let step = (count / block).div_ceil(threads.parts(count, MIN_TASK)) * block;
     let groups = x.elements::<T>()?.chunks(step).zip(out.elements::<T>()?.chunks_mut(step));
-    team.each(groups, |(x, out)| {
+    threads.each(groups, |(x, out)| {
         for (x, out) in x.chunks(block).zip(out.chunks_mut(block)) {
             if inner == 1 && reverse {
                 along_elements(x.iter().zip(out).rev(), combine);

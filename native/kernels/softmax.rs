@@ -1,6 +1,6 @@
 //! Softmax of f32 along the last axis. XLA takes four passes over memory for it, and this one.
 
-use super::team::Team;
+use super::threads::Threads;
 use super::{unsupported, vectorised};
 use crate::error::{Result, require};
 use crate::pjrt::ffi::{Call, Handler};
@@ -23,10 +23,10 @@ impl Handler for Softmax {
         else {
             return Err(unsupported(&x.shape));
         };
-        let (team, width) = (Team::of(call), width as usize);
-        let step = (count / width).div_ceil(team.tasks(count, MIN_TASK)).max(1) * width;
+        let (threads, width) = (Threads::of(call), width as usize);
+        let step = (count / width).div_ceil(threads.tasks(count, MIN_TASK)).max(1) * width;
         let groups = x.elements::<f32>()?.chunks(step).zip(out.elements::<f32>()?.chunks_mut(step));
-        team.each(groups, |(x, out)| {
+        threads.each(groups, |(x, out)| {
             vectorised(
                 #[inline(always)]
                 || {

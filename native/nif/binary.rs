@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustler::{Binary, Decoder, Env, NewBinary, NifResult, OwnedEnv, Resource, ResourceArc, Term};
 
 use crate::pjrt::HostMemory;
-use crate::runtime::talk::{Incoming, Outgoing};
+use crate::runtime::host_io::{Incoming, Outgoing};
 use crate::runtime::{Contents, HostData};
 
 /// A read below this size is copied, so that it does not keep its buffer's memory alive.

@@ -8,7 +8,7 @@ use super::client::ClientHandle;
 use super::handle::{Handle, Live};
 use super::{binary, terms};
 use crate::pjrt::Shape;
-use crate::runtime::{Buffer, Gone, cleanup};
+use crate::runtime::{Buffer, Gone, settle};
 
 rustler::atoms! { live, deallocated, donated }
 
@@ -34,12 +34,12 @@ fn buffer_place_small(
     shape: Shape,
     data: Binary,
 ) -> Created {
-    Ok(Buffer::place(&client, device, shape, &data)?.into())
+    Ok(Buffer::place(&client.pool, device, shape, &data)?.into())
 }
 
 #[rustler::nif(schedule = "DirtyIo")]
 fn buffer_place(client: Live<ClientHandle>, device: usize, shape: Shape, data: Binary) -> Created {
-    Ok(Buffer::place(&client, device, shape, &data)?.into())
+    Ok(Buffer::place(&client.pool, device, shape, &data)?.into())
 }
 
 #[rustler::nif(schedule = "DirtyIo")]
@@ -50,12 +50,12 @@ fn buffer_from_file(
     path: Binary,
     offset: u64,
 ) -> Created {
-    Ok(Buffer::from_file(&client, device, shape, terms::path(&path), offset)?.into())
+    Ok(Buffer::from_file(&client.pool, device, shape, terms::path(&path), offset)?.into())
 }
 
 #[rustler::nif(schedule = "DirtyIo")]
 fn buffer_copy(buffer: Live<Buffer>, client: Live<ClientHandle>, device: usize) -> Created {
-    Ok(buffer.copy_to(&client, device)?.into())
+    Ok(buffer.copy_to(&client.pool, device)?.into())
 }
 
 #[rustler::nif]
@@ -93,6 +93,6 @@ fn buffer_zero_copy(buffer: Live<Buffer>) -> NifResult<bool> {
 
 #[rustler::nif(schedule = "DirtyIo")]
 fn cleanup_await() -> Atom {
-    cleanup::settle();
+    settle();
     rustler::types::atom::ok()
 }

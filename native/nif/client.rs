@@ -7,7 +7,7 @@ use rustler::{Atom, Binary, Decoder, NifMap, NifResult, Resource, ResourceArc, T
 
 use super::handle::{Handle, Live};
 use super::terms;
-use crate::pjrt::{Shape, Value};
+use crate::pjrt::{Platform, Shape, Value};
 use crate::runtime::{Client, Settings};
 
 pub struct ClientHandle(Arc<Client>);
@@ -39,12 +39,13 @@ impl<'a> Decoder<'a> for Settings {
         Ok(Self {
             plugin: path("plugin")?,
             flags: field("flags")?.decode()?,
-            try_plugin: field("try_plugin")?.decode()?,
-            trial: Some(path("trial")?),
+            preflight_plugin: field("preflight_plugin")?.decode()?,
+            preflight: Some(path("preflight")?),
             memory_limit: field("memory_limit")?.decode()?,
+            packed_limit: field("packed_limit")?.decode()?,
             host_devices: field("host_devices")?.decode()?,
             plugin_options: field("plugin_options")?.decode()?,
-            talk_lanes: field("lanes")?.decode()?,
+            host_io_lanes: field("lanes")?.decode()?,
             max_inflight: field("max_inflight")?.decode()?,
             feed_capacity: field("feed_capacity")?.decode()?,
         })
@@ -64,7 +65,7 @@ fn client_stop(client: Live<ClientHandle>) -> Atom {
 
 #[rustler::nif]
 fn client_devices(client: Live<ClientHandle>) -> NifResult<Vec<DeviceInfo>> {
-    let engine = client.engine()?;
+    let engine = client.pool.engine()?;
     let describe = |id| {
         let device = engine.lane(id, 0).pjrt();
         Ok(DeviceInfo {
@@ -73,12 +74,12 @@ fn client_devices(client: Live<ClientHandle>) -> NifResult<Vec<DeviceInfo>> {
             memory_spaces: device.memory_spaces.clone(),
         })
     };
-    (0..client.device_count()).map(describe).collect()
+    (0..client.pool.device_count()).map(describe).collect()
 }
 
 #[rustler::nif]
 fn client_versions(client: Live<ClientHandle>) -> NifResult<Vec<(String, Value)>> {
-    let pjrt = &client.engine()?.pjrt;
+    let pjrt = &client.pool.engine()?.pjrt;
     let (major, minor) = pjrt.plugin.api_version();
     let mut versions = pjrt.plugin.attributes()?;
     versions.push(("api_version".into(), Value::Ints(vec![major.into(), minor.into()])));
@@ -86,20 +87,37 @@ fn client_versions(client: Live<ClientHandle>) -> NifResult<Vec<(String, Value)>
     Ok(versions)
 }
 
+/// Whether the plugin is XLA's for the CPU, and the flags that it was loaded with.
+#[rustler::nif]
+fn client_plugin(client: Live<ClientHandle>) -> (bool, String) {
+    (client.pool.platform == Platform::Cpu, client.plugin.flags.clone())
+}
+
 #[rustler::nif]
 fn client_memory(client: Live<ClientHandle>) -> (Vec<usize>, usize) {
-    (client.ledger.per_device(), client.ledger.peak())
+    (client.pool.statistics.per_device(), client.pool.statistics.peak())
+}
+
+#[rustler::nif]
+fn client_packed_bytes(client: Live<ClientHandle>) -> usize {
+    client.pool.packed.bytes()
+}
+
+#[rustler::nif(schedule = "DirtyIo")]
+fn client_drop_packed(client: Live<ClientHandle>) -> Atom {
+    client.pool.packed.release();
+    rustler::types::atom::ok()
 }
 
 #[rustler::nif]
 fn client_reset_peak(client: Live<ClientHandle>) -> Atom {
-    client.ledger.reset_peak();
+    client.pool.statistics.reset_peak();
     rustler::types::atom::ok()
 }
 
 #[rustler::nif(schedule = "DirtyCpu")]
 fn client_live_buffers(client: Live<ClientHandle>) -> Vec<(usize, Shape)> {
-    let live = client.live_buffers().into_iter();
+    let live = client.pool.live_buffers().into_iter();
     live.map(|(device, shape)| (device, Arc::unwrap_or_clone(shape))).collect()
 }
 

@@ -1,27 +1,53 @@
-//! The one place where an [`Error`] becomes an Elixir exception.
+//! The one place where an [`Error`] becomes a term: an `EXLA.NIF.Error`, which is raised.
 
-use rustler::NifException;
+use rustler::{Atom, Encoder, Env, NifException, NifUnitEnum, Term};
 
-use crate::error::Error;
+use crate::error::{Code, Error};
 
 #[derive(NifException)]
-#[module = "ArgumentError"]
-struct ArgumentError {
+#[module = "EXLA.NIF.Error"]
+#[rustler(encode)]
+struct Exception {
+    class: Class,
+    code: Code,
+    stage: Stage,
+    out_of_memory: bool,
     message: String,
 }
 
-#[derive(NifException)]
-#[module = "RuntimeError"]
-struct RuntimeError {
-    message: String,
+#[derive(NifUnitEnum)]
+enum Class {
+    Argument,
+    Runtime,
+}
+
+#[derive(NifUnitEnum)]
+enum Stage {
+    BeforeEffects,
+    AfterEffects,
+}
+
+/// Encodes `:resource_exhausted` and the like.
+impl Encoder for Code {
+    fn encode<'a>(&self, env: Env<'a>) -> Term<'a> {
+        Atom::from_str(env, &self.to_string().to_lowercase()).expect("a short name").encode(env)
+    }
 }
 
 impl From<Error> for rustler::Error {
     fn from(error: Error) -> Self {
-        let message = error.to_string();
-        Self::RaiseTerm(match error {
-            Error::Argument(_) => Box::new(ArgumentError { message }),
-            _ => Box::new(RuntimeError { message }),
-        })
+        Self::RaiseTerm(Box::new(Exception {
+            class: match error.cause() {
+                Error::Argument(_) => Class::Argument,
+                _ => Class::Runtime,
+            },
+            code: error.code(),
+            stage: match error {
+                Error::AfterEffects(_) => Stage::AfterEffects,
+                _ => Stage::BeforeEffects,
+            },
+            out_of_memory: error.is_out_of_memory(),
+            message: error.to_string(),
+        }))
     }
 }

@@ -32,8 +32,9 @@ type Compiled = NifResult<(ResourceArc<ExecutableHandle>, Vec<Shape>)>;
 
 impl<'a> Decoder<'a> for Program {
     fn decode(term: Term<'a>) -> NifResult<Self> {
-        let (source, replicas, partitions, xla_options): (Binary, _, _, _) = term.decode()?;
-        Ok(Self { source: source.to_vec(), replicas, partitions, xla_options })
+        let (source, replicas, partitions, xla_options, custom_options): (Binary, _, _, _, _) =
+            term.decode()?;
+        Ok(Self { source: source.to_vec(), replicas, partitions, xla_options, custom_options })
     }
 }
 

@@ -6,10 +6,10 @@ use rustler::{Env, LocalPid, NifResult, Term};
 use super::binary;
 use super::client::ClientHandle;
 use super::handle::Live;
-use super::mail::{self, Tag};
+use super::message::{self, Tag};
 use crate::error::Error;
 use crate::pjrt::Shape;
-use crate::runtime::talk::{Incoming, Waiter};
+use crate::runtime::host_io::{Incoming, Waiter};
 
 rustler::atoms! { retry }
 
@@ -21,7 +21,7 @@ impl Waiter for Process {
     }
 
     fn is_alive(&self) -> bool {
-        mail::is_alive(self.0)
+        message::is_alive(self.0)
     }
 }
 

@@ -32,7 +32,7 @@ fn library_register(
     // SAFETY: `EXLA.FFI.register/4` asks its caller for the symbol of an XLA FFI handler.
     unsafe {
         let handler = library::function(library, symbol).map_err(Error::Argument)?;
-        client.plugin.register_foreign(target, client.platform, handler)?;
+        client.plugin.register_foreign(target, client.pool.platform, handler)?;
     }
     Ok(ok())
 }

@@ -3,14 +3,21 @@
 mod binary;
 mod buffer;
 mod client;
+mod direct;
 mod exception;
 mod executable;
 mod feed;
+mod halt;
 mod handle;
 mod library;
-mod mail;
+mod message;
 mod pointer;
 mod run;
 mod terms;
 
-rustler::init!("exla_nif");
+fn load(env: rustler::Env, _info: rustler::Term) -> bool {
+    halt::listen(env);
+    true
+}
+
+rustler::init!("exla_nif", load = load);

@@ -42,5 +42,5 @@ fn pointer_import(
     pointer: Pointer,
 ) -> Created {
     // SAFETY: `EXLA.Pointer.to_buffer/4` asks its caller to keep foreign memory alive.
-    Ok(unsafe { Buffer::from_pointer(&client, device, shape, &pointer) }?.into())
+    Ok(unsafe { Buffer::from_pointer(&client.pool, device, shape, &pointer) }?.into())
 }

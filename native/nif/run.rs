@@ -13,12 +13,12 @@ use rustler::{
 use super::binary::{self, PinnedBinary};
 use super::executable::ExecutableHandle;
 use super::handle::{Handle, Live};
-use super::mail::{self, Tag};
+use super::message::{self, Tag};
 use crate::error::{Code, Result};
-use crate::runtime::talk::{Answer, Incoming, Outgoing, Reply, Request};
-use crate::runtime::{Argument, Buffer, Caller, Outputs, Run};
+use crate::runtime::host_io::{Answer, Incoming, Outgoing, Reply, Request};
+use crate::runtime::{Argument, Buffer, Caller, Outputs, Run, Thread};
 
-rustler::atoms! { admitted, done, callback }
+rustler::atoms! { admitted, done, callback, finite }
 
 type Arguments<'a, Data> = Vec<Vec<Argument<'a, Data>>>;
 
@@ -91,7 +91,7 @@ struct Processes {
 
 impl Caller for Processes {
     fn is_alive(&self) -> bool {
-        mail::is_alive(self.owner)
+        message::is_alive(self.owner)
     }
 
     fn admitted(&self) {
@@ -124,21 +124,36 @@ impl Caller for Processes {
     }
 }
 
-/// Runs a brief program on the caller's scheduler, since the hop to another thread costs more
-/// than the run. Returns `nil` for any other program, or if every lane is busy.
+/// Runs a tiny program on the caller's scheduler, since the hop to another thread costs more
+/// than the run. Returns `:finite` for a program that `run_dirty` takes, and `nil` for any other,
+/// or if every lane is busy.
 #[rustler::nif]
-fn run_brief<'a>(
+fn run_inline<'a>(
     executable: Live<ExecutableHandle>,
     device: usize,
     arguments: Term<'a>,
 ) -> NifResult<Option<Term<'a>>> {
-    if !executable.brief {
-        return Ok(None);
-    }
     let env = arguments.get_env();
+    match executable.thread {
+        Thread::Any => {}
+        Thread::Borrowed => return Ok(Some(finite().encode(env))),
+        Thread::Lane => return Ok(None),
+    }
     rustler::schedule::consume_timeslice(env, 1);
-    let outputs = executable.try_run(device, arguments.decode::<Arguments<Binary>>()?)?;
+    let outputs = executable.run_inline(device, arguments.decode::<Arguments<Binary>>()?)?;
     Ok(outputs.map(|outputs| resources(env, outputs)))
+}
+
+/// Returns `nil` if the run would have to queue, or if `most` dirty schedulers have a run already.
+#[rustler::nif(schedule = "DirtyCpu")]
+fn run_dirty<'a>(
+    executable: Live<ExecutableHandle>,
+    device: usize,
+    arguments: Term<'a>,
+    most: usize,
+) -> NifResult<Option<Term<'a>>> {
+    let outputs = executable.run_here(device, arguments.decode::<Arguments<Binary>>()?, most)?;
+    Ok(outputs.map(|outputs| resources(arguments.get_env(), outputs)))
 }
 
 /// The handle, and whether the run has been admitted.

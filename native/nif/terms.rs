@@ -25,7 +25,7 @@ impl<'a> Decoder<'a> for Shape {
     }
 }
 
-fn element(term: Term) -> Option<&'static Element> {
+pub fn element(term: Term) -> Option<&'static Element> {
     if token() == term {
         return Element::named("token", 0);
     }

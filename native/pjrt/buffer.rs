@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::event::Event;
-use super::plugin::{call, sized};
-use super::{Client, Device, Plugin, Shape, array, sys};
+use super::plugin::call;
+use super::raw::{array, sized};
+use super::{Client, Device, Plugin, Shape, sys};
 use crate::error::Result;
 
 /// The CPU plugin shares host memory at this alignment, and silently copies any other.

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::named_value::{self, Value};
 use super::plugin::call;
-use super::{Device, Plugin, array, string, sys};
+use super::raw::{array, string};
+use super::{Device, Plugin, sys};
 use crate::error::Result;
 
 /// What a plugin's devices are, as far as that changes how they are used.

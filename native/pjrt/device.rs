@@ -1,7 +1,8 @@
 //! A device of a client.
 
 use super::plugin::call;
-use super::{Plugin, array, string, sys};
+use super::raw::{array, string};
+use super::{Plugin, sys};
 use crate::error::Result;
 
 /// Only ever borrowed from its [`Client`](super::Client), which keeps the handle valid.

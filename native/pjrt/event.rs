@@ -31,10 +31,11 @@ impl Event {
 
     pub fn wait(self) -> Result<()> {
         // SAFETY: the event is live.
-        match unsafe { call!(self.plugin, PJRT_Event_Await { event: self.raw }) } {
-            Err(Error::Xla { code, message, .. }) => Err(code.error(self.operation, message)),
-            other => other.map(drop),
+        let mut outcome = unsafe { call!(self.plugin, PJRT_Event_Await { event: self.raw }) };
+        if let Err(Error::Xla { operation, .. }) = &mut outcome {
+            *operation = self.operation;
         }
+        outcome.map(drop)
     }
 
     /// Calls `then` once the event has happened, on whichever thread makes it happen.

@@ -8,7 +8,8 @@ use smallvec::{SmallVec, smallvec};
 
 use super::event::Event;
 use super::metadata::Metadata;
-use super::plugin::{call, sized};
+use super::plugin::call;
+use super::raw::sized;
 use super::{Buffer, Client, CompileOptions, Device, Signature, sys};
 use crate::error::Result;
 
@@ -119,7 +120,7 @@ impl Executable {
         };
         let (num_args, num_results) =
             (self.signature.parameters.len(), self.signature.results.len());
-        let inputs: Vec<_> = arguments.map(|buffer| buffer.raw).collect();
+        let inputs: SmallVec<[_; 8]> = arguments.map(|buffer| buffer.raw).collect();
         assert_eq!(inputs.len(), num_devices * num_args);
         let mut outputs = vec![null_mut::<sys::PJRT_Buffer>(); num_devices * num_results];
         let (first_input, first_output) = (inputs.as_ptr(), outputs.as_mut_ptr());

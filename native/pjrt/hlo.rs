@@ -55,6 +55,10 @@ pub struct Instruction {
     pub opcode: String,
     #[prost(string, tag = "11")]
     pub fusion_kind: String,
+    #[prost(bytes, tag = "28")]
+    pub custom_call_target: Vec<u8>,
+    #[prost(bool, tag = "65")]
+    pub custom_call_has_side_effect: bool,
 }
 
 #[derive(Message)]

@@ -2,8 +2,9 @@
 
 use super::hlo::Module;
 use super::named_value::{self, Value};
-use super::plugin::{call, sized};
-use super::{Plugin, Signature, array, on_large_stack, string, sys};
+use super::plugin::call;
+use super::raw::{array, sized, string};
+use super::{Plugin, Signature, on_large_stack, sys};
 use crate::error::Result;
 
 pub struct Metadata {

@@ -1,7 +1,7 @@
 //! The name and value pairs in which PJRT takes options and reports properties.
 
-use super::plugin::sized;
-use super::{array, string, sys};
+use super::raw::{array, sized, string};
+use super::sys;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {

@@ -8,7 +8,8 @@ use std::ptr;
 use parking_lot::Mutex;
 
 use super::named_value::{self, Value};
-use super::{environment, string, sys};
+use super::raw::{copy_versioned, sized, string};
+use super::{environment, sys};
 use crate::error::{Code, Error, Result};
 use crate::library;
 
@@ -16,40 +17,24 @@ use crate::library;
 pub struct Plugin {
     /// A copy of the plugin's table, in which the functions it is too old to have are `None`.
     pub(super) api: sys::PJRT_Api,
+    /// The `XLA_FLAGS` that it was loaded with. XLA reads them only once.
+    pub flags: String,
 }
 
 // SAFETY: the table is never written after loading, and PJRT's functions are thread-safe.
 unsafe impl Sync for Plugin {}
-
-/// The size that the header declares for a struct, which leaves out trailing padding.
-macro_rules! declared_size {
-    ($name:ident) => {
-        pastey::paste! { $crate::pjrt::sys::[<$name _STRUCT_SIZE>] as usize }
-    };
-}
-
-/// Builds a PJRT struct: its size set, the given fields filled in, the rest zero.
-macro_rules! sized {
-    ($name:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {
-        $crate::pjrt::sys::$name {
-            struct_size: $crate::pjrt::plugin::declared_size!($name),
-            $($field $(: $value)?,)*
-            ..Default::default()
-        }
-    };
-}
 
 /// Calls a PJRT function, and returns its argument struct with the outputs filled in.
 /// Must be used in an `unsafe` block that vouches for the pointers in the fields.
 macro_rules! call {
     ($plugin:expr, $function:ident $fields:tt) => {{
         let plugin: &$crate::pjrt::Plugin = $plugin;
-        let args = pastey::paste! { $crate::pjrt::plugin::sized!([<$function _Args>] $fields) };
+        let args = pastey::paste! { $crate::pjrt::raw::sized!([<$function _Args>] $fields) };
         plugin.invoke(stringify!($function), plugin.api.$function, args)
     }};
 }
 
-pub(super) use {call, declared_size, sized};
+pub(super) use call;
 
 impl Plugin {
     /// Loads and initialises the library at `path`, once, with `flags` as its `XLA_FLAGS`.
@@ -69,7 +54,7 @@ impl Plugin {
         }
 
         // SAFETY: `GetPjrtApi` returns a table that lives as long as its library.
-        let plugin = Self { api: unsafe { copy_table(table) } };
+        let plugin = Self { api: unsafe { copy_versioned(table) }, flags: flags.into() };
         let (major, minor) = plugin.api_version();
         if major != sys::PJRT_API_MAJOR as i32 {
             let ours = sys::PJRT_API_MAJOR;
@@ -178,7 +163,7 @@ impl Plugin {
             let message = string(text.message, text.message_size);
             let mut destroy = sized!(PJRT_Error_Destroy_Args { error });
             self.api.PJRT_Error_Destroy.inspect(|free| free(&mut destroy));
-            Err(Code(status.code).error(operation, message))
+            Err(Error::from_plugin(operation, Code(status.code), message))
         }
     }
 }
@@ -191,19 +176,6 @@ fn open(path: &Path) -> std::result::Result<*const sys::PJRT_Api, String> {
         )
     };
     if table.is_null() { Err("GetPjrtApi returned nothing".into()) } else { Ok(table) }
-}
-
-/// # Safety
-///
-/// `table` must point to a `PJRT_Api` of any version.
-unsafe fn copy_table(table: *const sys::PJRT_Api) -> sys::PJRT_Api {
-    let mut api = sys::PJRT_Api::default();
-    // SAFETY: every version starts with its own size, and no more than that is read.
-    unsafe {
-        let size = table.cast::<usize>().read().min(size_of::<sys::PJRT_Api>());
-        ptr::copy_nonoverlapping(table.cast::<u8>(), (&raw mut api).cast(), size);
-    }
-    api
 }
 
 #[cfg(test)]
@@ -226,7 +198,8 @@ mod tests {
             let mut api = sys::PJRT_Api { PJRT_Buffer_IsOnCpu: Some(grown), ..Default::default() };
             api.pjrt_api_version.minor_version = sys::PJRT_API_MINOR as i32 + later;
             // SAFETY: `grown` follows no pointer in its arguments.
-            let out = unsafe { call!(&Plugin { api }, PJRT_Buffer_IsOnCpu {}) }?;
+            let out =
+                unsafe { call!(&Plugin { api, flags: String::new() }, PJRT_Buffer_IsOnCpu {}) }?;
             assert_eq!(out.is_on_cpu, padded);
         }
         Ok(())
@@ -236,8 +209,10 @@ mod tests {
     fn a_function_that_an_older_plugin_lacks_is_an_error() {
         let mut table = sys::PJRT_Api { PJRT_Buffer_IsOnCpu: Some(grown), ..Default::default() };
         table.struct_size = std::mem::offset_of!(sys::PJRT_Api, PJRT_Buffer_IsOnCpu);
-        // SAFETY: the table is whole, and the function is not reached.
-        let outcome = unsafe { call!(&Plugin { api: copy_table(&table) }, PJRT_Buffer_IsOnCpu {}) };
+        // SAFETY: the table is whole.
+        let plugin = Plugin { api: unsafe { copy_versioned(&table) }, flags: String::new() };
+        // SAFETY: the function is not reached.
+        let outcome = unsafe { call!(&plugin, PJRT_Buffer_IsOnCpu {}) };
         assert!(outcome.is_err_and(|error| error.to_string().contains("does not have")));
     }
 }

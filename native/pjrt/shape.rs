@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::sys;
 use crate::error::{Error, Result, require};
-use crate::source::limits::RANK;
+use crate::limits::RANK;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Element {

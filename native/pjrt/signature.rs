@@ -1,6 +1,7 @@
 //! What a compiled program takes, returns and does. The C API does not
 //! report parameters, so all this is read from the optimised HLO.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::hlo::{Instruction, Module, ShapeProto, TUPLE};
@@ -20,8 +21,12 @@ pub struct Signature {
     pub plain_kernels: Option<usize>,
     /// Whether it uses the plugin's own infeed or outfeed, which the C API cannot reach.
     pub native_feeds: bool,
+    /// Whether it has a loop, and so may never end.
+    pub loops: bool,
     /// Whether its devices wait for each other.
     pub collectives: bool,
+    /// The targets of its custom calls that have side effects.
+    pub side_effects: BTreeSet<Vec<u8>>,
 }
 
 impl Signature {
@@ -40,13 +45,17 @@ impl Signature {
             |shape: &ShapeProto| shape.layout.minor_to_major.iter().rev().is_sorted();
         let entry =
             module.computations.iter().find(|computation| computation.id == module.entry_id);
-        let opcodes = || {
-            let all = module.computations.iter().flat_map(|computation| &computation.instructions);
-            all.map(|instruction| &*instruction.opcode)
-        };
+        let instructions =
+            || module.computations.iter().flat_map(|computation| &computation.instructions);
+        let opcodes = || instructions().map(|instruction| &*instruction.opcode);
         Ok(Self {
             native_feeds: opcodes().any(|opcode| matches!(opcode, "infeed" | "outfeed")),
+            loops: opcodes().any(|opcode| opcode == "while"),
             collectives: opcodes().any(is_collective),
+            side_effects: instructions()
+                .filter(|instruction| instruction.custom_call_has_side_effect)
+                .map(|instruction| instruction.custom_call_target.clone())
+                .collect(),
             parameters: shapes("parameter", parameters)?,
             results: shapes("result", results)?,
             donated: module.aliasing.aliases.iter().map(|alias| alias.parameter as usize).collect(),

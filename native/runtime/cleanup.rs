@@ -4,48 +4,65 @@ use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 use std::thread;
+use std::time::Instant;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError, SendError, Sender, bounded, unbounded};
 
-use super::{litter, pages};
+/// Releases what is due, and says when to call it again, if ever.
+pub type Chore = fn() -> Option<Instant>;
 
-type Job = Box<dyn FnOnce() + Send>;
+enum Task {
+    Once(Box<dyn FnOnce() + Send>),
+    Repeated(Chore),
+}
 
-static QUEUE: LazyLock<Sender<Job>> = LazyLock::new(|| {
-    let (sender, jobs) = unbounded();
+static QUEUE: LazyLock<Sender<Task>> = LazyLock::new(|| {
+    let (sender, tasks) = unbounded();
     // Without the thread the channel is closed, and `defer` does the job itself.
-    let _ = thread::Builder::new().name("exla_cleanup".into()).spawn(|| work(jobs));
+    let _ = thread::Builder::new().name("exla_cleanup".into()).spawn(|| work(tasks));
     sender
 });
 
-fn work(jobs: Receiver<Job>) {
+fn work(tasks: Receiver<Task>) {
+    let mut chores: Vec<Chore> = Vec::new();
     loop {
-        let job = match litter::sweep_if_due().into_iter().chain(pages::release_stale()).min() {
-            Some(next_expiry) => jobs.recv_deadline(next_expiry),
-            None => jobs.recv().map_err(RecvTimeoutError::from),
+        let mut next: Option<Instant> = None;
+        chores.retain(|chore| {
+            let due = chore();
+            next = next.into_iter().chain(due).min();
+            due.is_some()
+        });
+        let task = match next {
+            Some(deadline) => tasks.recv_deadline(deadline),
+            None => tasks.recv().map_err(RecvTimeoutError::from),
         };
-        if let Ok(job) = job {
-            let _ = catch_unwind(AssertUnwindSafe(job));
+        match task {
+            Ok(Task::Once(job)) => _ = catch_unwind(AssertUnwindSafe(job)),
+            Ok(Task::Repeated(chore)) => {
+                chores.retain(|&other| !std::ptr::fn_addr_eq(other, chore));
+                chores.push(chore);
+            }
+            Err(_timeout) => {}
         }
     }
 }
 
 pub fn defer(job: impl FnOnce() + Send + 'static) {
-    if let Err(refused) = QUEUE.send(Box::new(job)) {
-        refused.into_inner()();
+    if let Err(SendError(Task::Once(job))) = QUEUE.send(Task::Once(Box::new(job))) {
+        job();
     }
 }
 
-/// Returns when all that has been deferred so far is released, and all that that defers in turn.
-pub fn settle() {
-    litter::sweep();
-    // A buffer defers its storage, which defers its pages.
-    for _ in 0..3 {
-        let (done, wait) = crossbeam_channel::bounded::<()>(0);
-        defer(move || drop(done));
-        let _ = wait.recv();
-    }
-    pages::release_all();
+/// Calls `chore` soon, and then for as long as it asks to be.
+pub fn repeat(chore: Chore) {
+    let _ = QUEUE.send(Task::Repeated(chore));
+}
+
+/// Returns when all that has been deferred so far is done.
+pub fn flush() {
+    let (done, wait) = bounded::<()>(0);
+    defer(move || drop(done));
+    let _ = wait.recv();
 }
 
 /// A value that is dropped on the cleanup thread.

@@ -3,23 +3,20 @@
 //! The CPU plugin runs one program at a time on a device, so each of our devices is several of its.
 //! It also sizes its thread pool by their number, and a handler that waits holds a thread of that
 //! pool. So a host client has two engines: one with a lane for each core, and a wide one for the
-//! programs that talk to the host. On any other platform both engines are one client of the plugin,
+//! programs with feeds or callbacks. On any other platform both engines are one client of the plugin,
 //! and a lane is only a thread from which to use a device.
 
 use std::sync::Arc;
 
-use parking_lot::RwLock;
-
 use super::Settings;
 use super::cleanup::Deferred;
-use super::station::Station;
 use crate::error::{Result, require};
 use crate::pjrt::{self, Plugin, Value, on_large_stack};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Compute,
-    Talk,
+    HostIo,
 }
 
 pub struct Engine {
@@ -30,10 +27,6 @@ pub struct Engine {
     pub devices: usize,
     /// How many programs run on one device at once.
     pub lanes: usize,
-    /// One for each device, and a last for programs that span devices.
-    stations: Box<[Arc<Station>]>,
-    /// For each lane of each device: shared by brief runs, and held alone by any other.
-    turns: Box<[RwLock<()>]>,
 }
 
 impl Engine {
@@ -51,13 +44,13 @@ impl Engine {
         }
     }
 
-    /// The engine for programs that talk, on the same devices.
-    pub fn talking(&self, settings: &Settings) -> Result<Self> {
-        let lanes = settings.talk_lanes.unwrap_or((64 / self.devices).clamp(4, 16));
+    /// The engine for programs with feeds or callbacks, on the same devices.
+    pub fn for_host_io(&self, settings: &Settings) -> Result<Self> {
+        let lanes = settings.host_io_lanes.unwrap_or((64 / self.devices).clamp(4, 16));
         if self.on_host {
-            return Self::host(self.pjrt.plugin, settings, Role::Talk, self.devices, lanes);
+            return Self::host(self.pjrt.plugin, settings, Role::HostIo, self.devices, lanes);
         }
-        Ok(Self::new(settings, Role::Talk, self.devices, lanes, Arc::clone(&self.pjrt)))
+        Ok(Self::new(settings, Role::HostIo, self.devices, lanes, Arc::clone(&self.pjrt)))
     }
 
     fn host(
@@ -85,10 +78,7 @@ impl Engine {
         lanes: usize,
         pjrt: Arc<pjrt::Client>,
     ) -> Self {
-        let widths = std::iter::repeat_n(lanes, devices).chain([1]);
         Self {
-            stations: widths.map(|lanes| Station::new(lanes, settings.max_inflight)).collect(),
-            turns: (0..devices * lanes).map(|_| RwLock::default()).collect(),
             pjrt: Deferred::new(pjrt),
             on_host: settings.host_devices.is_some(),
             role,
@@ -97,18 +87,13 @@ impl Engine {
         }
     }
 
-    /// The index of the lane for programs that span devices: an extra one, which has no turns.
+    /// The index of the lane for programs that span devices: an extra one, which has no lock.
     pub fn spanning_lane(&self) -> usize {
         self.lanes
     }
 
     pub fn lane(&self, device: usize, index: usize) -> Lane<'_> {
         Lane { engine: self, device, index }
-    }
-
-    /// Where runs on a device queue, or with `None` those that span devices.
-    pub fn station(&self, device: Option<usize>) -> &Arc<Station> {
-        &self.stations[device.unwrap_or(self.devices)]
     }
 }
 
@@ -135,11 +120,8 @@ impl<'a> Lane<'a> {
         &self.engine.pjrt.devices()[if self.engine.on_host { self.ordinal() } else { self.device }]
     }
 
-    pub fn turn(self) -> &'a RwLock<()> {
-        &self.engine.turns[self.ordinal()]
-    }
-
-    fn ordinal(self) -> usize {
+    /// Numbers the lanes of all devices, with those that span devices last.
+    pub fn ordinal(self) -> usize {
         self.index * self.engine.devices + self.device
     }
 }

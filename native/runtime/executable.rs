@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use super::cleanup::Deferred;
 use super::engine::{Engine, Role};
+use super::memory::{FREE_IN_PLACE, HostData};
 use super::revocable::Revocable;
-use super::{Client, talk};
+use super::scheduling::{Argument, Caller, Launch, Loaded, Outputs, Run};
+use super::{Client, host_io};
 use crate::error::{Error, Result, require};
 use crate::pjrt::{self, CompileOptions, Platform, Value, XlaOption, on_large_stack};
 use crate::source;
@@ -17,31 +19,38 @@ pub struct Program {
     pub replicas: usize,
     pub partitions: usize,
     pub xla_options: Vec<(String, XlaOption)>,
+    /// Whether any of those options is the user's own.
+    pub custom_options: bool,
+}
+
+/// Whose thread a run on an idle lane may use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Thread {
+    /// Any caller's, since it takes microseconds.
+    Any,
+    /// That of a caller who may block. It only computes, on the host, and is certain to end.
+    Borrowed,
+    /// Only a lane's: it has a loop or many small results, or waits for Elixir, other code or a device.
+    Lane,
 }
 
 pub struct Executable {
     pub program: Program,
-    /// Whether a run on an idle lane is certain to be over in microseconds.
-    pub brief: bool,
-    pub(super) client: Arc<Client>,
+    pub thread: Thread,
+    client: Arc<Client>,
     loaded: Arc<Revocable<Loaded>>,
     registry_key: usize,
     /// What it was loaded from. The CPU plugin serializes a loaded executable without its code.
     serialized: Option<Vec<u8>>,
 }
 
-pub struct Loaded {
-    pub pjrt: Deferred<pjrt::Executable>,
-    pub(super) engine: Arc<Engine>,
-}
-
 impl Executable {
     pub fn compile(client: &Arc<Client>, program: Program) -> Result<Self> {
         // What our builder writes is well tried, and compiled too often to pay for a child each time.
-        let suspect = !source::is_built(&program.source) || !program.xla_options.is_empty();
+        let suspect = !source::is_built(&program.source) || program.custom_options;
         Self::new(client, program, None, |engine, source, options| {
             if suspect {
-                client.try_compiling(engine, source, options)?;
+                client.preflight_compile(engine, source, options)?;
             }
             pjrt::Executable::compile(&engine.pjrt, source, options)
         })
@@ -64,22 +73,73 @@ impl Executable {
         build: impl FnOnce(&Engine, &[u8], &CompileOptions) -> Result<pjrt::Executable> + Send,
     ) -> Result<Self> {
         let source = source::prepare(&program.source).map_err(Error::Argument)?;
-        let engine = if talk::is_in(&source) { client.talk_engine() } else { client.engine() }?;
-        let options = program.options(client, &engine)?;
-        let pjrt = on_large_stack(|| build(&engine, &source, &options))
+        let scheduler = if host_io::is_in(&source) {
+            client.host_io_scheduler()
+        } else {
+            client.compute_scheduler()
+        }?;
+        let engine = &*scheduler.engine;
+        let options = program.options(engine)?;
+        let pjrt = on_large_stack(|| build(engine, &source, &options))
             .map_err(|error| program.quoted_in(error))?;
-        program.check_runnable(client, &engine, &pjrt.signature)?;
+        program.check_runnable(client, engine, &pjrt.signature)?;
 
-        let brief = engine.on_host && program.width() == 1 && is_brief(&pjrt);
-        let loaded = Arc::new(Revocable::new(Loaded { pjrt: Deferred::new(pjrt), engine }));
+        let thread = Thread::of(&pjrt, engine.on_host && program.width() == 1);
+        let loaded = Loaded { pjrt: Deferred::new(pjrt), scheduler, width: program.width() };
+        let loaded = Arc::new(Revocable::new(loaded));
         let registry_key = client.executables.lock().insert(loaded.clone());
         let executable =
-            Self { program, brief, client: client.clone(), loaded, registry_key, serialized };
-        client.check_running().map(|()| executable)
+            Self { program, thread, client: client.clone(), loaded, registry_key, serialized };
+        client.pool.check_running().map(|()| executable)
     }
 
     pub fn loaded(&self) -> Result<Arc<Loaded>> {
         self.loaded.get()
+    }
+
+    /// Runs on this thread. Returns `None` if that could take more than microseconds, or rather than wait.
+    pub fn run_inline<Data: HostData>(
+        &self,
+        device: usize,
+        arguments: Vec<Vec<Argument<Data>>>,
+    ) -> Result<Option<Outputs>> {
+        let is_tiny = self.thread == Thread::Any;
+        if is_tiny { self.prepare(device, arguments)?.run_inline() } else { Ok(None) }
+    }
+
+    /// Runs as [`Launch::run_here`] does, unless the program needs a lane's thread.
+    pub fn run_here<Data: HostData>(
+        &self,
+        device: usize,
+        arguments: Vec<Vec<Argument<Data>>>,
+        most: usize,
+    ) -> Result<Option<Outputs>> {
+        let borrows = self.thread != Thread::Lane;
+        if borrows { self.prepare(device, arguments)?.run_here(most) } else { Ok(None) }
+    }
+
+    /// Checks the arguments, and queues the run as [`Launch::submit`] does.
+    pub fn start<Data: HostData + Send + 'static>(
+        &self,
+        first_device: usize,
+        arguments: Vec<Vec<Argument<Data>>>,
+        depth: usize,
+        caller: Arc<dyn Caller>,
+    ) -> Result<(Arc<Run>, bool)> {
+        let launch = self.prepare(first_device, arguments)?;
+        require!(
+            depth == 0 || self.client.overlaps_runs(),
+            "this plugin runs one program at a time, so a callback cannot run another on it"
+        );
+        Ok(launch.submit(self.client.feeds.clone(), depth, caller))
+    }
+
+    pub(super) fn prepare<Data: HostData>(
+        &self,
+        first_device: usize,
+        arguments: Vec<Vec<Argument<Data>>>,
+    ) -> Result<Launch<Data>> {
+        Launch::new(self.client.pool.clone(), self.loaded()?, first_device, arguments)
     }
 
     pub fn serialize(&self) -> Result<Cow<'_, [u8]>> {
@@ -97,9 +157,29 @@ impl Drop for Executable {
     }
 }
 
+impl Thread {
+    fn of(executable: &pjrt::Executable, on_one_host_device: bool) -> Self {
+        let signature = &executable.signature;
+        if !on_one_host_device || signature.loops || !signature.side_effects.is_empty() {
+            Self::Lane
+        } else if is_tiny(executable) {
+            Self::Any
+        } else if leaves_much_to_free(signature) {
+            Self::Lane
+        } else {
+            Self::Borrowed
+        }
+    }
+}
+
+/// A lane frees small results while its caller is busy, which a borrowed thread cannot do.
+fn leaves_much_to_free(signature: &pjrt::Signature) -> bool {
+    signature.results.iter().filter(|shape| shape.bytes() <= FREE_IN_PLACE).count() > 32
+}
+
 /// The CPU plugin runs a program on the calling thread if it has under 1,000 flops, and one
 /// kernel after another if there are at most 8. Anything larger may queue for its thread pool.
-fn is_brief(executable: &pjrt::Executable) -> bool {
+fn is_tiny(executable: &pjrt::Executable) -> bool {
     let signature = &executable.signature;
     let buffers = || signature.parameters.iter().chain(&signature.results);
     let is_cheap = |costs: Vec<(String, Value)>| {
@@ -140,22 +220,22 @@ impl Program {
     ) -> Result<()> {
         // The CPU plugin converts nothing, so the elements would come out in the wrong order.
         require!(
-            signature.row_major || client.platform != Platform::Cpu,
+            signature.row_major || client.pool.platform != Platform::Cpu,
             "on the host, a program's parameters and results must have the default layout"
         );
         require!(
             !signature.native_feeds,
             "infeed and outfeed cannot be compiled from bytecode: give the program as text"
         );
-        // A device whose talk fails would leave the others waiting for it.
+        // A device whose host I/O fails would leave the others waiting for it.
         require!(
-            !(engine.role == Role::Talk && self.width() > 1 && signature.collectives),
+            !(engine.role == Role::HostIo && self.width() > 1 && signature.collectives),
             "a program with collectives cannot have infeed, outfeed or callbacks"
         );
         Ok(())
     }
 
-    fn options(&self, client: &Client, engine: &Engine) -> Result<CompileOptions> {
+    fn options(&self, engine: &Engine) -> Result<CompileOptions> {
         let (replicas, partitions, available) = (self.replicas, self.partitions, engine.devices);
         require!(
             (1..=available).contains(&self.width()),
@@ -167,23 +247,6 @@ impl Program {
                 (0..width).map(|id| engine.lane(id, engine.spanning_lane()).pjrt().id).collect()
             }
         };
-        // Later entries win.
-        let overrides = default_options(client).chain(self.xla_options.clone()).collect();
-        Ok(CompileOptions { replicas, partitions, devices, overrides })
+        Ok(CompileOptions { replicas, partitions, devices, overrides: self.xla_options.clone() })
     }
-}
-
-/// Turns off two things in the CPU plugin that give wrong results.
-fn default_options(client: &Client) -> impl Iterator<Item = (String, XlaOption)> {
-    let host = client.platform == Platform::Cpu;
-    [
-        // Its minimum and maximum drop NaN.
-        ("xla_cpu_enable_fast_min_max", host),
-        // It keeps a packed copy of a matrix argument, and goes on using
-        // that when another buffer comes to lie at the same address.
-        ("xla_cpu_use_xnnpack", host && client.plugin.api_version() <= (0, 81)),
-    ]
-    .into_iter()
-    .filter(|&(_, applies)| applies)
-    .map(|(name, _)| (name.into(), XlaOption::Bool(false)))
 }

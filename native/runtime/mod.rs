@@ -1,32 +1,24 @@
 //! Who owns memory, and where and when a program runs. No BEAM type appears here.
+//!
+//! A [`Client`] and its [`Executable`]s put together three parts, each of which uses those after it:
+//! [`scheduling`], [`host_io`] and [`memory`]. All rest on an [`engine`], a client of the plugin.
 
-mod aligned;
-mod allocator;
-mod buffer;
 pub mod cleanup;
 mod client;
 mod engine;
 mod executable;
-mod launch;
-mod ledger;
-mod litter;
-mod packing;
-mod pages;
+mod handlers;
+pub mod host_io;
+mod memory;
 mod revocable;
-mod run;
-mod sharing;
-mod station;
-mod storage;
-pub mod talk;
-mod transfer;
+mod scheduling;
+mod settings;
 
-pub use buffer::{Buffer, Gone};
-pub use client::{Client, Settings};
-pub use executable::{Executable, Program};
-pub use launch::{Argument, Outputs};
-pub use run::{Caller, Run};
-pub use sharing::Pointer;
-pub use transfer::{Contents, HostData};
+pub use client::Client;
+pub use executable::{Executable, Program, Thread};
+pub use memory::{AlignedBytes, Buffer, Contents, Gone, HostBytes, HostData, Pointer, settle};
+pub use scheduling::{Argument, Caller, Outputs, Run};
+pub use settings::Settings;
 
 #[cfg(test)]
 mod tests;

@@ -9,8 +9,8 @@ use crate::error::{Error, Result};
 pub struct Revocable<T>(RwLock<Option<Arc<T>>>);
 
 impl<T> Revocable<T> {
-    pub fn new(value: T) -> Self {
-        Self(RwLock::new(Some(Arc::new(value))))
+    pub fn new(value: impl Into<Arc<T>>) -> Self {
+        Self(RwLock::new(Some(value.into())))
     }
 
     pub fn get(&self) -> Result<Arc<T>> {

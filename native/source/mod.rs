@@ -1,4 +1,4 @@
-//! A program's text, on its way to XLA. Nothing else of the crate is used here, so it fuzzes alone.
+//! A program's text, on its way to XLA. It uses only the crate's limits, so it fuzzes alone.
 //! Every change keeps each line's number, for the sake of XLA's errors.
 
 pub mod feeds;
@@ -35,7 +35,7 @@ pub fn is_bytecode(source: &[u8]) -> bool {
 
 /// Whether `EXLA.StableHLO` wrote it. MLIR's own printer, like any person, indents.
 pub fn is_built(source: &[u8]) -> bool {
-    [&b"module {\nfunc.func public @main("[..], b"module {\nsdy.mesh @mesh = "]
+    [&b"module {\nfunc.func public @main("[..], b"module {\nsdy.mesh @"]
         .iter()
         .any(|start| source.starts_with(start))
 }

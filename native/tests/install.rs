@@ -1,7 +1,13 @@
-//! Tests of the build script's installer.
+//! Tests of the installer.
+
+#![allow(dead_code, reason = "it shares these modules with the build script")]
 
 #[path = "../build/cache.rs"]
 mod cache;
+#[path = "../build/error.rs"]
+mod error;
+#[path = "../build/pip.rs"]
+mod pip;
 #[path = "../build/plugin.rs"]
 mod plugin;
 #[path = "../build/wheel.rs"]
@@ -13,20 +19,19 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{fs, thread, time::Duration};
 
 use cache::Cache;
+use error::Result;
 use plugin::Request;
 use tempfile::tempdir;
-
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 fn on_macos(local: Option<PathBuf>) -> Request {
     Request { os: "macos".into(), arch: "aarch64".into(), local, header: None }
 }
 
-fn write_wheel(path: &Path, files: &[&str]) -> Result<()> {
+fn write_wheel(path: &Path, files: &[(&str, &str)]) -> Result<()> {
     let mut archive = zip::ZipWriter::new(fs::File::create(path)?);
-    for name in files {
+    for (name, contents) in files {
         archive.start_file(*name, zip::write::SimpleFileOptions::default())?;
-        archive.write_all(name.as_bytes())?;
+        archive.write_all(contents.as_bytes())?;
     }
     archive.finish()?;
     Ok(())
@@ -62,12 +67,26 @@ fn a_failed_or_killed_build_leaves_no_entry() -> Result<()> {
 }
 
 #[test]
-fn a_wheel_with_another_checksum_is_refused() -> Result<()> {
+fn a_wheel_is_installed_only_with_its_own_checksum() -> Result<()> {
     let root = tempdir()?;
-    let file = root.path().join("other.whl");
-    fs::write(&file, "abc")?;
-    let error = plugin::X86_64.verify(&file).unwrap_err().to_string();
-    assert!(error.contains("SHA-256 ba7816bf8f01cfea"), "{error}");
+    let file = root.path().join("tiny-1-py3-none-manylinux_2_27_aarch64.whl");
+    let files = [
+        ("plugins/tiny/tiny.so", "code"),
+        ("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n"),
+        ("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\n"),
+        ("tiny-1.dist-info/RECORD", ""),
+    ];
+    write_wheel(&file, &files)?;
+    let install = |sha256: &str| {
+        let source = format!("--no-index\n--find-links {}", root.path().display());
+        pip::install(&format!("{source}\ntiny==1 --hash=sha256:{sha256}"), "aarch64", root.path())
+    };
+    let (sha256, library) = (wheel::sha256(&file)?, root.path().join("plugins/tiny/tiny.so"));
+
+    let error = install(&"0".repeat(64)).unwrap_err().to_string();
+    assert!(error.contains(&sha256) && !library.exists(), "{error}");
+    install(&sha256)?;
+    assert_eq!(fs::read(library)?, b"code");
     Ok(())
 }
 
@@ -84,10 +103,13 @@ fn a_local_wheel_or_library_needs_no_download() -> Result<()> {
     let root = tempdir()?;
     let cache = Cache::new(root.path().join("cache"));
     let file = root.path().join("local.whl");
-    write_wheel(&file, &["plugins/cpu/cpu.dylib", "plugins/cpu/include/pjrt_c_api.h"])?;
+    write_wheel(
+        &file,
+        &[("plugins/cpu/cpu.dylib", "code"), ("plugins/cpu/include/pjrt_c_api.h", "")],
+    )?;
 
     let unpacked = on_macos(Some(file)).install(&cache)?;
-    assert_eq!(fs::read(&unpacked.library)?, b"plugins/cpu/cpu.dylib");
+    assert_eq!(fs::read(&unpacked.library)?, b"code");
 
     let direct = on_macos(Some(unpacked.library.clone())).install(&cache)?;
     assert_eq!((direct.library, direct.header), (unpacked.library, unpacked.header));

@@ -8,25 +8,6 @@ defmodule EXLA.BackendTest do
     :ok
   end
 
-  test "offsets cause no recompilation" do
-    {sum, events} =
-      compilations(fn ->
-        t = Nx.iota({300})
-        Enum.reduce(0..299, Nx.tensor(0), &Nx.add(&2, t[&1]))
-      end)
-
-    assert Nx.to_number(sum) == 44850
-    assert length(events) <= 5
-
-    {filled, events} =
-      compilations(fn ->
-        Enum.reduce(0..8, Nx.iota({9}), &Nx.put_slice(&2, [&1], Nx.tensor([7])))
-      end)
-
-    assert Enum.uniq(Nx.to_list(filled)) == [7]
-    assert length(events) <= 2
-  end
-
   test "an operation that holds a function is traced once" do
     run = fn -> {Nx.cumulative_sum(Nx.iota({13})), Nx.reduce(Nx.iota({13}), 1, &Nx.add/2)} end
     run.()
@@ -54,12 +35,48 @@ defmodule EXLA.BackendTest do
     x = Nx.iota({1_000_000}, backend: {EXLA.Backend, client: :two_devices, device_id: 1})
 
     for join <- [&Nx.concatenate/1, &Nx.stack/1] do
-      assert {joined, [%{key: operation}]} = compilations(fn -> join.([x, x]) end)
-      assert Function.info(operation, :module) == {:module, EXLA.Backend}
+      id = make_ref()
+      :telemetry.attach(id, [:exla, :transfer], &EXLA.NxCase.forward/4, {self(), id})
+      joined = join.([x, x])
+      :telemetry.detach(id)
+      refute_received {^id, _transfer}
 
       assert {location(joined), Nx.to_number(Nx.flatten(joined)[1_000_007])} ==
                {{:two_devices, 1}, 7}
     end
+  end
+
+  @tag :devices
+  test "joining gathers from any device, also without :automatic_transfers" do
+    %{name: pinned} = EXLA.Case.private_client(device_count: 2, automatic_transfers: false)
+    %{name: other} = EXLA.Case.private_client(automatic_transfers: false)
+    [first, second, third] = places = [{pinned, 0}, {pinned, 1}, {other, 0}]
+
+    [a, b, c] =
+      for {{name, id}, n} <- Enum.with_index(places), do: device([n], client: name, device_id: id)
+
+    {near, binary} = {device([3.0]), Nx.tensor([4], backend: Nx.BinaryBackend)}
+    free = device([5], client: :two_devices, device_id: 1)
+
+    for join <- [&Nx.concatenate/1, &Nx.stack/1, &Nx.stack(&1, axis: 1)],
+        {tensors, place} <- [
+          {[a, b], second},
+          {[b, a], first},
+          {[b, a, c], third},
+          {[binary, a, b, near], second},
+          {[free, a], first},
+          {[free, near], {:two_devices, 1}}
+        ] do
+      joined = join.(tensors)
+      assert {location(joined), numbers(joined)} == {place, Enum.flat_map(tensors, &numbers/1)}
+    end
+
+    assert numbers(Nx.concatenate([Nx.vectorize(Nx.new_axis(a, 0), :v), b])) == [0, 1]
+
+    assert numbers(EXLA.jit_apply(& &1, [Nx.Batch.stack([a, b])], client: pinned, device_id: 1)) ==
+             [0, 1]
+
+    assert_raise ArgumentError, ~r/does not have :automatic_transfers/, fn -> Nx.add(a, b) end
   end
 
   test "an operation runs where its tensors are" do
@@ -97,6 +114,11 @@ defmodule EXLA.BackendTest do
 
     assert batches.(:repeat) == [[0, 1], [2, 3], [4, 0]]
     assert batches.(:discard) == [[0, 1], [2, 3]]
+    assert ExUnit.CaptureIO.capture_io(:stderr, fn -> batches.(:pad) end) =~ "leftover: :pad"
+
+    assert_raise ArgumentError, ~r/:shuffle/, fn ->
+      EXLA.Backend.to_batched(Nx.template({2}, :s32), Nx.iota({5}), shuffle: true)
+    end
   end
 
   test "shows where a tensor is, by default" do

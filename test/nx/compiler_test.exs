@@ -9,6 +9,18 @@ defmodule EXLA.CompilerTest do
   # A function that no other test has compiled.
   defp fresh(n \\ System.unique_integer([:positive, :monotonic])), do: &Nx.bitwise_xor(&1, n)
 
+  test "a function is traced again when its module is recompiled" do
+    for factor <- [2, 3] do
+      Code.compile_string(
+        "defmodule Recompiled, do: def(scale(x), do: Nx.multiply(x, #{factor}))"
+      )
+
+      assert numbers(EXLA.jit_apply(Function.capture(Recompiled, :scale, 1), [1])) == [factor]
+      :code.delete(Recompiled)
+      :code.purge(Recompiled)
+    end
+  end
+
   test "compiles once for each shape, and reports it" do
     fun = fresh()
 
@@ -111,6 +123,8 @@ defmodule EXLA.CompilerTest do
 
     assert Enum.map(logs, &(&1 =~ ~r/EXLA has compiled .* 3 times with the same input shapes/)) ==
              [false, false, true, false]
+
+    assert Enum.at(logs, 2) =~ "Pass changing tensors as explicit function arguments"
   end
 
   describe "cache: path" do

@@ -57,6 +57,30 @@ defmodule EXLA.NxDevicesTest do
       end
     end
 
+    @tag :tmp_dir
+    test "keeps the mesh's name in the executable and its dump, through every cache", %{
+      tmp_dir: dir
+    } do
+      :telemetry.attach(dir, [:exla, :run], &forward/4, {self(), :run})
+      on_exit(fn -> :telemetry.detach(dir) end)
+
+      for cache <- [true, Path.join(dir, "cache")], name <- ["rows", "columns", "rows"] do
+        mesh = %Nx.Mesh{name: name, shape: {2}}
+        opts = [client: :four_devices, input_shardings: [%{0 => [0]}], cache: cache]
+        parts = [[Nx.tensor([1])], [Nx.tensor([2])]]
+
+        {results, _log} =
+          ExUnit.CaptureLog.with_log(fn -> EXLA.shard_jit(&Nx.negate/1, mesh, opts).(parts) end)
+
+        assert Enum.flat_map(results, &numbers/1) == [-1, -2]
+
+        assert_received {:run, %{executable: %{mesh: ^mesh} = executable}}
+        dump = EXLA.Executable.dump(executable)
+        assert dump.source =~ "sdy.mesh @#{name} "
+        assert EXLA.Executable.load(executable.client, dump).mesh == mesh
+      end
+    end
+
     test "divides a vectorised axis" do
       part = &[Nx.vectorize(Nx.tensor([&1]), :batch)]
       results = shard(&Nx.sum/1, {2}, [%{batch: [0]}]).([part.([1, 2]), part.([3, 4])])

@@ -22,13 +22,17 @@ inexact = %{
 # A compiled program cannot raise, so a singular matrix gives NaN. See backend_test.exs.
 impossible = ["can't solve for singular matrix"]
 
-for {module, groups} <- inexact do
-  defmodule Module.concat([EXLA.Doctest, module]) do
-    use ExUnit.Case, async: true
+for {module, groups} <- inexact, {path, direct?} <- [{Direct, true}, {Compiled, false}] do
+  defmodule Module.concat([EXLA.Doctest, path, module]) do
+    # The setting is the whole VM's.
+    use ExUnit.Case, async: direct?
 
-    setup do
+    @moduletag direct: direct?
+
+    setup context do
       Nx.default_backend(EXLA.Backend)
-      :ok
+      Application.put_env(:exla, :direct, context.direct)
+      on_exit(fn -> Application.delete_env(:exla, :direct) end)
     end
 
     doctest module, except: Enum.flat_map(groups, &elem(&1, 1))

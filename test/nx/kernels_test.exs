@@ -128,11 +128,35 @@ defmodule EXLA.NxKernelsTest do
     end)
   end
 
+  @tag :host
+  test ":weights narrows large matrices that are arguments, and is a part of the cache's key" do
+    args =
+      for shape <- [{4, 512}, {512, 512}], do: Nx.backend_copy(random(shape, :f32), EXLA.Backend)
+
+    product = &EXLA.jit_apply(fn x, w -> Nx.dot(x, w) end, args, &1)
+    exact = product.([])
+
+    error =
+      &Nx.to_number(
+        Nx.divide(Nx.LinAlg.norm(Nx.subtract(product.(&1), exact)), Nx.LinAlg.norm(exact))
+      )
+
+    assert error.(weights: :exact) == 0
+    assert error.(weights: :bf16) > 1.0e-4 and error.(weights: :bf16) < 4.0e-3
+    assert error.(weights: :int8) > 4.0e-3 and error.(weights: :int8) < 2.0e-2
+
+    assert ExUnit.CaptureLog.capture_log(fn -> assert error.(weights: :int4) == 0 end) =~
+             "ignoring :weights"
+  end
+
   test "compiling, running and transfers are reported, and the caches count" do
     {id, events} = {make_ref(), for(name <- [:compile, :run, :transfer], do: [:exla, name])}
     :telemetry.attach_many(id, events, &EXLA.NxCase.forward/4, {self(), id})
     before = EXLA.Telemetry.cache_statistics()
-    for _twice <- 1..2, do: Nx.to_binary(Nx.negate(device(Enum.to_list(1..37))))
+
+    for _twice <- 1..2,
+        do: Nx.to_binary(EXLA.jit_apply(&Nx.negate/1, [device(Enum.to_list(1..37))]))
+
     :telemetry.detach(id)
 
     assert_received {^id, %{duration: _, disk_cache: :miss, client: :host}}

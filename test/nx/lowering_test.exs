@@ -121,9 +121,11 @@ defmodule EXLA.LoweringTest do
     end
 
     # Garbage collections count as reductions, by no fixed amount, so the heap is made to need none.
+    # Another test can still force one on every process, so the least of three tries counts.
     Process.flag(:min_heap_size, 50_000_000)
-    :erlang.garbage_collect()
-    {{small_work, small_size}, {large_work, large_size}} = {work.(500), work.(5000)}
+    Process.flag(:min_bin_vheap_size, 50_000_000)
+    least = &Enum.min(for _try <- 1..3, :erlang.garbage_collect(), do: work.(&1))
+    {{small_work, small_size}, {large_work, large_size}} = {least.(500), least.(5000)}
     assert large_work < 12 * small_work
     assert large_size < 11 * small_size
   end
@@ -162,7 +164,7 @@ defmodule EXLA.LoweringTest do
           do: assert(numbers(call.(x)) == [7, 10, 15, 22])
 
       assert EXLA.to_mlir_module(product({:ok, spec}), [x]).mlir_module =~
-               ~s("has_side_effect" = true)
+               "has_side_effect = true"
     end
 
     test "is otherwise its default function" do

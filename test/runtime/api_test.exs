@@ -117,7 +117,8 @@ defmodule EXLA.APITest do
       lanes: 2,
       max_inflight: 1,
       feed_capacity: 9,
-      memory_limit: 9
+      memory_limit: 9,
+      packed_limit: 9
     ]
 
     valid =
@@ -127,7 +128,11 @@ defmodule EXLA.APITest do
     for _draw <- 1..@draws do
       name =
         configure_client(
-          List.update_at(valid, :rand.uniform(10) - 1, &put_elem(&1, 1, API.spoil(nil)))
+          List.update_at(
+            valid,
+            :rand.uniform(length(valid)) - 1,
+            &put_elem(&1, 1, API.spoil(nil))
+          )
         )
 
       refute API.complaint(

@@ -1,7 +1,7 @@
 defmodule EXLA.CallbackTest do
   use EXLA.Case, async: true
 
-  @moduletag :talk
+  @moduletag :host_io
 
   setup do: %{client: stopped_on_exit(private_client(lanes: 4))}
 
@@ -101,6 +101,21 @@ defmodule EXLA.CallbackTest do
         nest(relay, 5, via)
       end
     end
+  end
+
+  test "a callback and its tasks have their callers once each, and its depth ends with it", %{
+    client: client
+  } do
+    {test, depth} = {self(), &Executable.CallbackDepth.current/0}
+
+    call(relay(client), 0, fn operands ->
+      in_task = Task.await(Task.async(depth))
+      send(test, {self(), Process.get(:"$callers"), depth.(), in_task})
+      operands
+    end)
+
+    assert_received {server, [^test], 1, 1}
+    assert Task.await(Task.async(fn -> Process.put(:"$callers", [server]) && depth.() end)) == 0
   end
 
   @tag :nesting

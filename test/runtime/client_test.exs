@@ -19,7 +19,7 @@ defmodule EXLA.ClientTest do
 
   @tag :tmp_dir
   test "a failure raises in the caller, and the server lives", %{tmp_dir: dir} do
-    server = Process.whereis(Client)
+    server = Process.whereis(Client.Registry)
     File.write!(Path.join(dir, "text.so"), "not a library")
     nif = Application.app_dir(:exla, "priv/libexla.so")
 
@@ -43,7 +43,7 @@ defmodule EXLA.ClientTest do
       Client.fetch!(:nope)
     end
 
-    assert Process.whereis(Client) == server
+    assert Process.whereis(Client.Registry) == server
   end
 
   test "counts live buffers to the byte, on each device" do
@@ -54,6 +54,7 @@ defmodule EXLA.ClientTest do
     assert Client.get_memory_statistics(client) == %{
              allocated: 14,
              peak: 14,
+             packed: 0,
              per_device: %{0 => 12, 1 => 2}
            }
 

@@ -140,6 +140,146 @@ defmodule EXLA.DecompositionsTest do
     end
   end
 
+  # The results for one matrix, whose elements `at` gives.
+  defp decompose(name, type, {m, n}, at, opts \\ []) do
+    k = min(m, n)
+    shapes = %{svd: [{m, k}, {k}, {k, n}], eigh: [{n}, {n, n}], qr: [{m, k}, {k, n}]}
+    typespecs = Enum.map(shapes[name], &Typespec.tensor(type, &1))
+    elements = for i <- 0..(m - 1), j <- 0..(n - 1), do: at.(i, j)
+    input = place(Enum.map(elements, &element(&1, type)), Typespec.tensor(type, {m, n}))
+
+    fun =
+      &Enum.map(Decompositions.lower(name, [&1], typespecs, opts), fn x -> HLO.abs(wide(x)) end)
+
+    [sizes] = Executable.run(compile([input.typespec], fun), [[input]])
+    Enum.map(sizes, &values/1)
+  end
+
+  defp element(number, {:c, _}), do: {number / 1, 0.0}
+  defp element(number, _real), do: number
+
+  defp assert_close(found, expected, tolerance) do
+    assert length(found) == length(expected)
+    close? = Enum.zip_with(found, expected, &(abs(&1 - &2) <= tolerance * &2))
+    assert Enum.all?(close?), left: found, right: expected
+  end
+
+  test "Nx's default :eps leaves small numbers alone, and any other clears them" do
+    hermitian = fn i, j -> if i == j, do: 3.0e-5, else: 1.0e-5 end
+    general = &elem(elem({{3.0e-11, 1.0e-11}, {4.0e-11, 2.0e-11}}, &1), &2)
+
+    for type <- [{:f, 32}, {:f, 64}, {:bf, 16}, {:c, 64}] do
+      eigenvalues = &hd(decompose(:eigh, type, {2, 2}, hermitian, eps: &1))
+      r = &List.last(decompose(:qr, type, {2, 2}, general, eps: &1))
+      assert_close(eigenvalues.(1.0e-4), [4.0e-5, 2.0e-5], 0.02)
+      assert_close(eigenvalues.(3.0e-5), [4.0e-5, 0], 0.02)
+      assert_close(r.(1.0e-10), [5.0e-11, 2.2e-11, 0, 4.0e-12], 0.02)
+      assert_close(r.(1.0e-11), [5.0e-11, 2.2e-11, 0, 0], 0.02)
+    end
+  end
+
+  test "a constant matrix has one singular value, at any size and scale" do
+    for {type, scale} <- [{{:f, 32}, 0.1}, {{:f, 32}, 1.0e30}, {{:f, 64}, 0.1}, {{:c, 64}, 7}],
+        {m, n} <- [{200, 200}, {10_000, 4}, {4, 10_000}, {40, 30}, {3, 3}] do
+      [_u, s, _vh] = decompose(:svd, type, {m, n}, fn _, _ -> scale end)
+      assert_close(s, [scale * :math.sqrt(m * n) | List.duplicate(0, min(m, n) - 1)], 1.0e-6)
+    end
+  end
+
+  test "an intercept depends on one-hot columns, also among empty rows and columns" do
+    for type <- [{:f, 32}, {:f, 64}, {:f, 16}], {m, n} <- [{30_000, 4}, {600, 20}] do
+      # The last column is empty, and so is every other row.
+      at = fn i, j ->
+        if rem(i, 2) == 1 and j in [0, rem(div(i, 2), n - 2) + 1], do: 1, else: 0
+      end
+
+      [_u, s, _vh] = decompose(:svd, type, {m, n}, at)
+      assert Enum.count(s, &(&1 != 0)) == n - 2
+    end
+  end
+
+  test "an empty row and an empty column leave exactly zero" do
+    rows =
+      {{0.6752982139587402, 0, 1.3780567646026611, -1.2412127256393433},
+       {-0.8985267281532288, -0.0, -0.8671081066131592, 0.726145327091217}, {0, 0, 0, 0},
+       {4.27712345123291, 0, 0.43214207887649536, -0.3295387923717499}}
+
+    [_u, s, _vh] = decompose(:svd, {:f, 32}, {4, 4}, &elem(elem(rows, &1), &2))
+    assert_close(s, [4.569926, 1.919936, 0.03058678, 0], 1.0e-5)
+  end
+
+  test "a large value hides no small ones" do
+    for {type, large} <-
+          [{{:f, 32}, 1.0e6}, {{:f, 32}, 1.0e12}, {{:f, 64}, 1.0e14}] ++
+            [{{:bf, 16}, 2 ** 30}, {{:c, 64}, 1.0e9}],
+        n <- [2, 8, 140] do
+      expected = [large | List.duplicate(1, n - 1)]
+      at = fn i, j -> if i == j, do: Enum.at(expected, i), else: 0 end
+      assert_close(Enum.at(decompose(:svd, type, {n, n}, at), 1), expected, 1.0e-6)
+      assert_close(hd(decompose(:eigh, type, {n, n}, at)), expected, 1.0e-6)
+    end
+
+    at = &elem(elem({{1.0e9, 0, 0}, {0, 2, 1}, {0, 1, 2}}, &1), &2)
+    assert_close(hd(decompose(:eigh, {:f, 32}, {3, 3}, at)), [1.0e9, 3, 1], 1.0e-6)
+    assert_close(Enum.at(decompose(:svd, {:f, 32}, {3, 3}, at), 1), [1.0e9, 3, 1], 1.0e-6)
+  end
+
+  test "a value that is kept comes before a larger one that was noise" do
+    block = {{0.1, 0.3, 0}, {0.7, 2.1, 0}, {0, 0, 1.0e-11}}
+    [u, s, vh] = decompose(:svd, {:f, 32}, {3, 3}, &elem(elem(block, &1), &2))
+    assert_close(s, [:math.sqrt(5), 1.0e-11, 0], 1.0e-6)
+    assert_close([Enum.at(u, 7), Enum.at(vh, 5)], [1, 1], 1.0e-6)
+  end
+
+  test "scaling a matrix by a power of two only scales its factors" do
+    for {type, power} <- [{{:f, 32}, 90}, {{:bf, 16}, 90}, {{:f, 64}, 900}, {{:c, 128}, 900}],
+        n <- [3, 9, 40] do
+      {matrix, vector} = {{1, n, n}, {1, n}}
+      x = random(type, matrix)
+
+      fun = fn x, factor ->
+        gram = HLO.divide(times(x, adjoint(x)), n)
+        by = &HLO.multiply(&1, HLO.convert(factor, Value.type(&1)))
+        back = &HLO.multiply(&1, HLO.convert(HLO.divide(1, factor), Value.type(&1)))
+        a = by.(narrow(HLO.add(gram, eye(gram)), x))
+        [q, r] = Decompositions.lower(:qr, [a], [a.typespec, a.typespec], eps: 1.0e-10)
+
+        [[w, _v], [_u, s, _vh]] = [
+          lower(:eigh, [a], [vector, matrix]),
+          lower(:svd, [a], [matrix, vector, matrix])
+        ]
+
+        [[_p, l, u], [c]] = [
+          lower(:lu, [a], [matrix, matrix, matrix]),
+          lower(:cholesky, [a], [matrix])
+        ]
+
+        [solution] = lower(:solve, [a, by.(x)], [matrix])
+        all = [q, l, solution | Enum.map([r, w, s, u, times(c, adjoint(c))], back)]
+        Enum.map(all, &HLO.abs(wide(&1)))
+      end
+
+      scalar = Typespec.tensor({:f, 64}, {})
+      executable = compile([x.typespec, scalar], fun)
+
+      [plain | others] =
+        for factor <- [1.0, 2.0 ** power, 2.0 ** -power] do
+          [results] = Executable.run(executable, [[x, place([factor], scalar)]])
+          Enum.map(results, &values/1)
+        end
+
+      tolerance = Map.get(%{{:f, 32} => 1.0e-4, {:bf, 16} => 0.04}, type, 1.0e-12)
+
+      for other <- others,
+          {{found, expected}, index} <- Enum.with_index(Enum.zip(other, plain)) do
+        assert Enum.all?(
+                 Enum.zip_with(found, expected, &(is_float(&1) and abs(&1 - &2) < tolerance))
+               ),
+               "result #{index} of #{x.typespec}"
+      end
+    end
+  end
+
   test "a tall matrix whose columns are nearly parallel keeps what sets them apart" do
     {tall, square} = {{1, 50_000, 4}, {1, 4, 4}}
     input = fill({:f, 32}, tall, fn -> 1 + 0.01 * :rand.normal() end)

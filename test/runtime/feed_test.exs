@@ -1,7 +1,7 @@
 defmodule EXLA.FeedTest do
   use EXLA.Case, async: true
 
-  @moduletag :talk
+  @moduletag :host_io
 
   doctest EXLA.StableHLO.Host
 

@@ -12,6 +12,46 @@ defmodule EXLA.OpsTest do
     assert Ops.names() -- Enum.map(reference("ops"), &operation(elem(&1, 0))) == []
   end
 
+  test "what a later Nx may pass is refused by name" do
+    for {name, arguments, message} <- [
+          {:sum, &[&1, [axes: [0], compensated: true]], ":sum with the option :compensated"},
+          {:sort, &[&1, [axis: 0, direction: :outward]], ":sort with direction: :outward"},
+          {:exp, &[&1, [accuracy: :high]], ":exp with 2 arguments"},
+          {:gamma, &[&1], "the operation :gamma"}
+        ] do
+      error =
+        assert_raise ArgumentError, fn ->
+          compile([f32({2})], &Ops.lower(name, &1.typespec, arguments.(&1)))
+        end
+
+      assert error.message =~ message
+    end
+  end
+
+  test "a float out of an integer's range wraps around, or saturates on request" do
+    floats = {{:f, 32}, {5}, [200.5, -129, :nan, :neg_infinity, 2.0 ** 31]}
+    cast = fn type, opts -> &Ops.lower(:as_type, Typespec.tensor(type, {5}), [&1], opts) end
+
+    assert_computes([floats], [{{:s, 8}, {5}, [-56, 127, 0, -128, 0]}], cast.({:s, 8}, []))
+
+    for {type, right} <- [
+          {{:s, 8}, [127, -128, 0, -128, 127]},
+          {{:u, 2}, [3, 0, 0, 0, 3]},
+          {{:s, 32}, [200, -129, 0, -(2 ** 31), 2 ** 31 - 1]}
+        ],
+        do:
+          assert_computes(
+            [floats],
+            [{type, {5}, right}],
+            cast.(type, float_to_integer: :saturate)
+          )
+  end
+
+  test "a running maximum of one complex number is that number" do
+    z = {{:c, 64}, {1}, [{:neg_infinity, -12.0}]}
+    assert_computes([z], [z], &Ops.lower(:cumulative_max, &1.typespec, [&1, [axis: 0]]))
+  end
+
   describe "gives what NumPy and JAX give:" do
     for {name, inputs, outputs} <- reference("ops") do
       # Elsewhere a reduction is a tree, which may meet its initial value more than once.
@@ -74,9 +114,17 @@ defmodule EXLA.OpsTest do
     values ++ [[strides: [2], padding: [{1, 1}]] ++ layouts ++ plain]
   end
 
-  defp arguments(name, values)
-       when name in ~w(sum product reduce_max reduce_min all any argmax argmin sort argsort gather take_along_axis)a,
-       do: values ++ [[axes: [1], axis: 1, direction: :asc, tie_break: :low]]
+  defp arguments(name, values) when name in ~w(sum product reduce_max reduce_min all any gather)a,
+    do: values ++ [[axes: [1]]]
+
+  defp arguments(name, values) when name in [:argmax, :argmin],
+    do: values ++ [[axis: 1, tie_break: :low]]
+
+  defp arguments(name, values) when name in [:sort, :argsort],
+    do: values ++ [[axis: 1, direction: :asc]]
+
+  defp arguments(:take_along_axis, values), do: values ++ [[axis: 1]]
+  defp arguments(:squeeze, [x]), do: [x, [0]]
 
   defp arguments(name, values) do
     case Atom.to_string(name) do

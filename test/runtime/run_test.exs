@@ -1,7 +1,7 @@
 defmodule EXLA.RunTest do
   use EXLA.Case, async: true
 
-  @moduletag :talk
+  @moduletag :host_io
 
   setup context, do: %{client: stopped_on_exit(private_client(context[:options] || []))}
 

@@ -44,18 +44,18 @@ defmodule EXLA.SchedulerTest do
   end
 
   @tag :host
-  test "only a program that is certain to be brief runs on the caller's scheduler" do
-    brief? = fn typespec, fun ->
+  test "only a program that is certain to be quick runs inline" do
+    inline? = fn typespec, fun ->
       data = :binary.copy(<<0>>, Typespec.bytes(typespec))
       executable = compile([typespec], fun, client: private_client())
-      EXLA.NIF.run_brief(executable.ref, 0, [[{typespec, data}]]) != nil
+      is_list(EXLA.NIF.run_inline(executable.ref, 0, [[{typespec, data}]]))
     end
 
-    assert brief?.(f32({4}), &HLO.add(&1, 1))
-    refute brief?.(f32({2000}), &HLO.add(&1, 1))
-    refute brief?.(f32({1_000_000}), & &1)
+    assert inline?.(f32({4}), &HLO.add(&1, 1))
+    refute inline?.(f32({2000}), &HLO.add(&1, 1))
+    refute inline?.(f32({1_000_000}), & &1)
 
-    refute brief?.(f32({}), fn x ->
+    refute inline?.(f32({}), fn x ->
              HLO.while([x], fn [x] -> HLO.compare(x, :lt, 9) end, fn [x] -> [HLO.add(x, 1)] end)
            end)
   end

@@ -113,7 +113,7 @@ defmodule EXLA.SourceTest do
     assert in_new_vm(code, erl: "+sssdio 20 +sssdcpu 20") == {"0.0", 0}
   end
 
-  @tag :talk
+  @tag :host_io
   test "names are escaped" do
     name = "\"}> : () // \\ \n é \0"
     program = HLO.program([u8({})], &HLO.callback(name, &1, [u8({})]))

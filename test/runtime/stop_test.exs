@@ -1,7 +1,7 @@
 defmodule EXLA.StopTest do
   use EXLA.Case, async: true
 
-  @moduletag :talk
+  @moduletag :host_io
 
   test "the VM ends during a compilation" do
     code = """
@@ -98,6 +98,21 @@ defmodule EXLA.StopTest do
     """
 
     assert in_new_vm(@running <> script) == {"7", 0}
+  end
+
+  # Their code is in globals of the plugin, which it makes during the first such run.
+  @tag :cpu
+  test "the VM halts during XLA's own matrix products" do
+    script = """
+    import EXLA.Case
+    x = place(List.duplicate(0.0, 256 * 256), f32({256, 256}))
+    long = compile([x.typespec], &repeat(1_000_000, [&1], fn [x] -> [EXLA.StableHLO.dot(x, x)] end))
+    for _ <- 1..2, do: EXLA.Executable.run_async(long, [[x]])
+    Process.sleep(300)
+    System.halt(3)
+    """
+
+    for _ <- 1..3, do: assert(in_new_vm(script) == {"", 3})
   end
 
   for ending <- ["System.halt(3)", "System.stop(3); Process.sleep(:infinity)"] do

@@ -3,7 +3,8 @@ defmodule EXLA.Test.API do
 
   def modules do
     for module <- Application.spec(:exla, :modules),
-        not String.starts_with?(inspect(module), ["EXLA.Test", "EXLA.Case"]),
+        not String.starts_with?(inspect(module), "EXLA.Test"),
+        not String.ends_with?(inspect(module), "Case"),
         match?({:docs_v1, _, _, _, doc, _, _} when doc != :hidden, Code.fetch_docs(module)),
         do: module
   end

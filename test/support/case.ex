@@ -25,7 +25,7 @@ defmodule EXLA.Case do
   @doc "A client that no other test uses, so that its statistics are the caller's alone."
   def private_client(options \\ []), do: Client.fetch!(configure_client(options))
 
-  @doc "A client that has talked to the host has dozens of threads."
+  @doc "A client that has done host I/O has dozens of threads."
   def stopped_on_exit(client), do: tap(client, &on_exit(fn -> Client.stop(&1) end))
 
   def configure_client(options) do
@@ -157,7 +157,9 @@ defmodule EXLA.Case do
   def assert_as_plain(kernel, inputs, fun, same? \\ &(&1 === &2)) do
     [plain, native] =
       for platform <- [nil, :host] do
-        program = StableHLO.program(Enum.map(inputs, & &1.typespec), fun, platform: platform)
+        # Inputs are arguments, so the fused kernel would take a large one for weights.
+        opts = [platform: platform, disabled_passes: [:products]]
+        program = StableHLO.program(Enum.map(inputs, & &1.typespec), fun, opts)
         assert program =~ kernel == (platform == :host)
         [outputs] = Executable.run(Executable.compile(target(), program), [inputs])
         Enum.flat_map(outputs, &values/1)

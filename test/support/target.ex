@@ -38,7 +38,7 @@ defmodule EXLA.Test.Target do
           host: name() == :host,
           cpu: name() in [:host, :pjrt_plugin],
           cuda: name() == :cuda,
-          talk: name() in [:host, :pjrt_plugin, :cuda],
+          host_io: name() in [:host, :pjrt_plugin, :cuda],
           no_gpu: not File.exists?("/dev/nvidiactl") and not File.exists?("/usr/local/cuda"),
           nesting: name() in [:host, :cuda],
           devices: Client.fetch!(:four_devices).device_count == 4

@@ -5,7 +5,7 @@
 
 #[path = "../../error.rs"]
 mod error;
-#[path = "../../runtime/sharing/mapped.rs"]
+#[path = "../../runtime/memory/sharing/mapped.rs"]
 mod mapped;
 
 libfuzzer_sys::fuzz_target!(|input: (usize, usize, &str)| {

@@ -3,6 +3,8 @@
 #![no_main]
 #![allow(dead_code)]
 
+#[path = "../../limits.rs"]
+mod limits;
 #[path = "../../source/mod.rs"]
 mod source;
 

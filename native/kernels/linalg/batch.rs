@@ -5,12 +5,12 @@ use half::{bf16, f16};
 use parking_lot::Mutex;
 
 use super::matrix::{Matrix, Scalar};
-use super::subnormals::with_subnormals;
 use crate::error::{Result, require};
-use crate::kernels::team::Team;
+use crate::kernels::threads::Threads;
 use crate::kernels::unsupported;
 use crate::pjrt::Shape;
 use crate::pjrt::ffi::{Call, Input, Output};
+use crate::subnormals::with_subnormals;
 
 /// Roughly in multiplications: less is done before another thread has woken up.
 const MIN_TASK: usize = 1 << 15;
@@ -109,7 +109,7 @@ pub fn for_each<T: Scalar, const OPERANDS: usize, const RESULTS: usize>(
     inputs: [Input; OPERANDS],
     outputs: [Output; RESULTS],
     results: [&[usize]; RESULTS],
-    each: impl Fn(Team, [Matrix<T>; OPERANDS], [Target; RESULTS]) -> Result<()> + Sync,
+    each: impl Fn(Threads, [Matrix<T>; OPERANDS], [Target; RESULTS]) -> Result<()> + Sync,
 ) -> Result<()> {
     let (first, (rows, columns)) = (&inputs[0].shape, sizes(&inputs[0].shape)?);
     let batch = &first.dims()[..first.dims().len() - 2];
@@ -143,25 +143,26 @@ pub fn for_each<T: Scalar, const OPERANDS: usize, const RESULTS: usize>(
         })
         .collect();
 
-    let run = |team: Team, (index, targets)| {
+    let run = |threads: Threads, (index, targets)| {
         let mut failure = None;
         let matrices =
             inputs.each_ref().map(|x| read(x, index).map_err(|error| failure = Some(error)));
-        failure.map_or_else(|| each(team, matrices.map(|x| x.expect("none failed")), targets), Err)
+        failure
+            .map_or_else(|| each(threads, matrices.map(|x| x.expect("none failed")), targets), Err)
     };
-    let team = Team::of(call);
+    let threads = Threads::of(call);
     let work = first.count().saturating_mul(rows.max(8));
-    let parts = team.parts(work, MIN_TASK);
+    let parts = threads.parts(work, MIN_TASK);
     if count < parts || parts == 1 {
-        return with_subnormals(|| jobs.into_iter().try_for_each(|job| run(team, job)));
+        return with_subnormals(|| jobs.into_iter().try_for_each(|job| run(threads, job)));
     }
-    let (step, outcome) = (count.div_ceil(team.tasks(work, MIN_TASK)), Mutex::new(Ok(())));
+    let (step, outcome) = (count.div_ceil(threads.tasks(work, MIN_TASK)), Mutex::new(Ok(())));
     let groups = std::iter::from_fn(|| {
         (!jobs.is_empty()).then(|| jobs.split_off(jobs.len().saturating_sub(step)))
     });
-    team.each(groups, |group| {
+    threads.each(groups, |group| {
         if let Err(error) =
-            with_subnormals(|| group.into_iter().try_for_each(|job| run(Team::ALONE, job)))
+            with_subnormals(|| group.into_iter().try_for_each(|job| run(Threads::ONE, job)))
         {
             *outcome.lock() = Err(error);
         }

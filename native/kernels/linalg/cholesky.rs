@@ -25,7 +25,7 @@ impl Handler for Cholesky {
 
 fn cholesky<T: Scalar>(call: &Call, inputs: [Input; 1], outputs: [Output; 1]) -> Result<()> {
     let n = square(&inputs[0].shape)?;
-    batch::for_each(call, inputs, outputs, [&[n, n]], |_team, [mut a], [out]| {
+    batch::for_each(call, inputs, outputs, [&[n, n]], |_threads, [mut a], [out]| {
         let zero = real::<T>(0.0);
         if n > SMALL
             && let Some(transposed) = definite(&a)?

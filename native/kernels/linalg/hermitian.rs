@@ -15,9 +15,9 @@ use faer::{Accum, Conj, Mat, MatRef, Par};
 
 use super::householder::{reflect, reflect_row, reflector};
 use super::matrix::{Matrix, Scalar, in_strips, real, scratch};
-use super::subnormals::with_subnormals;
 use crate::error::Result;
-use crate::kernels::team::Team;
+use crate::kernels::threads::Threads;
+use crate::subnormals::with_subnormals;
 
 /// Up to this size, faer's preparations for reflecting take longer than the arithmetic.
 const SMALL: usize = 16;
@@ -26,7 +26,7 @@ const PARALLEL: usize = 96;
 
 /// Fills in the values, ascending, and their vectors as rows. Returns whether that converged.
 pub fn solve<T: Scalar>(
-    team: Team,
+    threads: Threads,
     a: &mut Matrix<T>,
     values: &mut Diag<T>,
     vectors: &mut Matrix<T>,
@@ -52,10 +52,10 @@ pub fn solve<T: Scalar>(
     let mut solve = || converged = tridiagonal(a, values, &mut inner, stack);
     let mut multiply_out = || multiply_out(a.get(1.., ..n - 1), triangles.as_ref(), &mut q);
     let both: [&mut (dyn FnMut() + Send); 2] = [&mut multiply_out, &mut solve];
-    let team_for_both = if n >= PARALLEL { team } else { Team::ALONE };
-    team_for_both.each(both.into_iter(), with_subnormals);
+    let threads_for_both = if n >= PARALLEL { threads } else { Threads::ONE };
+    threads_for_both.each(both.into_iter(), with_subnormals);
 
-    in_strips(team, vectors.view_mut().transpose_mut(), n, |start, strip| {
+    in_strips(threads, vectors.view_mut().transpose_mut(), n, |start, strip| {
         let inner = inner.view().transpose().subcols(start, strip.ncols());
         matmul(strip, Accum::Replace, q.view().transpose(), inner, real(1.0), Par::Seq);
     });

@@ -13,11 +13,10 @@ pub fn diagonalise<T: Scalar>(a: &mut Matrix<T>, vectors: &mut Matrix<T>) -> Vec
     let (n, half) = (a.rows, a.rows.div_ceil(2));
     let (mut seats, mut order): (Vec<_>, _) = ((0..2 * half).collect(), None);
     for _ in 0..SWEEPS {
-        let off = share_off_diagonal(a);
-        if off <= 1e-4 {
-            order.get_or_insert_with(|| seats.clone());
+        if order.is_none() && share_off_diagonal(a) <= 1e-4 {
+            order = Some(seats.clone());
         }
-        if off <= T::EPSILON {
+        if is_diagonal(a) {
             break;
         }
         for _ in 0..n {
@@ -34,6 +33,12 @@ pub fn diagonalise<T: Scalar>(a: &mut Matrix<T>, vectors: &mut Matrix<T>) -> Vec
         }
     }
     order.unwrap_or(seats).into_iter().filter(|&index| index < n).collect()
+}
+
+/// Each element is measured by its own row and column, so that a large value hides no small ones.
+fn is_diagonal<T: Scalar>(a: &Matrix<T>) -> bool {
+    let root = |index| a[(index, index)].size().sqrt();
+    (1..a.rows).all(|i| (0..i).all(|j| a[(j, i)].size() <= T::EPSILON * root(i) * root(j)))
 }
 
 fn share_off_diagonal<T: Scalar>(a: &Matrix<T>) -> f64 {

@@ -10,7 +10,7 @@ use faer::{Accum, Par};
 use super::matrix::{Matrix, Scalar, in_strips, real, subtract_scaled};
 use super::{batch, square, with_scalar};
 use crate::error::Result;
-use crate::kernels::team::Team;
+use crate::kernels::threads::Threads;
 use crate::kernels::vectorised;
 use crate::pjrt::ffi::{Call, Handler, Input, Output};
 
@@ -30,8 +30,8 @@ impl Handler for Lu {
 
 fn lu<T: Scalar>(call: &Call, inputs: [Input; 1], outputs: [Output; 3]) -> Result<()> {
     let n = square(&inputs[0].shape)?;
-    batch::for_each(call, inputs, outputs, [&[n, n]; 3], |team, [mut a], [p, l, u]| {
-        let order = factor::<T>(team, &mut a);
+    batch::for_each(call, inputs, outputs, [&[n, n]; 3], |threads, [mut a], [p, l, u]| {
+        let order = factor::<T>(threads, &mut a);
         let one_if = |holds: bool| real::<T>(u8::from(holds).into());
         p.write(|i, j| one_if(order[j] == i))?;
         l.write(|i, j| if i > j { a[(i, j)] } else { one_if(i == j) })?;
@@ -53,15 +53,15 @@ impl Handler for Solve {
 
 fn solve<T: Scalar>(call: &Call, inputs: [Input; 2], outputs: [Output; 1]) -> Result<()> {
     let (n, width) = (square(&inputs[0].shape)?, batch::sizes(&inputs[1].shape)?.1);
-    batch::for_each(call, inputs, outputs, [&[n, width]], |team, [mut a, b], [out]| {
+    batch::for_each(call, inputs, outputs, [&[n, width]], |threads, [mut a, b], [out]| {
         let mut x = Matrix::<T>::zeros(n, width)?;
-        for (row, source) in factor::<T>(team, &mut a).into_iter().enumerate() {
+        for (row, source) in factor::<T>(threads, &mut a).into_iter().enumerate() {
             x.row_mut(row).copy_from_slice(b.row(source));
         }
         if n <= PANEL {
             substitute(&a, &mut x);
         } else {
-            in_strips(team, x.view_mut(), n, |_, mut strip| {
+            in_strips(threads, x.view_mut(), n, |_, mut strip| {
                 solve_unit_lower_triangular_in_place(a.view(), strip.rb_mut(), Par::Seq);
                 solve_upper_triangular_in_place(a.view(), strip, Par::Seq);
             });
@@ -88,7 +88,7 @@ fn substitute<T: Scalar>(lu: &Matrix<T>, x: &mut Matrix<T>) {
 }
 
 /// Leaves L and U in `a`, and returns which of its rows each of theirs was.
-fn factor<T: Scalar>(team: Team, a: &mut Matrix<T>) -> Vec<usize> {
+fn factor<T: Scalar>(threads: Threads, a: &mut Matrix<T>) -> Vec<usize> {
     let mut order: Vec<_> = (0..a.rows).collect();
     for start in (0..a.rows).step_by(PANEL) {
         let end = a.rows.min(start + PANEL);
@@ -103,7 +103,7 @@ fn factor<T: Scalar>(team: Team, a: &mut Matrix<T>) -> Vec<usize> {
         if end < a.rows {
             let (panel, rest) = a.view_mut().get_mut(start.., start..).split_at_col_mut(PANEL);
             let (corner, below) = panel.rb().split_at_row(PANEL);
-            in_strips(team, rest, PANEL, |_, strip| {
+            in_strips(threads, rest, PANEL, |_, strip| {
                 let (mut top, bottom) = strip.split_at_row_mut(PANEL);
                 solve_unit_lower_triangular_in_place(corner, top.rb_mut(), Par::Seq);
                 matmul(bottom, Accum::Add, below, top.rb(), real(-1.0), Par::Seq);

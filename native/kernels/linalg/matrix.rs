@@ -6,10 +6,10 @@ use faer::dyn_stack::{MemBuffer, StackReq};
 use faer::traits::ComplexField;
 use faer::{MatMut, MatRef, c64};
 
-use super::subnormals::with_subnormals;
 use crate::error::{Error, Result};
-use crate::kernels::team::Team;
+use crate::kernels::threads::Threads;
 use crate::kernels::vectorised;
+use crate::subnormals::with_subnormals;
 
 pub trait Scalar:
     ComplexField
@@ -165,6 +165,18 @@ impl<T: Scalar> Matrix<T> {
     pub fn map(&mut self, change: impl Fn(T) -> T) {
         self.data.iter_mut().for_each(|x| *x = change(*x));
     }
+
+    pub fn mapped<U: Scalar>(&self, change: impl Fn(T) -> U) -> Result<Matrix<U>> {
+        let mut matrix = Matrix::zeros(self.rows, self.columns)?;
+        for index in 0..self.rows {
+            matrix
+                .row_mut(index)
+                .iter_mut()
+                .zip(self.row(index))
+                .for_each(|(y, &x)| *y = change(x));
+        }
+        Ok(matrix)
+    }
 }
 
 impl<T> Index<(usize, usize)> for Matrix<T> {
@@ -185,12 +197,12 @@ impl<T> IndexMut<(usize, usize)> for Matrix<T> {
 
 /// Gives each thread a strip of the columns, and where that starts. `work` is for each element.
 pub fn in_strips<T: Scalar>(
-    team: Team,
+    threads: Threads,
     matrix: MatMut<T>,
     work: usize,
     task: impl Fn(usize, MatMut<T>) + Sync,
 ) {
-    let parts = team.parts(matrix.nrows() * matrix.ncols() * work, 1 << 19);
+    let parts = threads.parts(matrix.nrows() * matrix.ncols() * work, 1 << 19);
     let (width, mut rest) = (matrix.ncols().div_ceil(parts).next_multiple_of(16), Some(matrix));
     let strips = std::iter::from_fn(|| {
         let whole = rest.take().filter(|rest| rest.ncols() > 0)?;
@@ -199,7 +211,8 @@ pub fn in_strips<T: Scalar>(
         rest = Some(after);
         Some(strip)
     });
-    team.each(strips.enumerate(), |(index, strip)| with_subnormals(|| task(index * width, strip)));
+    threads
+        .each(strips.enumerate(), |(index, strip)| with_subnormals(|| task(index * width, strip)));
 }
 
 pub fn scratch(needs: StackReq) -> Result<MemBuffer> {

@@ -6,6 +6,7 @@
 
 mod batch;
 mod cholesky;
+mod eigh;
 mod hermitian;
 mod householder;
 mod jacobi;
@@ -13,12 +14,13 @@ mod lu;
 mod matrix;
 mod qr;
 mod spectral;
-mod subnormals;
+mod svd;
 
 pub use cholesky::Cholesky;
+pub use eigh::Eigh;
 pub use lu::{Lu, Solve};
 pub use qr::Qr;
-pub use spectral::{Eigh, Svd};
+pub use svd::Svd;
 
 use crate::error::{Result, require};
 use crate::pjrt::Shape;

@@ -11,7 +11,7 @@ use super::householder::{reflect, reflector};
 use super::matrix::{Matrix, Scalar, in_strips, real};
 use super::{batch, cleaned, with_scalar};
 use crate::error::Result;
-use crate::kernels::team::Team;
+use crate::kernels::threads::Threads;
 use crate::pjrt::ffi::{Call, Handler, Input, Output};
 
 const PANEL: usize = 32;
@@ -32,15 +32,21 @@ fn qr<T: Scalar>(call: &Call, inputs: [Input; 1], outputs: [Output; 2]) -> Resul
     let (m, n) = batch::sizes(&inputs[0].shape)?;
     let k = if batch::sizes(&outputs[0].shape)?.1 == m { m } else { m.min(n) };
     let eps = call.float("eps").unwrap_or(0.0);
-    batch::for_each(call, inputs, outputs, [&[m, k], &[k, n]], |team, [mut a], [q_out, r_out]| {
-        let q = factor::<T>(team, &mut a, k)?;
-        q_out.write(|i, j| cleaned(q[(i, j)], eps))?;
-        r_out.write(|i, j| if i <= j { cleaned(a[(i, j)], eps) } else { real(0.0) })
-    })
+    batch::for_each(
+        call,
+        inputs,
+        outputs,
+        [&[m, k], &[k, n]],
+        |threads, [mut a], [q_out, r_out]| {
+            let q = factor::<T>(threads, &mut a, k)?;
+            q_out.write(|i, j| cleaned(q[(i, j)], eps))?;
+            r_out.write(|i, j| if i <= j { cleaned(a[(i, j)], eps) } else { real(0.0) })
+        },
+    )
 }
 
 /// Leaves R in the upper triangle of `a`, and returns the first `k` columns of Q.
-fn factor<T: Scalar>(team: Team, a: &mut Matrix<T>, k: usize) -> Result<Matrix<T>> {
+fn factor<T: Scalar>(threads: Threads, a: &mut Matrix<T>, k: usize) -> Result<Matrix<T>> {
     let steps = if a.rows == a.columns { a.rows - 1 } else { a.rows.min(a.columns) };
     let mut panels = Vec::new();
     for start in (0..steps).step_by(PANEL) {
@@ -53,13 +59,13 @@ fn factor<T: Scalar>(team: Team, a: &mut Matrix<T>, k: usize) -> Result<Matrix<T
             reflect(vector, a, column..end, &mut sums);
         }
         let panel = Panel::new(start, vectors, end < a.columns || k - start > PANEL);
-        panel.apply(team, a.view_mut().get_mut(start.., end..), true);
+        panel.apply(threads, a.view_mut().get_mut(start.., end..), true);
         panels.push(panel);
     }
     let mut q = Matrix::identity(a.rows, k)?;
     for panel @ Panel { start, vectors, .. } in panels.iter().rev() {
         if panel.triangle.is_some() {
-            panel.apply(team, q.view_mut().get_mut(*start.., *start..), false);
+            panel.apply(threads, q.view_mut().get_mut(*start.., *start..), false);
         } else {
             let mut sums = Vec::new();
             for index in (0..vectors.rows).rev() {
@@ -90,9 +96,9 @@ impl<T: Scalar> Panel<T> {
         Self { start, vectors, triangle }
     }
 
-    fn apply(&self, team: Team, target: MatMut<T>, adjoint: bool) {
+    fn apply(&self, threads: Threads, target: MatMut<T>, adjoint: bool) {
         let (v, Some(t)) = (self.vectors.view().transpose(), &self.triangle) else { return };
-        in_strips(team, target, 2 * v.ncols(), |_, mut strip| {
+        in_strips(threads, target, 2 * v.ncols(), |_, mut strip| {
             let mut sums = Mat::zeros(strip.ncols(), v.ncols());
             let mut sums = sums.transpose_mut();
             matmul(sums.rb_mut(), Accum::Replace, v.adjoint(), strip.rb(), real(1.0), Par::Seq);

@@ -5,7 +5,8 @@ use std::marker::PhantomData;
 
 use super::abi;
 use crate::error::{Code, Error, Result};
-use crate::pjrt::{Element, Shape, array};
+use crate::pjrt::raw::array;
+use crate::pjrt::{Element, Shape};
 
 /// XLA's `PrimitiveType` of `bool`, `i64` and `f64`.
 const PRED: i32 = 1;
@@ -13,6 +14,7 @@ const S64: i32 = 5;
 const F64: i32 = 12;
 
 pub struct Call<'a> {
+    pub(super) api: &'a abi::Api,
     pub(super) frame: &'a abi::Frame,
     /// Whether `host_buffers` has been called.
     pub(super) lent: Cell<bool>,
@@ -135,20 +137,14 @@ impl<'a> Call<'a> {
     fn query<T: Default>(
         &self,
         what: &str,
-        pick: fn(&abi::Api) -> abi::Function<abi::Query<T>>,
+        pick: fn(&abi::Api) -> Option<abi::Function<abi::Query<T>>>,
     ) -> Result<T> {
-        let mut query =
-            abi::Versioned::new(abi::Query { context: self.frame.context, answer: T::default() });
-        // SAFETY: the table and the context are valid during the call, and a failure is ours to free.
-        unsafe {
-            let api = &(*self.frame.api).body;
-            let failure = pick(api)(&mut query);
-            if failure.is_null() {
-                return Ok(query.body.answer);
-            }
-            (api.free_failure)(&mut abi::Versioned::new(failure));
-        }
-        Err(Code::UNIMPLEMENTED.error("custom call", format!("the plugin gives it no {what}")))
+        let query = abi::Query { context: self.frame.context, answer: T::default() };
+        // SAFETY: the context is valid during the call.
+        let answered = unsafe { self.api.call(pick(self.api), query) };
+        answered.map(|query| query.answer).ok_or_else(|| {
+            Code::UNIMPLEMENTED.error("custom call", format!("the plugin gives it no {what}"))
+        })
     }
 }
 
@@ -159,7 +155,7 @@ fn missing(kind: &str, name: &str) -> Error {
 fn tensors(list: &abi::Tensors) -> Result<Vec<Tensor<'_>>> {
     // SAFETY: the list points to `count` tensors, each with `rank` dimensions.
     let convert = |&item: &*const abi::Versioned<abi::Tensor>| unsafe {
-        let tensor = &(*item).body;
+        let tensor = &abi::checked(item)?.body;
         let element = Element::from_primitive(tensor.primitive)
             .ok_or_else(|| Error::Argument("an element type is not supported".into()))?;
         let shape = Shape::new(element, array(tensor.dims, tensor.rank))?;

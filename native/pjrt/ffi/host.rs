@@ -4,7 +4,8 @@ use bytemuck::Pod;
 
 use super::{Call, Tensor};
 use crate::error::{Error, Result, require};
-use crate::pjrt::{Shape, array};
+use crate::pjrt::Shape;
+use crate::pjrt::raw::array;
 
 pub struct Input<'a> {
     pub shape: Shape,
@@ -37,14 +38,19 @@ impl<'a> Call<'a> {
     pub fn host_buffers<const OPERANDS: usize, const RESULTS: usize>(
         &self,
     ) -> Result<([Input<'a>; OPERANDS], [Output<'a>; RESULTS])> {
+        let (operands, results) = self.all_host_buffers()?;
+        let wrong = |_| Error::Argument(format!("expected {OPERANDS} operand(s)"));
+        Ok((operands.try_into().map_err(wrong)?, results))
+    }
+
+    /// As `host_buffers`, for any number of operands.
+    pub fn all_host_buffers<const RESULTS: usize>(
+        &self,
+    ) -> Result<(Vec<Input<'a>>, [Output<'a>; RESULTS])> {
         assert!(!self.lent.replace(true), "the results are borrowed already");
-        let (Ok(operands), Ok(results)): (
-            std::result::Result<[Tensor; OPERANDS], _>,
-            std::result::Result<[Tensor; RESULTS], _>,
-        ) = (self.operands()?.try_into(), self.results()?.try_into()) else {
-            let message = format!("expected {OPERANDS} operand(s) and {RESULTS} result(s)");
-            return Err(Error::Argument(message));
-        };
+        let wrong = |_| Error::Argument(format!("expected {RESULTS} result(s)"));
+        let operands = self.operands()?;
+        let results: [Tensor; RESULTS] = self.results()?.try_into().map_err(wrong)?;
         // A program can ask for that, with `output_operand_aliases`.
         let aliased = |result: &Tensor| {
             result.shape.bytes() > 0
@@ -64,7 +70,7 @@ impl<'a> Call<'a> {
                 },
                 shape,
             };
-            Ok((operands.map(input), results.map(output)))
+            Ok((operands.into_iter().map(input).collect(), results.map(output)))
         }
     }
 }

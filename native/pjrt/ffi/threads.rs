@@ -1,26 +1,45 @@
 //! Parallel loops on XLA's own thread pool. A second pool would compete with it for the cores.
+//!
+//! A model makes one short loop after another, and waking a thread takes as long as many of them.
+//! So a thread that has helped with one lingers for a moment, in case another is posted.
 
 use std::ffi::c_void;
+use std::hint::spin_loop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
+use super::shares::Shares;
 use super::{Call, abi};
 
 /// Tasks are of one size, so the others tend to end within this of the caller's.
-const SPIN: Duration = Duration::from_micros(200);
+const SPIN: Duration = Duration::from_micros(500);
+/// Longer than XLA takes over what lies between two kernels of a model.
+const LINGER: Duration = Duration::from_micros(100);
+/// After this, a helper goes back to the pool, where other work may be waiting.
+const SHIFT: Duration = Duration::from_millis(5);
 
 static CORES: LazyLock<usize> =
     LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 
+/// The latest loop, and how many there have been.
+static POSTED: Mutex<Option<Arc<Loop>>> = Mutex::new(None);
+static POSTINGS: AtomicUsize = AtomicUsize::new(0);
+/// The helpers that will see the next posting.
+static LINGERING: AtomicUsize = AtomicUsize::new(0);
+
 struct Loop {
     /// Dangles once every index is done, so it is called only with an index in hand.
     task: *const (dyn Fn(usize) + Sync),
-    count: usize,
-    claimed: AtomicUsize,
-    done: AtomicUsize,
+    /// Of its posting.
+    number: usize,
+    shares: Shares,
+    joined: AtomicUsize,
+    undone: AtomicUsize,
     panicked: AtomicBool,
     caller: Thread,
 }
@@ -31,19 +50,48 @@ unsafe impl Send for Loop {}
 unsafe impl Sync for Loop {}
 
 impl Loop {
-    fn work(&self) {
-        while let index = self.claimed.fetch_add(1, SeqCst)
-            && index < self.count
-        {
+    /// Does tasks until none is left to start, and returns how many. They do not count as done yet.
+    fn work(&self, thread: usize) -> usize {
+        let mut done = 0;
+        while let Some(index) = self.shares.take(thread) {
             // SAFETY: `for_each` keeps the task alive until this index is counted as done.
             if catch_unwind(AssertUnwindSafe(|| unsafe { (*self.task)(index) })).is_err() {
                 self.panicked.store(true, SeqCst);
             }
-            if self.done.fetch_add(1, SeqCst) + 1 == self.count {
+            done += 1;
+        }
+        done
+    }
+
+    /// Works on this loop, and on those that soon follow it.
+    fn help(mut self: Arc<Self>) {
+        let start = Instant::now();
+        loop {
+            let thread = self.joined.fetch_add(1, SeqCst) % self.shares.threads();
+            let done = self.work(thread);
+            // Before the caller can go on, or it would wake another thread for its next loop.
+            let one_more = |lingering| (lingering + 1 < *CORES).then_some(lingering + 1);
+            let lingers =
+                start.elapsed() < SHIFT && LINGERING.fetch_update(SeqCst, SeqCst, one_more).is_ok();
+            if done > 0 && self.undone.fetch_sub(done, SeqCst) == done {
                 self.caller.unpark();
+            }
+            match lingers.then(|| next_posting(self.number)) {
+                Some(Some(next)) => self = next,
+                _ => return,
             }
         }
     }
+}
+
+/// Ends a helper's lingering.
+fn next_posting(seen: usize) -> Option<Arc<Loop>> {
+    let start = Instant::now();
+    while POSTINGS.load(SeqCst) == seen && start.elapsed() < LINGER {
+        spin_loop();
+    }
+    LINGERING.fetch_sub(1, SeqCst);
+    (POSTINGS.load(SeqCst) != seen).then(|| POSTED.lock().clone())?
 }
 
 impl Call<'_> {
@@ -54,10 +102,12 @@ impl Call<'_> {
     /// Calls `task` with each index below `count`. The caller takes part, and waits only
     /// for tasks that have started, so a busy pool makes this slower but never stuck.
     pub fn for_each(&self, count: usize, task: impl Fn(usize) + Sync) {
-        if count <= 1 {
+        let threads = count.min(self.cores());
+        if threads <= 1 {
             return (0..count).for_each(task);
         }
         let task: &(dyn Fn(usize) + Sync) = &task;
+        let (lingering, mut posted) = (LINGERING.load(SeqCst), POSTED.lock());
         let shared = Arc::new(Loop {
             // SAFETY: only the lifetime is erased, and `Loop::work` observes it.
             task: unsafe {
@@ -65,18 +115,22 @@ impl Call<'_> {
                     task,
                 )
             },
-            count,
-            claimed: AtomicUsize::new(0),
-            done: AtomicUsize::new(0),
+            number: POSTINGS.load(SeqCst) + 1,
+            shares: Shares::new(count, threads),
+            joined: AtomicUsize::new(1),
+            undone: AtomicUsize::new(count),
             panicked: AtomicBool::new(false),
             caller: thread::current(),
         });
-        (1..count.min(self.cores())).for_each(|_| self.recruit(shared.clone()));
-        shared.work();
+        *posted = Some(shared.clone());
+        POSTINGS.store(shared.number, SeqCst);
+        drop(posted);
+        (1 + lingering..threads).for_each(|_| self.recruit(shared.clone()));
+        shared.undone.fetch_sub(shared.work(0), SeqCst);
 
         let start = Instant::now();
-        while shared.done.load(SeqCst) < count {
-            if start.elapsed() < SPIN { std::hint::spin_loop() } else { thread::park() }
+        while shared.undone.load(SeqCst) > 0 {
+            if start.elapsed() < SPIN { spin_loop() } else { thread::park() }
         }
         assert!(!shared.panicked.load(SeqCst), "a parallel task panicked");
     }
@@ -84,20 +138,15 @@ impl Call<'_> {
     fn recruit(&self, shared: Arc<Loop>) {
         unsafe extern "C" fn help(shared: *mut c_void) {
             // SAFETY: this is the reference leaked below, and the pool runs a task once.
-            unsafe { Arc::from_raw(shared.cast::<Loop>()) }.work();
+            unsafe { Arc::from_raw(shared.cast::<Loop>()) }.help();
         }
 
         let data = Arc::into_raw(shared).cast_mut().cast();
-        let mut request =
-            abi::Versioned::new(abi::Schedule { context: self.frame.context, task: help, data });
-        // SAFETY: the table and the context are valid during the call. If the pool
-        // refuses, it has not taken the reference, and the failure is ours to free.
+        let request = abi::Schedule { context: self.frame.context, task: help, data };
+        // SAFETY: the context is valid during the call. A pool that refuses has not taken the reference.
         unsafe {
-            let api = &(*self.frame.api).body;
-            let failure = (api.schedule)(&mut request);
-            if !failure.is_null() {
+            if self.api.call(self.api.schedule, request).is_none() {
                 drop(Arc::from_raw(data.cast::<Loop>()));
-                (api.free_failure)(&mut abi::Versioned::new(failure));
             }
         }
     }

@@ -1,0 +1,201 @@
+defmodule EXLA do
+  @moduledoc """
+  Compiles `Nx.Defn` functions with XLA.
+
+      iex> softmax = EXLA.jit(fn x -> Nx.divide(Nx.exp(x), Nx.sum(Nx.exp(x))) end)
+      iex> Nx.to_list(softmax.(Nx.tensor([0.0, 0.0])))
+      [0.5, 0.5]
+
+  To use it for every `defn`, and to keep tensors on the device in between:
+
+      config :nx, default_backend: EXLA.Backend, default_defn_options: [compiler: EXLA]
+
+  ## Options
+
+    * `:client`, `:device_id` - where to run; by default the default client's default device
+
+    * `:precision` - of products and convolutions: `:default`, `:high` or `:highest`
+
+    * `:weights` - on the host, `:bf16` and `:int8` multiply large matrices that are arguments in
+      that [narrower form](fusion.md#narrow-weights), which is faster and less exact. The default
+      is `:exact`
+
+    * `:cache` - `true` keeps compiled programs in memory and in the disk cache, `false` compiles
+      every time, and a path keeps the program in that file instead of the disk cache
+
+    * `:hooks` - a map from the names of hooks to their functions
+
+    * `:callback_errors` - what the caller gets when a hook or a `runtime_call` fails. A
+      `RuntimeError` always arrives unchanged. With `:wrap`, the default, any other failure becomes a
+      `RuntimeError` that holds its message. With `:reraise` it arrives as itself
+
+    * `:float_to_integer` - what becomes of a float that is too large for the integer type that it
+      is converted to. With `:wrap`, the default, it wraps around as on `Nx.BinaryBackend`. With
+      `:saturate` it gives the nearest integer of that type
+
+    * `:disabled_passes` - a list of the [passes and repairs](passes.md) to turn off, by their names
+
+    * `:lazy_transfers` - `:always` moves each input to the device only when the program needs
+      it; `:never` and the default, `:opt_in`, move them all beforehand
+
+    * `:xla_options` - as in `EXLA.Executable.compile/3`
+
+    * `:debug` - logs the time of each step, at the debug level
+
+  `:callback_errors`, `:float_to_integer` and `:disabled_passes` are also keys of the
+  [configuration](configuration.md), over which the option wins.
+
+  ## Telemetry
+
+  Each compilation emits `[:exla, :compilation]`, with the measurements `:eval_time`,
+  `:compile_time` and `:total_time` in microseconds, and the function as the `:key` of its metadata.
+  `EXLA.Telemetry` has the events for runs and transfers.
+  """
+
+  @behaviour Nx.Defn.Compiler
+  @before_compile EXLA.UnknownCallbacks
+
+  alias EXLA.Defn.{Compiler, Options, Program, Runner, Sharding, Tracer}
+  alias EXLA.{Backend, Target}
+
+  @doc "`Nx.Defn.jit/2` with this compiler."
+  @spec jit(function(), keyword()) :: function()
+  def jit(fun, opts \\ []), do: Nx.Defn.jit(fun, Keyword.put(opts, :compiler, EXLA))
+
+  @doc "`Nx.Defn.jit_apply/3` with this compiler."
+  @spec jit_apply(function(), [term()], keyword()) :: Nx.Container.t()
+  def jit_apply(fun, args, opts \\ []),
+    do: Nx.Defn.jit_apply(fun, args, Keyword.put(opts, :compiler, EXLA))
+
+  @doc "`Nx.Defn.compile/3` with this compiler."
+  @spec compile(function(), [term()], keyword()) :: function()
+  def compile(fun, templates, opts \\ []),
+    do: Nx.Defn.compile(fun, templates, Keyword.put(opts, :compiler, EXLA))
+
+  @doc """
+  Compiles `fun`, which is written for whole tensors, to run divided over a mesh of devices.
+
+  The function that it returns takes a list of arguments for each partition, which holds that
+  partition's slices, and returns each partition's slices of the result.
+
+      iex> mesh = %Nx.Mesh{name: "mesh", shape: {2}}
+      iex> triple = EXLA.shard_jit(&Nx.multiply(&1, 3), mesh, client: :two_devices, input_shardings: [%{0 => [0]}])
+      iex> Enum.map(triple.([[Nx.tensor([1, 2])], [Nx.tensor([10, 20])]]), &Nx.to_list/1)
+      [[3, 6], [30, 60]]
+
+  `:input_shardings` has a map for each tensor in the arguments, or for each argument. It gives
+  the dimensions that are divided, by index or name, and the mesh's axes that divide them.
+  See [Devices and plugins](devices.md#several-devices).
+  """
+  @spec shard_jit(function(), Nx.Mesh.t(), keyword()) :: ([[term()]] -> [Nx.Container.t()])
+  def shard_jit(fun, mesh, opts \\ []),
+    do: Nx.Defn.shard_jit(fun, mesh, Keyword.put(opts, :compiler, EXLA))
+
+  @doc "See `EXLA.FFI.load_dylib/1`."
+  @spec load_dylib(Path.t()) :: :ok
+  defdelegate load_dylib(path), to: EXLA.FFI
+
+  @doc """
+  Whether `fun` is in the memory cache for arguments like `args`.
+
+      iex> double = &Nx.multiply(&1, 2)
+      iex> EXLA.jit_apply(double, [Nx.iota({7})])
+      iex> {EXLA.cached?(double, [Nx.iota({7})]), EXLA.cached?(double, [Nx.iota({8})])}
+      {true, false}
+  """
+  @spec cached?(function(), [term()], keyword()) :: boolean()
+  def cached?(fun, args, opts \\ []) do
+    Tracer.with_trace(fun, args, opts, fn key, vars, _trace, opts ->
+      Compiler.cached?(key, vars, Options.new!(opts))
+    end)
+  end
+
+  @doc """
+  Returns the StableHLO text of `fun`, the indices of the inputs that it takes,
+  and templates of what it returns.
+
+  With `:mesh` and `:input_shardings` it is the program of `shard_jit/3`, and `args` are
+  those of every partition, or of one.
+
+  Another compiler passes `within_defn_compiler: true`, with the function and the
+  variables that its own callback was given. It gets plain StableHLO, where the host's
+  program otherwise has custom calls for linear algebra.
+  """
+  @spec to_mlir_module(function(), [term()], keyword()) :: %{
+          mlir_module: String.t(),
+          used_inputs: MapSet.t(non_neg_integer()),
+          output_container: Nx.Container.t()
+        }
+  def to_mlir_module(fun, args, opts \\ []) do
+    lower = fn _key, vars, trace, opts ->
+      options = Options.new!(opts)
+
+      target =
+        if opts[:within_defn_compiler], do: Target.new(nil), else: Target.exported(options.target)
+
+      options = %{options | target: target, lazy_transfers: :never}
+
+      {vars, options} =
+        if opts[:mesh],
+          do: Sharding.prepare(vars, opts[:mesh], opts[:input_shardings], options),
+          else: {vars, options}
+
+      program = Program.build(vars, trace, options)
+
+      %{
+        mlir_module: program.text,
+        used_inputs: MapSet.new(program.inputs),
+        output_container: program.output
+      }
+    end
+
+    if opts[:within_defn_compiler],
+      do: lower.(fun, args, fun, opts),
+      else: Tracer.with_trace(fun, one_partition(args, opts[:mesh]), opts, lower)
+  end
+
+  defp one_partition([first | _] = args, %Nx.Mesh{}),
+    do: if(Enum.all?(args, &is_list/1), do: first, else: args)
+
+  defp one_partition(args, _mesh), do: args
+
+  @impl true
+  def __jit__(key, vars, trace, args_list, opts),
+    do: __compile__(key, vars, trace, opts).(args_list)
+
+  @impl true
+  def __compile__(key, vars, trace, opts) do
+    options = Options.new!(opts)
+    compiled = Compiler.fetch(key, vars, trace, options)
+
+    fn args_list ->
+      Enum.map(args_list, &Backend.to_tensors(Runner.run(compiled, operands(&1), options)))
+    end
+  end
+
+  @impl true
+  def __shard_jit__(key, mesh, vars, trace, args_list, opts) do
+    options = Options.new!([{:mesh, mesh} | opts])
+    {vars, options} = Sharding.prepare(vars, mesh, opts[:input_shardings], options)
+    Sharding.check_partitions!(args_list, options)
+
+    key
+    |> Compiler.fetch(vars, trace, options)
+    |> Runner.run_sharded(Enum.map(args_list, &operands/1), options)
+    |> Enum.map(&Backend.to_tensors/1)
+  end
+
+  defp operands(args), do: Enum.map(args, fn arg -> fn -> Backend.operand(arg.()) end end)
+
+  @impl true
+  def __partitions_options__(opts) do
+    for id <- 0..(Options.new!(opts).client.device_count - 1),
+        do: Keyword.put(opts, :device_id, id)
+  end
+
+  @impl true
+  def __to_backend__(opts) do
+    %{client: client, device_id: device_id} = Options.new!(opts)
+    {Backend, client: client.name, device_id: device_id}
+  end
+end

@@ -1,0 +1,87 @@
+defmodule EXLA.Backend.Eager do
+  @moduledoc false
+  # Runs one operation: directly if it is small, and otherwise as a program that is compiled once.
+
+  alias EXLA.{Cache, DeviceBuffer, Direct, Executable, Ops, Placement, Typespec}
+  alias EXLA.Backend.Arguments
+  alias EXLA.Defn.{Compiler, Options, Program, Runner, Tracer}
+  alias Nx.Tensor, as: T
+
+  # XLA's time to compile a join grows faster than the number of its operands.
+  @most_joined 64
+
+  @doc """
+  Runs an operation of `EXLA.Ops`, whose arguments hold buffers of that place.
+  A compilation is reported as that of the function of this name in `backend`.
+  """
+  @spec run({backend :: module(), atom()}, Typespec.t(), Arguments.t(), Placement.t()) ::
+          DeviceBuffer.t()
+  def run({_backend, name} = operation, out, args, place),
+    do: direct(name, out, args, place) || compiled(operation, out, args, place)
+
+  @doc "The result of an operation, if it is to be had without compiling."
+  @spec direct(atom(), Typespec.t(), Arguments.t(), Placement.t()) :: DeviceBuffer.t() | nil
+  def direct(name, out, args, {client, _device_id} = place),
+    do: if(Direct.enabled?(client), do: Direct.run(name, out, args, place, direct_options(name)))
+
+  defp direct_options(:as_type), do: [float_to_integer: Options.float_to_integer!()]
+  defp direct_options(_name), do: []
+
+  defp compiled({backend, name} = operation, out, [parts, axis], place)
+       when name in [:concatenate, :stack] and length(parts) > @most_joined do
+    groups =
+      for group <- Enum.chunk_every(parts, @most_joined) do
+        sizes =
+          for part <- group, do: if(name == :stack, do: 1, else: elem(part.typespec.shape, axis))
+
+        joined = %{out | shape: put_elem(out.shape, axis, Enum.sum(sizes))}
+        compiled(operation, joined, [group, axis], place)
+      end
+
+    compiled({backend, :concatenate}, out, [groups, axis], place)
+  end
+
+  defp compiled({_backend, name} = operation, out, args, {client, device_id}) do
+    {pattern, inputs} = name |> Arguments.for_program(out, args, client) |> Arguments.split()
+
+    # It is kept without its client, which would be copied out of the cache each time.
+    {_status, executable} =
+      Cache.fetch({name, client.ref, out.type, out.shape, pattern, Options.configured!()}, fn ->
+        %{compile(operation, out, pattern, inputs, client) | client: nil}
+      end)
+
+    [[buffer]] = Executable.run(%{executable | client: client}, [inputs], device_id: device_id)
+    buffer
+  end
+
+  @doc "Runs an operation that holds a function, and so has to be traced the first time."
+  @spec trace(([T.t()] -> Nx.Container.t()), [T.t()], [Executable.input()]) :: Runner.result()
+  def trace(fun, templates, operands) do
+    {client, device_id} = Placement.choose(operands)
+    options = Options.defaults!(client, device_id)
+
+    build = fn _key, vars, trace, _opts ->
+      Compiler.build(fun, options, fn -> Program.build(vars, trace, options) end)
+    end
+
+    {_status, compiled} =
+      Cache.fetch({:traced, fun, templates, Options.key(options)}, fn ->
+        Tracer.with_trace(&fun.(Tuple.to_list(&1)), [List.to_tuple(templates)], [], build)
+      end)
+
+    Runner.run(compiled, Enum.map(operands, &fn -> &1 end), options)
+  end
+
+  defp compile({backend, name}, out, pattern, inputs, client) do
+    options = Options.defaults!(client, client.default_device_id)
+    typespecs = Enum.map(inputs, & &1.typespec)
+    opts = [float_to_integer: options.float_to_integer]
+    lower = &Ops.lower(name, out, Arguments.join(pattern, &1), opts)
+    key = Function.capture(backend, name, length(pattern) + 1)
+
+    {_program, executable} =
+      Compiler.build(key, options, fn -> Program.single(typespecs, lower, options) end)
+
+    executable
+  end
+end

@@ -1,0 +1,64 @@
+defmodule EXLA.Client.Plugin do
+  @moduledoc false
+  # A client's plugin as it was loaded. A plugin is loaded once, so later changes
+  # to the environment, the configuration or its file do not reach it.
+
+  alias EXLA.NIF
+
+  @enforce_keys [:cpu?, :api_version, :flags, :identity]
+  defstruct @enforce_keys
+
+  @typedoc """
+  `:identity` is a digest of all that machine code depends on, apart from its program
+  and options: the plugin, its flags, the kinds of device and the processor.
+  """
+  @type t :: %__MODULE__{
+          cpu?: boolean(),
+          api_version: {non_neg_integer(), non_neg_integer()},
+          flags: String.t(),
+          identity: binary()
+        }
+
+  @sample 64 * 1024
+
+  @doc "Describes the plugin of a client that has just been created from `path`."
+  @spec describe(reference(), Path.t()) :: t()
+  def describe(client, path) do
+    {cpu?, flags} = NIF.client_plugin(client)
+    kinds = client |> NIF.client_devices() |> Enum.map(& &1.kind) |> Enum.uniq()
+    versions = Enum.sort(NIF.client_versions(client))
+    {_key, [major, minor]} = List.keyfind!(versions, "api_version", 0)
+    identity = digest({versions, first_sample(path), flags, kinds, processor()})
+    %__MODULE__{cpu?: cpu?, api_version: {major, minor}, flags: flags, identity: identity}
+  end
+
+  # Not `EXLA.Digest`: a release whose `:crypto` cannot load can still compute without a disk cache.
+  defp digest(term), do: :erlang.md5(:erlang.term_to_binary(term, [:deterministic]))
+
+  # The loader answers a path with the library that it has, even if the file is another by now.
+  defp first_sample(path) do
+    with nil <- :persistent_term.get({__MODULE__, path}, nil),
+         do: tap(digest(sample(path)), &:persistent_term.put({__MODULE__, path}, &1))
+  end
+
+  # Hashing 259 MB would cost more than most compilations. The two ends of a library
+  # hold its headers and section table, which differ from build to build.
+  defp sample(plugin) do
+    size = File.stat!(plugin).size
+    ends = [{0, @sample}, {max(size - @sample, 0), @sample}]
+    {size, File.open!(plugin, [:read, :raw, :binary], &:file.pread(&1, ends))}
+  end
+
+  # Where the processor's features are unknown, only the same machine counts as the same.
+  defp processor do
+    case File.read("/proc/cpuinfo") do
+      {:ok, info} ->
+        ~r/^(?:model name|model|cpu family|flags|Features|CPU implementer|CPU part)\s*:.*$/m
+        |> Regex.scan(info)
+        |> Enum.uniq()
+
+      {:error, _reason} ->
+        {:erlang.system_info(:system_architecture), :inet.gethostname()}
+    end
+  end
+end

@@ -1,0 +1,164 @@
+defmodule EXLA.Defn.Lowering do
+  @moduledoc false
+  # Writes a plan out. What each operation means is in `EXLA.Ops`; here are the nodes of syntax.
+
+  import EXLA.Compat, only: [is_hook: 1]
+
+  alias EXLA.{Compat, Ops, Tensors}
+  alias EXLA.Defn.{Blocks, Nodes, Options, Plan}
+  alias EXLA.Ops.Types
+  alias EXLA.StableHLO, as: HLO
+  alias EXLA.StableHLO.Value
+  alias Nx.Defn.{Composite, Expr}
+  alias Nx.Tensor, as: T
+
+  @typedoc "An input is a parameter of the program, or is asked for by name where it is first needed."
+  @type input :: Value.t() | {:callback, String.t()}
+
+  @doc """
+  Returns the values of the plan's results, given its inputs
+  by position, and the names of its callbacks by the ids of their nodes.
+  """
+  @spec run(Plan.t(), %{non_neg_integer() => input()}, %{reference() => String.t()}, Options.t()) ::
+          [Value.t()]
+  def run(plan, inputs, callbacks, options) do
+    body(%{
+      plan: plan,
+      inputs: inputs,
+      parameters: inputs,
+      callbacks: callbacks,
+      scope: [],
+      values: %{},
+      options: options
+    })
+  end
+
+  defp body(state), do: state |> steps() |> values(state.plan.results)
+
+  defp body(plan, parameters, state) do
+    body(%{
+      state
+      | plan: plan,
+        parameters: Map.new(Enum.with_index(parameters, &{&2, &1})),
+        scope: []
+    })
+  end
+
+  defp steps(state) do
+    state.plan.steps
+    |> Map.get(state.scope, [])
+    |> Enum.reduce(state, fn
+      %T{data: %Expr{id: id}}, %{values: values} = state when is_map_key(values, id) ->
+        state
+
+      %T{data: %Expr{id: id, op: op, args: args}} = node, state ->
+        put_in(state.values[id], lower(op, args, node, state))
+    end)
+  end
+
+  defp value(_state, %T{data: %Expr{op: :constant, args: [number]}} = node) do
+    scalar = with %Complex{re: re, im: im} <- number, do: {re, im}
+    Types.constant(scalar, Tensors.typespec(node))
+  end
+
+  defp value(state, %T{data: %Expr{id: id}}), do: Map.fetch!(state.values, id)
+
+  defp values(state, nodes), do: Enum.map(nodes, &value(state, &1))
+
+  # A node of a tuple type has a list of values.
+  defp pack(values, %T{type: {:tuple, _size}}), do: values
+  defp pack([value], _node), do: value
+
+  defp lower(:parameter, [position], %T{data: %{id: id}} = node, state) do
+    input =
+      case state.plan.arguments do
+        %{^id => index} -> Map.fetch!(state.inputs, index)
+        %{} -> Map.fetch!(state.parameters, position)
+      end
+
+    with {:callback, name} <- input, do: hd(HLO.callback(name, [], [Tensors.typespec(node)]))
+  end
+
+  defp lower(:tensor, [tensor], node, _state),
+    do: HLO.from_binary(Nx.to_binary(tensor), Tensors.typespec(node))
+
+  defp lower(:elem, [tuple, index], _node, state),
+    do: Enum.fetch!(List.wrap(value(state, tuple)), index)
+
+  defp lower(:metadata, [inner, _metadata], node, state),
+    do: state |> values(Nodes.leaves(inner)) |> pack(node)
+
+  defp lower(:cond, [clauses, last], node, state),
+    do: clauses |> branch(last, {node.data.id, 0}, state) |> pack(node)
+
+  defp lower(:while, [initial | _], node, state) do
+    [condition, step] = state.plan.bodies[node.data.id]
+    initial = values(state, Nodes.leaves(initial))
+    types = Enum.map(initial, &Value.type/1)
+    restore = &Enum.zip_with(&1, types, fn value, type -> Types.cast(value, type) end)
+    continue? = &Types.truth(hd(body(condition, restore.(&1), state)))
+
+    step =
+      &(step
+        |> body(restore.(&1), state)
+        |> restore.()
+        |> Enum.map(fn value -> Types.stored(value) end))
+
+    initial |> Enum.map(&Types.stored/1) |> HLO.while(continue?, step) |> restore.() |> pack(node)
+  end
+
+  defp lower(:block, [_struct, inputs | _], node, state) do
+    [plan] = state.plan.bodies[node.data.id]
+    operands = values(state, Enum.take_while(inputs, &(not is_list(&1))))
+    pack(Blocks.lower(node, operands, state.options) || body(plan, operands, state), node)
+  end
+
+  defp lower(op, _args, node, state) when is_hook(op) do
+    %{passed: passed, shown: shown} = Compat.hook(node)
+
+    if name = state.callbacks[node.data.id],
+      do: HLO.callback(name, values(state, Nodes.leaves(shown)), [])
+
+    state |> values(Nodes.leaves(passed)) |> pack(node)
+  end
+
+  defp lower(:runtime_call, [input, _fun, out, _opts], node, state) do
+    typespecs = Enum.map(Composite.flatten_list([out]), &Tensors.typespec/1)
+
+    state.callbacks[node.data.id]
+    |> HLO.callback(values(state, Nodes.leaves(input)), typespecs)
+    |> pack(node)
+  end
+
+  defp lower(op, args, node, state) do
+    Ops.lower(op, Tensors.typespec(node), Enum.map(args, &operand(&1, node, state)),
+      precision: state.options.precision,
+      float_to_integer: state.options.float_to_integer
+    )
+  end
+
+  # XLA lets the function of a reduction see nothing but its parameters.
+  defp operand(%T{data: %Expr{op: :fun}}, node, state) do
+    [plan] = state.plan.bodies[node.data.id]
+    &hd(body(plan, [&1, &2], %{state | values: %{}}))
+  end
+
+  defp operand(%T{} = operand, _node, state), do: value(state, operand)
+
+  defp operand(list, node, state) when is_list(list),
+    do: Enum.map(list, &operand(&1, node, state))
+
+  defp operand(static, _node, _state), do: static
+
+  defp branch([], last, _clause, state), do: values(state, Nodes.leaves(last))
+
+  defp branch([{predicate, result} | rest], last, {id, index} = clause, state) do
+    enter = &steps(%{state | scope: [{clause, &1} | state.scope]})
+
+    HLO.branch(
+      Types.truth(value(state, predicate)),
+      fn -> values(enter.(true), Nodes.leaves(result)) end,
+      fn -> branch(rest, last, {id, index + 1}, enter.(false)) end
+    )
+  end
+end

@@ -1,0 +1,113 @@
+defmodule EXLA.Defn.Program do
+  @moduledoc false
+  # A traced function as StableHLO, with what it takes to call it.
+
+  alias EXLA.{Compat, StableHLO, Tensors}
+  alias EXLA.Defn.{Blocks, Callback, Effects, Lowering, Options, Plan}
+  alias Nx.Defn.Composite
+
+  @enforce_keys [:text]
+  defstruct [:text, inputs: [], callbacks: %{}, output: {}]
+
+  @typedoc "`inputs` are the indices of the arguments that it takes, and `output` holds templates."
+  @type t :: %__MODULE__{
+          text: String.t() | nil,
+          inputs: [non_neg_integer()],
+          callbacks: %{String.t() => Callback.t()},
+          output: Nx.Container.t()
+        }
+
+  @spec build([Nx.Container.t()], function(), Options.t()) :: t()
+  def build(vars, trace, options) do
+    output = Effects.trace(fn -> trace.(vars) end)
+    {parameters, results} = {Composite.flatten_list(vars), Composite.flatten_list([output])}
+    plan = Plan.build(results, parameters, options.hooks, &Blocks.decomposition?(&1, options))
+
+    used =
+      for {parameter, index} <- Enum.with_index(parameters),
+          index in plan.inputs,
+          do: {parameter, index}
+
+    {lazy, used} = Enum.split_with(used, &lazy?(elem(&1, 0), options))
+    {used, inputs} = Enum.unzip(used)
+    lazy = for {_parameter, index} <- lazy, do: {index, "input #{index}"}
+
+    calls =
+      plan.callbacks |> Enum.uniq_by(& &1.data.id) |> Enum.with_index(&{&1, "callback #{&2}"})
+
+    lower = fn values ->
+      inputs =
+        Enum.into(lazy, Map.new(Enum.zip(inputs, values)), fn {index, name} ->
+          {index, {:callback, name}}
+        end)
+
+      Lowering.run(
+        plan,
+        inputs,
+        Map.new(calls, fn {node, name} -> {node.data.id, name} end),
+        options
+      )
+    end
+
+    callbacks =
+      for({node, name} <- calls, do: {name, Callback.of(node, options.hooks)}) ++
+        for {index, name} <- lazy, do: {name, {:input, index}}
+
+    opts = [donate: donations(used, results)] ++ passes(options) ++ mesh(inputs, options)
+    text = StableHLO.program(Enum.map(used, &Tensors.typespec/1), lower, opts)
+
+    %__MODULE__{
+      text: text,
+      inputs: inputs,
+      callbacks: Map.new(callbacks),
+      output: Composite.traverse(output, &Tensors.template/1)
+    }
+  end
+
+  @doc "The program of one operation of `EXLA.Ops`, which `lower` adds given the parameters."
+  @spec single([EXLA.Typespec.t()], function(), Options.t()) :: t()
+  def single(typespecs, lower, options),
+    do: %__MODULE__{text: StableHLO.program(typespecs, lower, passes(options))}
+
+  defp passes(options), do: [target: options.target, disabled_passes: options.disabled_passes]
+
+  defp mesh(_inputs, %{mesh: nil}), do: []
+
+  defp mesh(inputs, %{mesh: mesh, input_shardings: shardings}) do
+    shardings = List.to_tuple(shardings)
+
+    [
+      mesh: mesh.shape,
+      mesh_name: to_string(mesh.name || "mesh"),
+      shardings: Enum.map(inputs, &elem(shardings, &1))
+    ]
+  end
+
+  defp lazy?(parameter, options),
+    do: options.lazy_transfers == :always and not Compat.donatable?(parameter)
+
+  # Each donated parameter takes the first result of its typespec that is still free.
+  defp donations(parameters, results) do
+    free =
+      results |> Enum.with_index() |> Enum.group_by(&Tensors.typespec(elem(&1, 0)), &elem(&1, 1))
+
+    donated =
+      for {tensor, index} <- Enum.with_index(parameters),
+          Compat.donatable?(tensor),
+          do: {Tensors.typespec(tensor), index}
+
+    {pairs, _free} =
+      Enum.map_reduce(donated, free, fn {typespec, index}, free ->
+        case free do
+          %{^typespec => [result | rest]} ->
+            {{index, result}, %{free | typespec => rest}}
+
+          %{} ->
+            raise ArgumentError,
+                  "a #{typespec} is donated, but there is no output with matching shape and type"
+        end
+      end)
+
+    pairs
+  end
+end

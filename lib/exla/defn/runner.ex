@@ -1,0 +1,73 @@
+defmodule EXLA.Defn.Runner do
+  @moduledoc false
+  # Runs a compiled function on its arguments.
+
+  require Logger
+
+  alias EXLA.{DeviceBuffer, Executable, Placement}
+  alias EXLA.Defn.{Callback, CallbackErrors, Compiler, Options, Sharding}
+
+  @typedoc "Returns an argument's buffer. It is not called unless the program needs that."
+  @type argument :: (-> Executable.input())
+
+  @typedoc "The templates of the results, and a buffer for each."
+  @type result :: {Nx.Container.t(), [DeviceBuffer.t()]}
+
+  @spec run(Compiler.compiled(), [argument()], Options.t()) :: result()
+  def run({program, executable}, args, options) do
+    # The function may have been compiled on another node.
+    %{client: client} = executable = Executable.local(executable)
+    {args, device_id} = {List.to_tuple(args), options.device_id}
+    inputs = inputs(program, args, client, device_id)
+
+    [buffers] =
+      if program.callbacks == %{} do
+        execute(executable, [inputs], [device_id: device_id], options.debug)
+      else
+        callbacks =
+          for {name, call} <- program.callbacks,
+              do: {name, Callback.bind(call, args, options.hooks)}
+
+        run = &execute(executable, [inputs], [device_id: device_id, callbacks: &1], options.debug)
+
+        options.callback_errors
+        |> CallbackErrors.mode!()
+        |> CallbackErrors.passing_on(callbacks, run)
+      end
+
+    {program.output, buffers}
+  end
+
+  @doc "Runs a sharded function, on one list of arguments for each partition."
+  @spec run_sharded(Compiler.compiled(), [[argument()]], Options.t()) :: [result()]
+  def run_sharded({program, executable}, args_list, options) do
+    first = max(executable.device_id, 0)
+
+    inputs =
+      Enum.with_index(args_list, &inputs(program, List.to_tuple(&1), options.client, first + &2))
+
+    output = Sharding.parts(program.output, executable.output_typespecs)
+
+    executable
+    |> execute(inputs, [device_id: executable.device_id], options.debug)
+    |> Enum.map(&{output, &1})
+  end
+
+  defp inputs(program, args, client, device_id),
+    do: Enum.map(program.inputs, &Placement.input!(elem(args, &1).(), {client, device_id}))
+
+  defp execute(executable, inputs, opts, false), do: Executable.run(executable, inputs, opts)
+
+  defp execute(executable, inputs, opts, true) do
+    {starting, run} = :timer.tc(fn -> Executable.run_async(executable, inputs, opts) end)
+    {waiting, outputs} = :timer.tc(fn -> Executable.await(run) end)
+    {device_id, queued} = {max(opts[:device_id], 0), Executable.Run.queued_microseconds(run)}
+    Logger.debug("EXLA device #{device_id} lock in #{Compiler.milliseconds(queued)}")
+
+    Logger.debug(
+      "EXLA execution on device #{device_id} in #{Compiler.milliseconds(starting + waiting - queued)}"
+    )
+
+    outputs
+  end
+end

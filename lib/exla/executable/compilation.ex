@@ -1,0 +1,53 @@
+defmodule EXLA.Executable.Compilation do
+  @moduledoc false
+  # A program, with all that decides what machine code is made of it.
+
+  alias EXLA.{Client, Digest, NIF}
+  alias EXLA.Client.Plugin
+  alias EXLA.Executable.{Options, Repairs, Source}
+
+  @enforce_keys [:client, :source, :options]
+  defstruct @enforce_keys
+
+  @type t :: %__MODULE__{client: Client.t(), source: binary(), options: Options.t()}
+
+  @typedoc "The plugin's executable, and the shapes of its results."
+  @type code :: {reference(), [NIF.shape()]}
+
+  @spec new!(Client.t(), iodata(), keyword()) :: t()
+  def new!(%Client{plugin: %Plugin{flags: flags}} = client, program, opts)
+      when is_binary(flags) do
+    {source, options} = {Source.decode!(program), Options.check!(client, opts)}
+    %__MODULE__{client: client, source: source, options: options}
+  end
+
+  @spec compile(t()) :: code()
+  def compile(compilation),
+    do: NIF.executable_compile(compilation.client.ref, program(compilation))
+
+  @doc "Loads machine code that is undamaged, and has this compilation's identity."
+  @spec load(t(), binary()) :: code()
+  def load(compilation, serialized),
+    do: NIF.executable_load(compilation.client.ref, program(compilation), serialized)
+
+  @doc "A digest of the plugin, its flags, the processor, and the XLA options that are applied."
+  @spec identity(t()) :: String.t()
+  def identity(compilation), do: digest(compilation, applied_options(compilation))
+
+  @doc "A digest of all that the identity holds, and of the program."
+  @spec fingerprint(t()) :: String.t()
+  def fingerprint(compilation), do: digest(compilation, program(compilation))
+
+  defp digest(%{client: client}, facts),
+    do: Base.encode16(Digest.of({client.plugin.identity, facts}), case: :lower)
+
+  defp program(%{source: source, options: options} = compilation) do
+    custom_options? = options.xla_options != []
+
+    {source, options.num_replicas, options.num_partitions, applied_options(compilation),
+     custom_options?}
+  end
+
+  defp applied_options(%{client: client, options: options}),
+    do: Repairs.apply_to(options.xla_options, client.plugin, options.disabled_passes)
+end

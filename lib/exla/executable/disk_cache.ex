@@ -1,0 +1,160 @@
+defmodule EXLA.Executable.DiskCache do
+  @moduledoc false
+  # The compile cache on disk: a directory of cache files, each named by all that its code depends
+  # on. It needs no lock, as files appear by rename and are checked when read. Whatever goes wrong
+  # with it costs a compilation, and no more.
+
+  require Logger
+
+  alias EXLA.{NIF, Telemetry}
+  alias EXLA.Executable.{Compilation, Dump, DumpFile}
+
+  @default_limit 2 ** 30
+
+  @doc "Makes the table in which this VM notes what it has written and reported."
+  @spec init() :: atom()
+  def init, do: :ets.new(__MODULE__, [:public, :named_table])
+
+  @doc "The directory, or `nil` if the cache is turned off."
+  @spec directory() :: Path.t() | nil
+  def directory do
+    case Application.get_env(:exla, :disk_cache, true) do
+      false ->
+        nil
+
+      true ->
+        default_directory()
+
+      path when is_binary(path) ->
+        Path.expand(path)
+
+      other ->
+        raise ArgumentError,
+              "expected :disk_cache to be a boolean or a path, got: #{inspect(other)}"
+    end
+  end
+
+  defp default_directory do
+    cond do
+      root = System.get_env("XLA_CACHE_DIR") -> Path.expand("programs", root)
+      root = System.get_env("XDG_CACHE_HOME") -> Path.expand("exla/programs", root)
+      home = System.user_home() -> Path.join(home, ".cache/exla/programs")
+      true -> nil
+    end
+  end
+
+  @doc "Creates the directory, and says why it cannot be used, if so."
+  @spec check(Path.t()) :: :ok | {:error, String.t()}
+  def check(directory) do
+    if stat(directory) == {:error, :enoent} and File.mkdir_p(directory) == :ok,
+      do: File.chmod(directory, 0o700)
+
+    # Its files are machine code, which the VM will run.
+    case stat(directory) do
+      {:ok, %{type: :directory, uid: owner, mode: mode}} ->
+        if owner == NIF.user_id() and Bitwise.band(mode, 0o022) == 0,
+          do: :ok,
+          else: {:error, "other users can write to it"}
+
+      {:ok, _not_a_directory} ->
+        {:error, "it is not a directory"}
+
+      {:error, reason} ->
+        {:error, "it cannot be created: #{:file.format_error(reason)}"}
+    end
+  end
+
+  @doc "Loads the program's machine code, or else compiles and keeps it."
+  @spec fetch(Compilation.t()) :: {:hit | :miss | :off, Compilation.code()}
+  def fetch(compilation) do
+    with directory when directory != nil <- directory(),
+         false <- dumping?(compilation),
+         :ok <- directory |> check() |> report(directory) do
+      path = Path.join(directory, Compilation.fingerprint(compilation) <> ".exla")
+
+      with {:ok, contents} <- File.read(path),
+           {:ok, code} <- DumpFile.load(contents, compilation) do
+        Telemetry.count(:disk, :hits)
+        File.touch(path)
+        {:hit, code}
+      else
+        _absent_or_damaged ->
+          Telemetry.count(:disk, :misses)
+          {:miss, tap(Compilation.compile(compilation), &keep(path, &1, compilation))}
+      end
+    else
+      _off -> {:off, Compilation.compile(compilation)}
+    end
+  end
+
+  # XLA writes its dumps only while it compiles.
+  defp dumping?(%{client: client, options: options}) do
+    client.plugin.flags =~ "--xla_dump" or
+      Enum.any?(options.xla_options, &String.starts_with?(elem(&1, 0), "xla_dump"))
+  end
+
+  defp keep(path, {ref, _results}, compilation) do
+    directory = Path.dirname(path)
+
+    case DumpFile.write(path, Dump.build(ref, compilation)) do
+      {:ok, size} ->
+        File.chmod(path, 0o600)
+        note_written(directory, size)
+
+      {:error, reason} ->
+        report({:error, "it cannot be written: #{:file.format_error(reason)}"}, directory)
+    end
+  rescue
+    # Not every plugin can serialize.
+    error in RuntimeError -> report({:error, error.message}, Path.dirname(path))
+  end
+
+  # Listing the directory is slow, so it is done on the first write and after each 1/16 of the limit.
+  defp note_written(directory, size) do
+    limit = limit()
+    {key, step} = {{:written, directory, limit}, div(limit, 16)}
+
+    if :ets.update_counter(__MODULE__, key, size, {key, step}) > step do
+      :ets.insert(__MODULE__, {key, 0})
+      prune(directory, limit - step)
+    end
+  end
+
+  defp prune(directory, room) do
+    for {_used, size, path} <- Enum.sort(files(directory), :desc), reduce: room do
+      room -> tap(room - size, &(&1 < 0 and File.rm(path)))
+    end
+  end
+
+  @doc "Staging files count too, so those of a VM that was killed go in their turn."
+  @spec files(Path.t()) :: [{used :: integer(), size :: non_neg_integer(), Path.t()}]
+  def files(directory) do
+    names = with {:ok, names} <- File.ls(directory), do: names, else: (_error -> [])
+
+    for <<_digest::binary-64, ".exla", _::binary>> = name <- names,
+        path = Path.join(directory, name),
+        {:ok, %{mtime: used, size: size}} <- [stat(path)],
+        do: {used, size, path}
+  end
+
+  defp limit do
+    case Application.get_env(:exla, :disk_cache_size, @default_limit) do
+      bytes when is_integer(bytes) and bytes >= 0 -> bytes
+      _invalid -> @default_limit
+    end
+  end
+
+  defp stat(path) do
+    with {:ok, info} <- :file.read_file_info(path, [:raw, time: :posix]),
+         do: {:ok, File.Stat.from_record(info)}
+  end
+
+  defp report(:ok, _directory), do: :ok
+
+  defp report({:error, reason} = error, directory) do
+    if :ets.insert_new(__MODULE__, {{:reported, directory}}),
+      do: Logger.info("EXLA compiles without its disk cache #{directory}, because #{reason}")
+
+    error
+  end
+end

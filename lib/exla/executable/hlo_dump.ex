@@ -1,0 +1,28 @@
+defmodule EXLA.Executable.HLODump do
+  @moduledoc false
+  # PJRT hands out HLO only as a protocol buffer. XLA's own printer is reached
+  # by compiling again with dumping turned on.
+
+  alias EXLA.Executable.Compilation
+
+  @spec optimized(Compilation.t()) :: String.t()
+  def optimized(%Compilation{} = compilation) do
+    name = "exla-hlo-" <> Base.url_encode64(:crypto.strong_rand_bytes(12))
+    directory = Path.join(System.tmp_dir!(), name)
+    File.mkdir!(directory)
+
+    try do
+      File.chmod!(directory, 0o700)
+      dumping = [{"xla_dump_to", directory}, {"xla_dump_hlo_as_text", true}]
+
+      Compilation.compile(update_in(compilation.options.xla_options, &(&1 ++ dumping)))
+
+      case Enum.find(File.ls!(directory), &String.ends_with?(&1, "after_optimizations.txt")) do
+        nil -> raise "the plugin does not dump its optimised HLO"
+        file -> File.read!(Path.join(directory, file))
+      end
+    after
+      File.rm_rf(directory)
+    end
+  end
+end

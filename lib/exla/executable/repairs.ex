@@ -1,0 +1,62 @@
+defmodule EXLA.Executable.Repairs do
+  @moduledoc false
+  # The XLA options that turn off the parts of the CPU plugin that give wrong results.
+
+  alias EXLA.Client.{Flags, Plugin}
+
+  @disable "xla_disable_hlo_passes"
+  @enable_only "xla_enable_hlo_passes_only"
+
+  # Each has the last version of the PJRT API that it applies to, if later plugins may refuse it.
+  @repairs [
+    # Its minimum and maximum drop NaN.
+    {{"xla_cpu_enable_fast_min_max", false}, :any},
+
+    # It keeps a packed copy of a matrix argument, and goes on using
+    # that when another buffer comes to lie at the same address.
+    {{"xla_cpu_use_xnnpack", false}, {0, 81}},
+
+    # It scrambles a gather from a constant, and takes a minute over a window of one.
+    {{:disable_pass, "constant_folding"}, :any},
+
+    # It treats floats as real numbers: it divides by multiplying with a reciprocal, regroups
+    # constants, and cancels `log(exp(x))`. The graph's passes make those of its rewrites that pay.
+    {{:disable_pass, "algsimp"}, :any},
+
+    # It moves reshapes and transposes to where the graph's repairs have made sure of none.
+    {{:disable_pass, "reshape-mover"}, :any}
+  ]
+
+  @doc """
+  The options that the plugin is given. The user's win over ours, but
+  the passes that they disable, there or in `XLA_FLAGS`, add to ours.
+  """
+  @spec apply_to(EXLA.NIF.pairs(), Plugin.t(), disabled_passes :: [atom()]) :: EXLA.NIF.pairs()
+  def apply_to(xla_options, %Plugin{} = plugin, disabled_passes) do
+    if plugin.cpu? && :xla_options not in disabled_passes && :repairs not in disabled_passes do
+      rows = for {row, last} <- @repairs, last == :any or plugin.api_version <= last, do: row
+      {passes, options} = Enum.split_with(rows, &match?({:disable_pass, _name}, &1))
+
+      Map.new(options ++ xla_options)
+      |> disable(Keyword.values(passes), plugin.flags)
+      |> Enum.sort()
+    else
+      xla_options
+    end
+  end
+
+  defp disable(options, passes, flags) do
+    # XLA ends the process if it has both lists.
+    if given(options, flags, @enable_only) == [] and is_binary(Map.get(options, @disable, "")) do
+      names = Enum.uniq(passes ++ given(options, flags, @disable))
+      Map.put(options, @disable, Enum.join(names, ","))
+    else
+      options
+    end
+  end
+
+  defp given(options, flags, name) do
+    lists = Flags.values(flags, name) ++ [to_string(options[name])]
+    Enum.flat_map(lists, &String.split(&1, ",", trim: true))
+  end
+end

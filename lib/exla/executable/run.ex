@@ -1,0 +1,241 @@
+defmodule EXLA.Executable.Run do
+  @moduledoc """
+  A run that `EXLA.Executable.run_async/3` has started.
+
+  Its `:owner` receives `{ref, :done}` when it is over. The other fields are private.
+  """
+
+  alias EXLA.{BinaryBuffer, Client, DeviceBuffer, Memory, NIF, Telemetry, Typespec}
+  alias EXLA.Executable.{CallbackDepth, Callbacks}
+
+  @enforce_keys [:ref, :owner, :handle, :executable, :first_device, :callbacks, :timer]
+  @derive {Inspect, only: [:ref, :owner]}
+  defstruct @enforce_keys
+
+  @type t :: %__MODULE__{
+          ref: reference(),
+          owner: pid(),
+          handle: reference(),
+          executable: executable(),
+          first_device: Client.device_id(),
+          callbacks: Callbacks.t() | nil,
+          timer: Telemetry.timer()
+        }
+
+  @typedoc "What a run needs to know of its executable."
+  @type executable :: %{
+          :ref => reference(),
+          :client => Client.t(),
+          :device_id => Client.device_id() | -1,
+          :num_replicas => pos_integer(),
+          :num_partitions => pos_integer(),
+          :output_typespecs => [Typespec.t()],
+          :output_bytes => non_neg_integer(),
+          optional(atom()) => term()
+        }
+  @typep input :: DeviceBuffer.t() | BinaryBuffer.t()
+
+  # With more buffers than this, handling them could hold a normal scheduler for a millisecond.
+  @wide 500
+
+  @doc false
+  @spec run(executable(), [[input()]], keyword()) :: [[DeviceBuffer.t()]]
+  def run(executable, inputs, opts) do
+    {first_device, arguments} = {first_device!(executable, opts), arguments!(inputs)}
+    timer = timer()
+
+    Memory.retrying(executable.client, fn -> needs(executable) end, fn ->
+      if outputs = on_a_scheduler(executable.ref, first_device, arguments) do
+        buffers(outputs, executable, first_device, timer)
+      else
+        # Made here, so that `receive` skips the messages that came before.
+        ref = make_ref()
+        run = start(executable, first_device, arguments, opts, ref, timer)
+        receive do: ({^ref, :done} -> collect(run))
+      end
+    end)
+  end
+
+  # One dirty scheduler is left to the VM, which collects large heaps on them.
+  defp on_a_scheduler(ref, device_id, arguments) do
+    with :finite <- NIF.run_inline(ref, device_id, arguments) do
+      spare = :erlang.system_info(:dirty_cpu_schedulers_online) - 1
+      if spare > 0, do: NIF.run_dirty(ref, device_id, arguments, spare)
+    end
+  end
+
+  @doc false
+  @spec start(executable(), [[input()]], keyword()) :: t()
+  def start(executable, inputs, opts),
+    do:
+      start(
+        executable,
+        first_device!(executable, opts),
+        arguments!(inputs),
+        opts,
+        make_ref(),
+        timer()
+      )
+
+  defp start(executable, first_device, arguments, opts, ref, timer) do
+    callbacks = Callbacks.start(Keyword.get(opts, :callbacks, []), ref)
+
+    start =
+      if Enum.sum(Enum.map(arguments, &length/1)) > @wide,
+        do: &NIF.run_start_wide/3,
+        else: &NIF.run_start/3
+
+    {handle, admitted?} =
+      try do
+        start.(executable.ref, arguments, {first_device, ref, CallbackDepth.current(), callbacks})
+      rescue
+        error ->
+          Callbacks.stop(callbacks, ref)
+          reraise error, __STACKTRACE__
+      end
+
+    unless admitted?, do: receive(do: ({^ref, :admitted} -> :ok))
+
+    %__MODULE__{
+      ref: ref,
+      owner: self(),
+      handle: handle,
+      executable: executable,
+      first_device: first_device,
+      callbacks: callbacks,
+      timer: timer
+    }
+  end
+
+  @doc false
+  @spec await(t(), timeout()) :: [[DeviceBuffer.t()]]
+  def await(%__MODULE__{owner: owner}, _timeout) when owner != self() do
+    raise ArgumentError, "a run must be awaited by the process that started it, #{inspect(owner)}"
+  end
+
+  def await(%__MODULE__{ref: ref} = run, timeout)
+      when timeout == :infinity or timeout in 0..0xFFFF_FFFF do
+    # The caller may have received the message itself.
+    finished? = NIF.run_finished?(run.handle)
+
+    receive do
+      {^ref, :done} -> :ok
+    after
+      if(finished?, do: 0, else: timeout) ->
+        unless finished?, do: raise("the run did not finish within #{timeout} ms")
+    end
+
+    Memory.explaining(run.executable.client, fn -> needs(run.executable) end, fn ->
+      collect(run)
+    end)
+  end
+
+  def await(%__MODULE__{}, timeout),
+    do:
+      raise(
+        ArgumentError,
+        "expected a timeout in milliseconds or :infinity, got: #{inspect(timeout)}"
+      )
+
+  @doc false
+  @spec cancel(t()) :: :ok
+  def cancel(%__MODULE__{handle: handle}), do: NIF.run_cancel(handle)
+
+  @doc false
+  @spec queued_microseconds(t()) :: non_neg_integer()
+  def queued_microseconds(%__MODULE__{handle: handle}), do: NIF.run_queued_microseconds(handle)
+
+  defp collect(%{executable: executable} = run) do
+    count = output_count(executable)
+
+    collect = if count > @wide, do: &NIF.run_collect_wide/1, else: &NIF.run_collect/1
+
+    outputs = collect.(run.handle)
+    Callbacks.join(run.callbacks)
+    buffers(outputs, executable, run.first_device, run.timer)
+  end
+
+  defp needs(%{ref: ref, output_bytes: outputs}) do
+    outputs + Map.fetch!(Map.new(NIF.executable_memory_analysis(ref)), "temporaries")
+  rescue
+    # Memory may be too short for the analysis too.
+    RuntimeError -> outputs
+  end
+
+  defp output_count(%{
+         output_typespecs: typespecs,
+         num_replicas: replicas,
+         num_partitions: partitions
+       })
+       when length(typespecs) * replicas * partitions >= 0,
+       do: length(typespecs) * replicas * partitions
+
+  defp timer, do: Telemetry.start([:exla, :run])
+
+  defp buffers(
+         outputs,
+         %{client: %Client{} = client, output_typespecs: typespecs} = executable,
+         first_device,
+         timer
+       )
+       when is_integer(first_device) do
+    if timer,
+      do:
+        Telemetry.stop(timer, %{}, %{
+          client: client.name,
+          device_id: first_device,
+          executable: executable
+        })
+
+    Memory.charge(executable.output_bytes)
+
+    by_device(outputs, typespecs, client, first_device)
+  end
+
+  defp by_device([refs | rest], typespecs, client, id),
+    do: [wrap(refs, typespecs, client, id) | by_device(rest, typespecs, client, id + 1)]
+
+  defp by_device([], _typespecs, _client, _id), do: []
+
+  defp wrap([ref | refs], [typespec | typespecs], client, device_id),
+    do: [
+      DeviceBuffer.from_ref(ref, client, device_id, typespec)
+      | wrap(refs, typespecs, client, device_id)
+    ]
+
+  defp wrap([], [], _client, _device_id), do: []
+
+  defp first_device!(%{device_id: device_id}, []), do: max(device_id, 0)
+
+  defp first_device!(%{device_id: own, client: client}, opts) do
+    case Keyword.get(opts, :device_id, own) do
+      ^own ->
+        max(own, 0)
+
+      _other when own == -1 ->
+        raise ArgumentError, "a program on several devices takes no :device_id"
+
+      other ->
+        Client.check_device!(client, other)
+    end
+  end
+
+  defp arguments!([list | rest]) when is_list(list),
+    do: [Enum.map(list, &argument!/1) | arguments!(rest)]
+
+  defp arguments!([]), do: []
+
+  defp arguments!(other) do
+    raise ArgumentError, "expected one list of buffers for each device, got: #{inspect(other)}"
+  end
+
+  defp argument!(%DeviceBuffer{} = buffer), do: DeviceBuffer.local_ref!(buffer)
+
+  defp argument!(%BinaryBuffer{data: data, typespec: typespec}),
+    do: {typespec, BinaryBuffer.to_bytes!(data, typespec)}
+
+  defp argument!(other) do
+    raise ArgumentError,
+          "expected an EXLA.DeviceBuffer or EXLA.BinaryBuffer, got: #{inspect(other)}"
+  end
+end

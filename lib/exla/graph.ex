@@ -1,0 +1,101 @@
+defmodule EXLA.Graph do
+  @moduledoc false
+  # A program as data: its body, and for each value the operation that makes it and those that use
+  # it. The two indices span all nested regions, since a value's id is unique in the program.
+
+  alias EXLA.Graph.{Operation, Region}
+  alias EXLA.StableHLO.Value
+
+  @enforce_keys [:body, :next_id, :producers, :users, :names]
+  defstruct @enforce_keys
+
+  @typedoc "`:return` stands for the region that has the value among its results."
+  @type user :: Operation.t() | :return
+  @type t :: %__MODULE__{
+          body: Region.t(),
+          next_id: Value.id(),
+          producers: %{Value.id() => Operation.t()},
+          users: %{Value.id() => [user()]},
+          names: MapSet.t(Operation.name())
+        }
+
+  @doc "Indexes a body, and leaves out the operations that nothing needs."
+  @spec new(Region.t(), Value.id()) :: t()
+  def new(body, next_id) do
+    {body, {users, all}} = sweep(body, {%{}, []})
+
+    %__MODULE__{
+      body: body,
+      next_id: next_id,
+      users: users,
+      producers:
+        Map.new(for operation <- all, %{id: id} <- operation.results, do: {id, operation}),
+      names: MapSet.new(all, & &1.name)
+    }
+  end
+
+  @doc "The operation that makes a value, or `nil` for a parameter."
+  @spec producer(t(), Value.t() | nil) :: Operation.t() | nil
+  def producer(graph, %Value{id: id}), do: Map.get(graph.producers, id)
+  def producer(_graph, nil), do: nil
+
+  @doc "An entry for each use of a value, in the program's order."
+  @spec users(t(), Value.t()) :: [user()]
+  def users(graph, %Value{id: id}), do: Map.get(graph.users, id, [])
+
+  @doc "What a value is a reshape of, or else the value."
+  @spec unreshaped(t(), Value.t()) :: Value.t()
+  def unreshaped(graph, value) do
+    case producer(graph, value) do
+      %{name: :reshape, operands: [source]} -> unreshaped(graph, source)
+      _other -> value
+    end
+  end
+
+  @doc "The scalar that fills a value, if a constant that is only spread out or converted does."
+  @spec splat(t(), Value.t()) :: EXLA.Graph.Syntax.scalar() | nil
+  def splat(graph, value) do
+    case producer(graph, value) do
+      %{name: :constant, attributes: [value: {:splat, scalar}]} -> scalar
+      %{name: name, operands: [x]} when name in [:broadcast_in_dim, :reshape] -> splat(graph, x)
+      %{name: :convert, operands: [x]} -> if_exact(splat(graph, x), Value.type(value))
+      _other -> nil
+    end
+  end
+
+  # Every type of number that has a byte holds the integers up to 4.
+  defp if_exact(n, {kind, bits})
+       when is_number(n) and n == trunc(n) and abs(n) <= 4 and bits >= 8 and
+              kind != :pred and (kind != :u or n >= 0),
+       do: n
+
+  defp if_exact(_scalar, _type), do: nil
+
+  # Backwards, so that all uses of a value are known by the time its operation is reached.
+  defp sweep(region, {users, all}) do
+    users = note_uses(region.results, :return, users)
+    {operations, found} = List.foldr(region.operations, {[], {users, all}}, &keep_if_needed/2)
+    {%{region | operations: operations}, found}
+  end
+
+  defp keep_if_needed(operation, {kept, {users, _all} = found}) do
+    if Enum.any?(operation.results, &is_map_key(users, &1.id)) or Operation.effects?(operation) do
+      {operation, {users, all}} = sweep_regions(operation, found)
+      {[operation | kept], {note_uses(operation.operands, operation, users), [operation | all]}}
+    else
+      {kept, found}
+    end
+  end
+
+  defp sweep_regions(%{regions: []} = operation, found), do: {operation, found}
+
+  defp sweep_regions(operation, found) do
+    {regions, found} = operation.regions |> Enum.reverse() |> Enum.map_reduce(found, &sweep/2)
+    {%{operation | regions: Enum.reverse(regions)}, found}
+  end
+
+  defp note_uses([%{id: id} | values], user, users),
+    do: note_uses(values, user, Map.put(users, id, [user | Map.get(users, id, [])]))
+
+  defp note_uses([], _user, users), do: users
+end

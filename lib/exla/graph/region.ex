@@ -1,0 +1,34 @@
+defmodule EXLA.Graph.Region do
+  @moduledoc false
+  # The body of a function, loop, branch or reduction: a graph of its own, in which each operation
+  # comes after those whose results it uses.
+
+  alias EXLA.Graph.Operation
+  alias EXLA.StableHLO.Value
+
+  @enforce_keys [:parameters, :operations, :results]
+  defstruct @enforce_keys
+
+  @type t :: %__MODULE__{
+          parameters: [Value.t()],
+          operations: [Operation.t()],
+          results: [Value.t()]
+        }
+
+  @doc "The name of the one operation, if the result is just that of the parameters."
+  @spec only(t()) :: Operation.name() | nil
+  def only(%{parameters: parameters, operations: [operation], results: results})
+      when operation.operands == parameters and operation.results == results,
+      do: operation.name
+
+  def only(_region), do: nil
+
+  @doc "Whether `test` holds for every operation, those of nested regions included."
+  @spec all?(t(), (Operation.t() -> boolean())) :: boolean()
+  def all?(region, test),
+    do:
+      Enum.all?(
+        region.operations,
+        &(test.(&1) and Enum.all?(&1.regions, fn r -> all?(r, test) end))
+      )
+end

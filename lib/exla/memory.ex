@@ -1,0 +1,78 @@
+defmodule EXLA.Memory do
+  @moduledoc false
+  # The VM's collector sees a buffer as a few words. So each process counts the device bytes that it
+  # has come by, and collects its garbage when they outweigh the cost of doing so.
+
+  alias EXLA.NIF
+
+  @type client :: %{:ref => reference(), :name => atom(), optional(atom()) => term()}
+
+  @least 2 * 1024 * 1024
+  @most 96 * 1024 * 1024
+
+  # Collecting a byte of heap takes about as long as writing this many to a buffer.
+  @bytes_per_heap_byte 16
+
+  @doc "Notes that the calling process has been given buffers or binaries of this size."
+  @spec charge(non_neg_integer()) :: :ok
+  def charge(bytes) when is_integer(bytes) do
+    left = Process.get(__MODULE__, @least) - bytes
+    Process.put(__MODULE__, if(left > 0, do: left, else: collect()))
+    :ok
+  end
+
+  @doc "For a read. The same buffer read again and again holds no more memory than once."
+  @spec charge(non_neg_integer(), reference()) :: :ok
+  def charge(bytes, ref) do
+    id = :erlang.phash2(ref)
+    if Process.put(EXLA.Memory.LastRead, id) == id, do: :ok, else: charge(bytes)
+  end
+
+  defp collect do
+    :erlang.garbage_collect()
+    {_item, info} = Process.info(self(), :garbage_collection_info)
+    (info[:recent_size] * 8 * @bytes_per_heap_byte) |> max(@least) |> min(@most)
+  end
+
+  @doc """
+  Calls `allocate`. If memory runs out before that has had any effect, it collects every process's
+  garbage, drops the client's packed copies, and calls it once more. Errors are raised as by
+  `explaining/3`.
+  """
+  @spec retrying(client(), (-> integer()), (-> result)) :: result when result: term()
+  def retrying(client, needs, allocate) do
+    allocate.()
+  catch
+    :error, %NIF.Error{out_of_memory: true, stage: :before_effects} ->
+      Enum.each(Process.list(), &:erlang.garbage_collect/1)
+      NIF.client_drop_packed(client.ref)
+      NIF.cleanup_await()
+      explaining(client, needs, allocate)
+
+    :error, %NIF.Error{} = error ->
+      reraise explain(error, client, needs), __STACKTRACE__
+  end
+
+  @doc """
+  Calls `allocate`, and raises its native errors as users see them.
+  If memory runs out, the message starts with the bytes that `needs` gives, and those in use.
+  """
+  @spec explaining(client(), (-> integer()), (-> result)) :: result when result: term()
+  def explaining(client, needs, allocate) do
+    allocate.()
+  rescue
+    error in NIF.Error -> reraise explain(error, client, needs), __STACKTRACE__
+  end
+
+  defp explain(%NIF.Error{out_of_memory: false} = error, _client, _needs),
+    do: NIF.Error.to_public(error)
+
+  defp explain(%NIF.Error{message: message}, client, needs) do
+    {per_device, _peak} = NIF.client_memory(client.ref)
+
+    RuntimeError.exception(
+      "out of memory: #{needs.()} bytes were asked for, and the client " <>
+        "#{inspect(client.name)} has #{Enum.sum(per_device)} in use. #{message}"
+    )
+  end
+end

@@ -1,0 +1,136 @@
+defmodule EXLA.NIF do
+  @moduledoc false
+  # The functions of `native/nif`. Failures raise `ArgumentError` or `RuntimeError`, except that
+  # those in `@allocating` raise `EXLA.NIF.Error`, and must be called through `EXLA.Memory`.
+  #
+  # Each calls the function of its name in `:exla_nif`: see `EXLA.NIF.Library`.
+
+  alias EXLA.NIF.{Error, Library}
+  alias EXLA.Typespec
+
+  @compile [autoload: false, no_warn_undefined: :exla_nif]
+  @on_load :load
+
+  @allocating ~w(buffer_place_small buffer_place buffer_from_file buffer_copy
+                 direct_run direct_run_dirty run_inline run_dirty run_collect run_collect_wide)a
+
+  @type shape :: {Typespec.type(), Typespec.shape()}
+  @type pairs :: [{String.t(), term()}]
+  @type program ::
+          {binary(), replicas :: pos_integer(), partitions :: pos_integer(), pairs(),
+           custom_options? :: boolean()}
+  @type argument :: reference() | value()
+  @type value :: {Typespec.t(), binary()}
+  @type settings :: %{
+          plugin: binary(),
+          flags: String.t(),
+          preflight_plugin: boolean(),
+          preflight: binary(),
+          plugin_options: pairs(),
+          host_devices: pos_integer() | nil,
+          lanes: pos_integer() | nil,
+          max_inflight: pos_integer() | nil,
+          memory_limit: pos_integer() | nil,
+          packed_limit: non_neg_integer(),
+          feed_capacity: pos_integer()
+        }
+  @type pointer :: {:local, size()} | {:ipc, binary()}
+  @type step :: reference() | tuple()
+  @typep start :: {id(), tag :: reference(), depth :: size(), callbacks :: {pid(), pid()} | nil}
+  @typep id :: non_neg_integer()
+  @typep size :: non_neg_integer()
+
+  ## On the caller's scheduler: each takes well under a millisecond.
+
+  @spec user_id() :: id()
+  @spec client_devices(reference()) :: [map()]
+  @spec client_versions(reference()) :: pairs()
+  @spec client_plugin(reference()) :: {cpu? :: boolean(), flags :: String.t()}
+  @spec client_memory(reference()) :: {per_device :: [size()], peak :: size()}
+  @spec client_packed_bytes(reference()) :: size()
+  @spec client_reset_peak(reference()) :: :ok
+  @spec buffer_place_small(reference(), id(), Typespec.t(), binary()) :: reference()
+  @spec buffer_read_in_place(reference(), size()) :: binary() | nil
+  @spec buffer_deallocate(reference()) :: boolean()
+  @spec buffer_state(reference()) :: :live | :deallocated | :donated
+  @spec buffer_zero_copy?(reference()) :: boolean()
+  @spec direct_run(reference(), id(), Typespec.t(), step(), percent :: 1..100) ::
+          reference() | nil
+  @spec run_inline(reference(), id(), [[argument()]]) :: [[reference()]] | :finite | nil
+  @spec run_start(reference(), [[argument()]], start()) :: {reference(), admitted? :: boolean()}
+  @spec run_finished?(reference()) :: boolean()
+  @spec run_collect(reference()) :: [[reference()]]
+  @spec run_cancel(reference()) :: :ok
+  @spec run_queued_microseconds(reference()) :: size()
+  @spec callback_reply(reference(), [value()]) :: :ok
+  @spec callback_fail(reference(), String.t()) :: :ok
+  @spec infeed_try(reference(), id(), [value()], reference()) :: boolean()
+  @spec outfeed_try(reference(), id(), [Typespec.t()], {pid(), term()}, reference()) :: size()
+
+  ## On a dirty CPU scheduler.
+
+  @spec direct_run_dirty(reference(), id(), Typespec.t(), step()) :: reference()
+  @spec run_dirty(reference(), id(), [[argument()]], most :: size()) :: [[reference()]] | nil
+  @spec client_live_buffers(reference()) :: [{id(), shape()}]
+  @spec executable_source(reference()) :: binary()
+  @spec executable_serialize(reference()) :: binary()
+  @spec executable_cost_analysis(reference()) :: pairs()
+  @spec executable_memory_analysis(reference()) :: pairs()
+
+  ## On a dirty IO scheduler.
+
+  @spec client_create(settings()) :: reference()
+  @spec cleanup_await() :: :ok
+  @spec library_load(binary()) :: :ok
+  @spec library_share(binary()) :: :ok
+  @spec library_register(reference(), String.t(), binary(), String.t()) :: :ok
+  @spec pointer_export(reference(), :local | :ipc, permissions :: size()) :: pointer()
+  @spec pointer_import(reference(), id(), Typespec.t(), pointer()) :: reference()
+  @spec client_stop(reference()) :: :ok
+  @spec client_drop_packed(reference()) :: :ok
+  @spec client_handle_counts(reference()) :: {buffers :: size(), executables :: size()}
+  @spec buffer_place(reference(), id(), Typespec.t(), binary()) :: reference()
+  @spec buffer_from_file(reference(), id(), Typespec.t(), binary(), size()) :: reference()
+  @spec buffer_copy(reference(), reference(), id()) :: reference()
+  @spec buffer_read(reference(), size()) :: binary()
+  @spec executable_compile(reference(), program()) :: {reference(), [shape()]}
+  @spec executable_load(reference(), program(), binary()) :: {reference(), [shape()]}
+  @spec run_start_wide(reference(), [[argument()]], start()) :: {reference(), boolean()}
+  @spec run_collect_wide(reference()) :: [[reference()]]
+
+  functions =
+    for {:spec, {:"::", _, [{name, _, arguments}, _]}, _} <-
+          Module.get_attribute(__MODULE__, :spec),
+        do: {name, Macro.generate_arguments(length(arguments), __MODULE__)}
+
+  for {name, arguments} <- functions do
+    if name in @allocating do
+      def unquote(name)(unquote_splicing(arguments)),
+        do: :exla_nif.unquote(name)(unquote_splicing(arguments))
+    else
+      def unquote(name)(unquote_splicing(arguments)) do
+        :exla_nif.unquote(name)(unquote_splicing(arguments))
+      rescue
+        error in Error -> reraise Error.to_public(error), __STACKTRACE__
+      end
+    end
+  end
+
+  @beam Library.compile(for {name, arguments} <- functions, do: {name, length(arguments)})
+
+  @doc "A path as the functions above take it."
+  @spec path!(Path.t()) :: binary()
+  def path!(path) do
+    IO.chardata_to_string(path)
+  rescue
+    _not_text -> reraise ArgumentError, "expected a path, got: #{inspect(path)}", __STACKTRACE__
+  end
+
+  defp load do
+    :erlang.module_loaded(:exla_nif) or :erlang.load_module(:exla_nif, @beam)
+
+    with {:error, {:reload, _loaded_already}} <-
+           :exla_nif.load_nif(:filename.join(:code.priv_dir(:exla), ~c"libexla"), 0),
+         do: :ok
+  end
+end

@@ -1,0 +1,87 @@
+defmodule EXLA.Passes do
+  @moduledoc false
+  # Which passes a target gets, and in what order. docs/passes.md says what each is for.
+
+  alias EXLA.{Graph, Passes, Target}
+
+  # Each has its name, its module, and the ability of the target that calls for it.
+  @choices [
+    {:unchanged_state, Passes.UnchangedState, :any},
+    {:repeated_rows, Passes.RepeatedRows, :any},
+    {:powers, Passes.Powers, :cpu_plugin?},
+    {:transposed_products, Passes.TransposedProducts, :cpu_plugin?},
+    {:channels_last, Passes.ChannelsLast, :cpu_plugin?},
+    {:depthwise_convolutions, Passes.DepthwiseConvolutions, :kernels?},
+    {:grouped_convolutions, Passes.GroupedConvolutions, :kernels?},
+    {:kernel_gradients, Passes.KernelGradients, :kernels?},
+    {:transposed_convolutions, Passes.TransposedConvolutions, :kernels?},
+    {:plain_convolutions, Passes.PlainConvolutions, :cpu_plugin?},
+    {:pointwise_convolutions, Passes.PointwiseConvolutions, :kernels?},
+    {:transposes, Passes.Transposes, :cpu_plugin?},
+    {:attention, Passes.Attention, :kernels?},
+    {:softmax, Passes.Softmax, :kernels?},
+    {:dense_convolutions, Passes.DenseConvolutions, :kernels?},
+    {:products, Passes.Products, :kernels?},
+    {:rows, Passes.Rows, :kernels?},
+    {:matmul, Passes.Matmul, :kernels?},
+    {:matvec, Passes.Matvec, :kernels?},
+    {:sort, Passes.Sort, :kernels?},
+    {:scan, Passes.Scan, :kernels?},
+    {:narrow_products, Passes.NarrowProducts, :narrow_products?},
+    {:reduce_in_order, Passes.ReduceInOrder, :ordered_windows?},
+    {:window_in_order, Passes.WindowInOrder, :any},
+    {:reduce, Passes.Reduce, :kernels?},
+    {:pool, Passes.Pool, :kernels?}
+  ]
+
+  @tidying [
+    {:flat_products, Passes.FlatProducts, :cpu_plugin?},
+    {:reshapes, Passes.Reshapes, :cpu_plugin?},
+    {:branch_updates, Passes.BranchUpdates, :cpu_plugin?},
+    {:early_reads, Passes.EarlyReads, :cpu_plugin?},
+    {:narrow_lookups, Passes.NarrowLookups, :cpu_plugin?}
+  ]
+
+  @repairs [
+    {:accuracy, Passes.Accuracy, :cpu_plugin?},
+    {:atan2_origin, Passes.Atan2Origin, :cpu_plugin?},
+    {:known_nan, Passes.KnownNan, :cpu_plugin?},
+    {:scalar_branches, Passes.ScalarBranches, :any},
+    {:huge_windows, Passes.HugeWindows, :cpu_plugin?},
+    {:reduction_loops, Passes.ReductionLoops, :any},
+    {:negative_padding, Passes.NegativePadding, :cpu_plugin?},
+    {:padded_windows, Passes.PaddedWindows, :cpu_plugin?},
+    {:overlapping_updates, Passes.OverlappingUpdates, :cpu_plugin?},
+    {:sub_byte, Passes.SubByte, :cpu_plugin?},
+    {:opaque_constants, Passes.OpaqueConstants, :any}
+  ]
+
+  # `:xla_options` are the repairs that `EXLA.Executable` applies.
+  @names Enum.map(@choices ++ @tidying ++ @repairs, &elem(&1, 0)) ++ [:xla_options, :repairs]
+
+  @doc "All that `:disabled_passes` may hold."
+  @spec names() :: [atom()]
+  def names, do: @names
+
+  @spec run(Graph.t(), Target.t(), [atom()]) :: Graph.t()
+  def run(graph, target, disabled) do
+    check!(disabled)
+    repairs = if :repairs in disabled, do: [], else: @repairs
+
+    chosen = fn passes ->
+      for {name, module, ability} <- passes,
+          name not in disabled and (ability == :any or Map.fetch!(target, ability)),
+          do: module
+    end
+
+    passes = chosen.(@choices) ++ [Passes.Composites | chosen.(@tidying ++ repairs)]
+    Enum.reduce(passes, graph, & &1.run(&2, target))
+  end
+
+  defp check!(disabled) do
+    unless is_list(disabled) and Enum.all?(disabled, &(&1 in @names)) do
+      raise ArgumentError,
+            "expected :disabled_passes to be a list of #{inspect(@names)}, got: #{inspect(disabled)}"
+    end
+  end
+end

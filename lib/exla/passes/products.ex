@@ -1,0 +1,80 @@
+defmodule EXLA.Passes.Products do
+  @moduledoc false
+  # Calls the kernel for a product with weights, and has it do the elementwise work that follows.
+  # Weights are a matrix that is an argument, since only of those can a packed copy be kept.
+
+  @behaviour EXLA.Pass
+
+  alias EXLA.{Fusion, Pass}
+  alias EXLA.Fusion.{Call, View}
+  alias EXLA.Graph.Factor
+  alias EXLA.StableHLO.{Linear, Shaping, Value}
+
+  # XLA fuses a product with fewer weights with its neighbours, and fewer columns fill no vector.
+  @least_weights 64 * 64
+  @least_columns 16
+  # Smaller matrices stay in the cache, so they would only lose by being narrow.
+  @least_narrowed 256 * 256
+
+  @impl true
+  def run(graph, target) do
+    arguments = MapSet.new(graph.body.parameters, & &1.id)
+
+    graph
+    |> Pass.rewrite_each([:dot_general], __MODULE__, &weights_to_right(&1, &2, arguments, target))
+    |> Fusion.run(:dot_general, __MODULE__, &plan(&1, &2, arguments, target))
+  end
+
+  # Where the transpose of the result is free, or is the price of narrow weights.
+  defp weights_to_right(%{results: [result]} = product, graph, arguments, target) do
+    {left, right} = Factor.pair(product)
+
+    if product?(product) and weights?(left, graph, arguments) and
+         not weights?(right, graph, arguments) and
+         (Factor.size(right, :free) == 1 or narrowed?(left, target)) do
+      swapped =
+        Linear.dot(right.value, left.value,
+          contract: {right.contract, left.contract},
+          type: Value.type(result)
+        )
+
+      {second, first} = Enum.split(Value.axes(swapped), length(right.free))
+      Shaping.transpose(swapped, first ++ second)
+    end
+  end
+
+  defp plan(product, %{graph: graph} = scope, arguments, target) do
+    {left, right} = Factor.pair(product)
+
+    if product?(product) and weights?(right, graph, arguments) do
+      {rows, columns} = {Factor.size(left, :free), Factor.size(right, :free)}
+      narrow = if narrowed?(right, target), do: [weights: to_string(target.weights)], else: []
+
+      # XLA is slower at moving the left factor than the other kernel is at reading it in place.
+      (narrow != [] or rows == 1 or Call.view({Factor.left(left), :rows}, 1, graph)) &&
+        Fusion.with_epilogue(product, [rows, columns], scope,
+          target: "exla_product",
+          config: [sizes: [rows, Factor.size(left, :contract), columns]] ++ narrow,
+          factors: [{Factor.left(left), :rows}, {Factor.right(right), :either}]
+        )
+    end
+  end
+
+  defp product?(%{operands: operands, results: [result]} = product) do
+    {left, _right} = Factor.pair(product)
+
+    left.batch == [] and Factor.size(left, :contract) > 1 and Value.size(result) > 0 and
+      Value.type(result) == {:f, 32} and Enum.all?(operands, &View.readable?/1)
+  end
+
+  defp weights?(factor, graph, arguments) do
+    with true <- Value.size(factor.value) >= @least_weights,
+         true <- Factor.size(factor, :free) >= @least_columns,
+         %View{source: source} <- Call.view({Factor.right(factor), :either}, 1, graph),
+         do: source.id in arguments,
+         else: (_other -> false)
+  end
+
+  defp narrowed?(factor, target),
+    do: target.weights != :exact and Value.size(factor.value) >= @least_narrowed
+end

@@ -1,0 +1,42 @@
+defmodule EXLA.Passes.Rows do
+  @moduledoc false
+  # Calls one kernel for the sums and maxima of rows and the elementwise work around them, as in a
+  # layer norm, an RMS norm, a log softmax or a variance. XLA makes a pass over memory for each reduction.
+
+  @behaviour EXLA.Pass
+
+  alias EXLA.Fusion
+  alias EXLA.Fusion.{Formula, Group}
+  alias EXLA.StableHLO.Value
+
+  # Shorter rows fill too few vectors, and longer ones do not stay in the cache.
+  @columns 32..16_384
+  @least 512
+
+  @impl true
+  def run(graph, _target), do: Fusion.run(graph, :reduce, __MODULE__, &plan/2)
+
+  defp plan(%{operands: [x | _], results: [result]} = reduce, %{graph: graph} = scope) do
+    with true <- Value.size(x) >= @least,
+         {rows, columns} = {Value.size(result), div(Value.size(x), Value.size(result))},
+         matrix = {rows, columns, :whole_rows},
+         true <- columns in @columns and Group.admits?(matrix, reduce, graph),
+         groups = Group.grow(reduce, matrix, scope),
+         %Group{} = group <- Enum.find(groups, &(Group.storable?(&1) or Group.sums_up?(&1))),
+         group = Group.absorb(group, scope),
+         %Formula{operands: [_ | _]} = formula <- Group.formula(group, [], graph) do
+      call(group, formula, [rows, columns])
+    else
+      _other -> nil
+    end
+  end
+
+  defp call(group, formula, [rows, _columns] = sizes) do
+    fields = [target: "exla_rows", config: [sizes: sizes], factors: []]
+    %{result: {view, _sizes}} = call = Fusion.call(group, formula, sizes, fields)
+
+    if Group.storable?(group),
+      do: call,
+      else: %{call | config: call.config ++ [per_row: true], result: {view, [rows, 1]}}
+  end
+end

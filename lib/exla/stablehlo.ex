@@ -1,0 +1,133 @@
+defmodule EXLA.StableHLO do
+  @moduledoc """
+  Builds StableHLO programs, for `EXLA.Executable.compile/3`.
+
+      iex> alias EXLA.{BinaryBuffer, DeviceBuffer, Executable, StableHLO, Typespec}
+      iex> matrix = Typespec.tensor({:u, 8}, {2, 2})
+      iex> program = StableHLO.program([matrix], fn [x] ->
+      ...>   x |> StableHLO.multiply(10) |> StableHLO.sum([1])
+      ...> end)
+      iex> executable = Executable.compile(EXLA.Client.fetch!(:host), program)
+      iex> [[sums]] = Executable.run(executable, [[BinaryBuffer.from_binary(<<1, 2, 3, 4>>, matrix)]])
+      iex> DeviceBuffer.read(sums)
+      <<30, 70>>
+
+  An operation adds itself to the program that the calling process is building, and returns an
+  `EXLA.StableHLO.Value` whose typespec it has inferred. Operations mean what the StableHLO
+  specification says. All of them can be called on this module, and are documented by family:
+
+    * `EXLA.StableHLO.Constants` - constants and `iota`
+    * `EXLA.StableHLO.Elementwise` - arithmetic, comparison and conversion
+    * `EXLA.StableHLO.Shaping` - reshaping, broadcasting, joining and padding
+    * `EXLA.StableHLO.Indexing` - slices, gather and scatter
+    * `EXLA.StableHLO.Reduction` - reductions, windows and sorting
+    * `EXLA.StableHLO.Linear` - products, convolution, solvers and FFT
+    * `EXLA.StableHLO.Control` - loops, branches and custom calls
+    * `EXLA.StableHLO.Collectives` - between replicas
+    * `EXLA.StableHLO.Host` - infeed, outfeed and callbacks
+  """
+
+  alias EXLA.{Passes, Target, Typespec}
+  alias EXLA.Graph.Printer
+  alias EXLA.StableHLO.{Builder, Sharding, Value}
+
+  @doc """
+  Calls `fun` with a value for each typespec, and returns the text of a program that computes
+  the value, or list of values, that it returns.
+
+  ## Options
+
+    * `:donate` - `{parameter, result}` pairs of indices. A run consumes the parameter's
+      buffer and reuses its memory for the result
+    * `:platform` - the only platform that the program has to run on. With `:host`, large
+      matrix products and softmax call EXLA's own kernels. By default the program is plain StableHLO
+    * `:mesh`, `:shardings` - a mesh, and an `EXLA.StableHLO.Sharding` for each parameter. The
+      program is written for whole tensors, and XLA divides it when it is compiled with a
+      `:num_partitions` of the mesh's size
+    * `:mesh_name` - what the program calls the mesh; `"mesh"` by default
+    * `:disabled_passes` - the [passes](passes.md) to leave out; by default those of the configuration
+  """
+  @spec program([Typespec.t()], ([Value.t()] -> Value.t() | [Value.t()]), keyword()) :: String.t()
+  def program(typespecs, fun, opts \\ []) when is_list(typespecs) and is_function(fun, 1) do
+    defaults = [donate: [], mesh_name: "mesh"]
+
+    opts =
+      Keyword.validate!(opts, [:platform, :target, :mesh, :shardings, :disabled_passes | defaults])
+
+    {mesh, donations} = {opts[:mesh], Map.new(opts[:donate])}
+
+    %{body: %{parameters: parameters, results: results}} =
+      graph = Builder.function(typespecs, fun)
+
+    Enum.each(donations, &check_donation!(&1, List.to_tuple(parameters), List.to_tuple(results)))
+
+    if mesh && :after_all in graph.names,
+      do: raise(ArgumentError, "a sharded program cannot have feeds, hooks or callbacks")
+
+    attributes =
+      typespecs
+      |> shardings(mesh, opts[:shardings], opts[:mesh_name])
+      |> Enum.with_index(&(&1 ++ donation(donations[&2])))
+
+    target = opts[:target] || Target.new(opts[:platform])
+    disabled = opts[:disabled_passes] || Application.get_env(:exla, :disabled_passes, [])
+
+    graph
+    |> Passes.run(if(mesh, do: Target.sharded(target), else: target), disabled)
+    |> Printer.text(
+      if(mesh, do: Sharding.declaration(mesh, opts[:mesh_name]), else: []),
+      attributes
+    )
+  end
+
+  defp shardings(typespecs, nil, nil, _name), do: Enum.map(typespecs, fn _ -> [] end)
+
+  defp shardings(_typespecs, nil, _shardings, _name),
+    do:
+      raise(
+        ArgumentError,
+        "input sharding configuration provided but no device mesh was provided"
+      )
+
+  defp shardings(typespecs, mesh, shardings, name) do
+    Sharding.check_count!(shardings, length(typespecs))
+    Enum.zip_with(typespecs, shardings, &["sdy.sharding": Sharding.attribute(&1, &2, mesh, name)])
+  end
+
+  defp donation(nil), do: []
+  defp donation(result), do: ["tf.aliasing_output": {:mlir, "#{result} : i32"}]
+
+  defp check_donation!({parameter, result} = pair, parameters, results) do
+    unless parameter in 0..(tuple_size(parameters) - 1)//1 and
+             result in 0..(tuple_size(results) - 1)//1 and
+             elem(parameters, parameter).typespec == elem(results, result).typespec do
+      raise ArgumentError,
+            "expected :donate to pair a parameter with a result of its typespec, got: #{inspect(pair)}"
+    end
+  end
+
+  for family <-
+        ~w(Constants Elementwise Shaping Indexing Reduction Linear Control Collectives Host),
+      module = Code.ensure_compiled!(Module.concat(__MODULE__, family)),
+      {name, arity} <- module.__info__(:functions) do
+    arguments = Macro.generate_arguments(arity, __MODULE__)
+    @doc false
+    def unquote(name)(unquote_splicing(arguments)) do
+      unquote(module).unquote(name)(unquote_splicing(arguments))
+    rescue
+      error -> reraise blame(error, unquote(name), unquote(arguments)), __STACKTRACE__
+    end
+  end
+
+  defp blame(error, name, arguments) do
+    explained? = is_struct(error, ArgumentError) and Exception.message(error) != "argument error"
+
+    # An error inside a function of the caller's is the caller's own.
+    if explained? or (Builder.raised_in_region?(error) and Enum.any?(arguments, &is_function/1)) do
+      error
+    else
+      shown = Enum.map_join(arguments, ", ", &inspect(&1, limit: 10, printable_limit: 40))
+      ArgumentError.exception("EXLA.StableHLO.#{name} cannot take the arguments (#{shown})")
+    end
+  end
+end

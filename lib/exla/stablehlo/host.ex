@@ -1,0 +1,56 @@
+defmodule EXLA.StableHLO.Host do
+  @moduledoc """
+  Operations that exchange data with Elixir while the program runs.
+
+  They happen in the order in which they are written, also in loops and branches, whether or
+  not their results are used. See [Feeds, callbacks and concurrency](concurrency.md).
+
+      iex> alias EXLA.{Client, Executable, StableHLO, Typespec}
+      iex> {client, byte} = {Client.fetch!(:other_host), Typespec.tensor({:u, 8}, {})}
+      iex> program = StableHLO.program([], fn [] ->
+      ...>   [x] = StableHLO.infeed([byte])
+      ...>   StableHLO.outfeed([StableHLO.add(x, 1)])
+      ...> end)
+      iex> run = Executable.run_async(Executable.compile(client, program), [[]])
+      iex> Client.to_infeed(client, 0, [{<<41>>, byte}])
+      iex> Client.from_outfeed(client, 0, [byte], self(), :answer)
+      iex> {receive(do: ({:answer, data} -> data)), Executable.await(run)}
+      {<<42>>, [[]]}
+  """
+
+  alias EXLA.Graph.Syntax
+  alias EXLA.StableHLO.{Builder, Control, Value}
+  alias EXLA.Typespec
+
+  @doc "Waits for the values of one `EXLA.Client.to_infeed/3`."
+  @spec infeed([Typespec.t()]) :: [Value.t()]
+  def infeed(typespecs) when is_list(typespecs),
+    do: Builder.effect(&Builder.emit(:infeed, [&1], typespecs ++ [&1.typespec]))
+
+  @doc "Queues the values for `EXLA.Client.from_outfeed/5`, and returns `[]`."
+  @spec outfeed([Value.t()]) :: [Value.t()]
+  def outfeed(values) when is_list(values),
+    do: Builder.effect(&Builder.emit(:outfeed, values ++ [&1], [&1.typespec]))
+
+  @doc """
+  Calls the function that `EXLA.Executable.run/3` is given under `name` in its `:callbacks`,
+  and goes on with its results, which must have `typespecs`.
+  """
+  @spec callback(atom() | String.t(), [Value.t()], [Typespec.t()]) :: [Value.t()]
+  def callback(name, operands, typespecs)
+      when (is_atom(name) or is_binary(name)) and is_list(operands) and is_list(typespecs) do
+    opts = [
+      config: [name: IO.iodata_to_binary(Syntax.string(to_string(name)))],
+      side_effect: true
+    ]
+
+    Builder.effect(
+      &Control.custom_call(
+        "exla_host_callback",
+        operands ++ [&1],
+        typespecs ++ [&1.typespec],
+        opts
+      )
+    )
+  end
+end

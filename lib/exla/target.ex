@@ -1,0 +1,56 @@
+defmodule EXLA.Target do
+  @moduledoc false
+  # What can be relied on where a program runs. A client has one, and it chooses the passes.
+
+  defstruct host_memory?: false,
+            kernels?: false,
+            decompositions?: false,
+            ordered_windows?: false,
+            narrow_products?: true,
+            cpu_plugin?: true,
+            weights: :exact
+
+  @typedoc """
+    * `:host_memory?` - buffers lie in the VM's own memory
+    * `:kernels?` - products, sorts, scans and softmax may call `native/kernels`
+    * `:decompositions?` - so may linear algebra
+    * `:ordered_windows?` - a window's elements are met in order, at no cost in speed
+    * `:narrow_products?` - 16-bit floats are multiplied as they are, and added up in f32
+    * `:cpu_plugin?` - the CPU plugin may get the program, so its faults need repairs
+    * `:weights` - the form in which kernels may multiply large matrices that are arguments
+  """
+  @type t :: %__MODULE__{
+          host_memory?: boolean(),
+          kernels?: boolean(),
+          decompositions?: boolean(),
+          ordered_windows?: boolean(),
+          narrow_products?: boolean(),
+          cpu_plugin?: boolean(),
+          weights: :exact | :bf16 | :int8
+        }
+
+  @doc "The target of a platform. With `nil`, a program has to run on any."
+  @spec new(atom()) :: t()
+  def new(:host) do
+    %__MODULE__{
+      host_memory?: true,
+      kernels?: true,
+      decompositions?: true,
+      ordered_windows?: true,
+      narrow_products?: false
+    }
+  end
+
+  def new(accelerator) when accelerator in [:cuda, :rocm, :tpu],
+    do: %__MODULE__{cpu_plugin?: false}
+
+  def new(_any_plugin), do: %__MODULE__{}
+
+  @doc "XLA cannot divide a kernel's call or a whole window, and would run it on every device."
+  @spec sharded(t()) :: t()
+  def sharded(target), do: %__MODULE__{cpu_plugin?: target.cpu_plugin?}
+
+  @doc "For a program that leaves as text, but keeps the linear algebra of `target`."
+  @spec exported(t()) :: t()
+  def exported(target), do: %__MODULE__{decompositions?: target.decompositions?}
+end

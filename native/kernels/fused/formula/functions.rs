@@ -1,0 +1,199 @@
+//! Functions of each lane. The polynomials have the highest power first, and most are minimax fits.
+
+use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+
+use crate::kernels::simd::Vector;
+
+/// Its product with an exponent is exact.
+const LN_2_HIGH: f32 = 355.0 / 512.0;
+const LN_2_LOW: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;
+
+#[inline(always)]
+fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
+    let mut sum = x.splat(coefficients[0]);
+    for &coefficient in &coefficients[1..] {
+        sum = sum.mul_add(x, x.splat(coefficient));
+    }
+    sum
+}
+
+#[inline(always)]
+pub fn abs<V: Vector>(x: V) -> V {
+    x & x.bits(0x7FFF_FFFF)
+}
+
+#[inline(always)]
+fn with_sign_of<V: Vector>(x: V, magnitude: V) -> V {
+    magnitude | (x & x.splat(-0.0))
+}
+
+/// As in IEEE 754: NaN if either is, and 0 is more than -0.
+#[inline(always)]
+pub fn maximum<V: Vector>(x: V, y: V) -> V {
+    let tie = V::select(x.equals(y), x & y, x.splat(f32::NAN));
+    V::select(x.less(y), y, V::select(y.less(x), x, tie))
+}
+
+#[inline(always)]
+pub fn minimum<V: Vector>(x: V, y: V) -> V {
+    let tie = V::select(x.equals(y), x | y, x.splat(f32::NAN));
+    V::select(x.less(y), x, V::select(y.less(x), y, tie))
+}
+
+#[inline(always)]
+pub fn rounded_to_bf16<V: Vector>(x: V) -> V {
+    let half_to_even = x.bits(0x7FFF).add_integers(x.shift_right(16) & x.bits(1));
+    V::select(x.equals(x), x.add_integers(half_to_even), x.splat(f32::NAN)) & x.bits(0xFFFF_0000)
+}
+
+/// `2^n * e^r`, where `r` is within half of ln 2. The result must be a normal number.
+#[inline(always)]
+fn exp_in_range<V: Vector>(x: V) -> V {
+    /// Adding this leaves the nearest integer in the lowest bits.
+    const ROUND: f32 = 12_582_912.0;
+    const SERIES: [f32; 7] =
+        [0.001_381_457_4, 0.008_368_74, 0.041_668_39, 0.166_665_21, 0.499_999_94, 1.0, 1.0];
+
+    let shifted = x.mul_add(x.splat(LOG2_E), x.splat(ROUND));
+    let n = shifted - x.splat(ROUND);
+    let r = n.mul_add(x.splat(-LN_2_LOW), n.mul_add(x.splat(-LN_2_HIGH), x));
+    polynomial(r, SERIES).add_integers(shifted.shift_left(23))
+}
+
+/// Subnormal results are zero, as they are in XLA.
+#[inline(always)]
+pub fn exp<V: Vector>(x: V) -> V {
+    let above = x + x.splat(f32::INFINITY);
+    let value = V::select(x.at_most(x.splat(88.722_83)), exp_in_range(x), above);
+    V::select(x.less(x.splat(-87.336_54)), x.splat(0.0), value)
+}
+
+/// Of `2^n * (1 + f)`, where the second factor is within √2 of 1. Its logarithm is
+/// `2 atanh(f / (2 + f))`, arranged so that only small terms are rounded. Subnormals count as zero.
+#[inline(always)]
+pub fn log<V: Vector>(x: V) -> V {
+    const LEAST: u32 = FRAC_1_SQRT_2.to_bits();
+    const SERIES: [f32; 4] = [2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0];
+
+    let moved = x.add_integers(x.bits(1f32.to_bits() - LEAST));
+    let n = moved.shift_right(23).integers_to_floats() - x.splat(127.0);
+    let f = (moved & x.bits(0x007F_FFFF)).add_integers(x.bits(LEAST)) - x.splat(1.0);
+    let (s, half_square) = (f / (x.splat(2.0) + f), x.splat(0.5) * f * f);
+    let tail = polynomial(s * s, SERIES).mul_add(s * s, half_square);
+    let small = s.mul_add(tail, n * x.splat(LN_2_LOW)) - half_square;
+    let value = n.mul_add(x.splat(LN_2_HIGH), small + f);
+
+    let value = V::select(x.less(x.splat(f32::INFINITY)), value, x);
+    let value = V::select(x.less(x.splat(0.0)), x.splat(f32::NAN), value);
+    V::select(abs(x).less(x.splat(f32::MIN_POSITIVE)), x.splat(f32::NEG_INFINITY), value)
+}
+
+#[inline(always)]
+pub fn logistic<V: Vector>(x: V) -> V {
+    let (one, power) = (x.splat(1.0), exp(x | x.splat(-0.0)));
+    V::select(x.less(x.splat(0.0)), power, one) / (one + power)
+}
+
+#[inline(always)]
+pub fn tanh<V: Vector>(x: V) -> V {
+    const NEAR_ZERO: [f32; 5] =
+        [-0.005_704_908_6, 0.020_639_021, -0.053_739_697, 0.133_314_42, -0.333_332_8];
+
+    let (one, size, square) = (x.splat(1.0), abs(x), x * x);
+    let near = (polynomial(square, NEAR_ZERO) * square).mul_add(size, size);
+    let far = one - x.splat(2.0) / (exp(size + size) + one);
+    with_sign_of(x, V::select(x.splat(0.625).less(size), far, near))
+}
+
+#[inline(always)]
+pub fn erf<V: Vector>(x: V) -> V {
+    const NEAR_ZERO: [f32; 6] = [
+        -0.000_599_077_8,
+        0.004_993_165_4,
+        -0.026_766_606,
+        0.112_818_16,
+        -0.376_124_95,
+        0.128_379_15,
+    ];
+    /// The logarithm of the complement. From 4 on, that is too small to change 1.
+    const FAR: [f32; 7] = [
+        0.000_139_821,
+        -0.002_488_498_6,
+        0.020_024_598,
+        -0.099_423_53,
+        -0.642_213_5,
+        -1.124_765_5,
+        -0.000_878_741_2,
+    ];
+
+    let size = V::select(x.splat(4.0).less(abs(x)), x.splat(4.0), abs(x));
+    let near = polynomial(x * x, NEAR_ZERO).mul_add(size, size);
+    let far = x.splat(1.0) - exp_in_range(polynomial(size, FAR));
+    with_sign_of(x, V::select(x.splat(0.921_875).less(size), far, near))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::kernels::simd::{Instructions, Vector, Work};
+
+    /// The largest error of `exp`, `logistic`, `tanh`, `erf` and `log`, in units of the last place.
+    struct Errors;
+
+    impl Work for Errors {
+        type Output = [f64; 5];
+
+        #[inline(always)]
+        fn run<V: Vector>(self, zero: V) -> [f64; 5] {
+            let mut worst = [0.0; 5];
+            for bits in
+                (0..=u32::MAX).step_by(1021).filter(|&bits| f32::from_bits(bits).is_normal())
+            {
+                let (x, wide) = (zero.bits(bits), f64::from(f32::from_bits(bits)));
+                let found = [
+                    super::exp(x),
+                    super::logistic(x),
+                    super::tanh(x),
+                    super::erf(x),
+                    super::log(x),
+                ];
+                let exact = [
+                    wide.exp(),
+                    1.0 / (1.0 + (-wide).exp()),
+                    wide.tanh(),
+                    libm::erf(wide),
+                    wide.ln(),
+                ];
+                for ((worst, found), exact) in worst.iter_mut().zip(found).zip(exact) {
+                    *worst = ulps(found.first(), exact).max(*worst);
+                }
+            }
+            worst
+        }
+    }
+
+    fn ulps(found: f32, exact: f64) -> f64 {
+        let rounded = (exact as f32).abs();
+        match found {
+            _ if found == exact as f32 || (found == 0.0 && rounded.is_subnormal()) => 0.0,
+            _ if exact.is_nan() => {
+                if found.is_nan() {
+                    0.0
+                } else {
+                    f64::INFINITY
+                }
+            }
+            _ if !found.is_finite() => f64::INFINITY,
+            _ => (f64::from(found) - exact).abs() / f64::from(rounded - rounded.next_down()),
+        }
+    }
+
+    #[test]
+    fn functions_are_within_the_bounds_of_the_manual() {
+        for instructions in Instructions::all() {
+            let errors = instructions.run(Errors);
+            let within =
+                errors.iter().zip([5.5, 2.2, 4.8, 4.7, 1.1]).all(|(&error, most)| error <= most);
+            assert!(within, "{instructions:?}: {errors:?}");
+        }
+    }
+}

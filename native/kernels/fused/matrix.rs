@@ -1,0 +1,228 @@
+//! Matrices that lie inside a tensor, by strides, and are read and written as f32.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+
+use crate::error::Result;
+use crate::kernels::simd::{Vector, prefetch};
+use crate::kernels::unsupported;
+use crate::pjrt::Shape;
+
+/// The types whose every value is also an f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Number {
+    F32,
+    Bf16,
+    F16,
+    I8,
+    /// Booleans too.
+    U8,
+}
+
+impl Number {
+    pub fn of(shape: &Shape) -> Result<Self> {
+        match (shape.element().kind, shape.element().bits) {
+            ("f", 32) => Ok(Self::F32),
+            ("bf", 16) => Ok(Self::Bf16),
+            ("f", 16) => Ok(Self::F16),
+            ("s", 8) => Ok(Self::I8),
+            ("u" | "pred", 8) => Ok(Self::U8),
+            _ => Err(unsupported(shape)),
+        }
+    }
+
+    pub fn size(self) -> usize {
+        match self {
+            Self::F32 => 4,
+            Self::Bf16 | Self::F16 => 2,
+            Self::I8 | Self::U8 => 1,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// There must be a vector's worth of this type at `from`.
+    #[inline(always)]
+    pub unsafe fn load<V: Vector>(self, zero: V, from: *const u8) -> V {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::F32 => zero.load(from.cast()),
+                Self::Bf16 => zero.load_bf16(from.cast()),
+                Self::F16 => zero.load_f16(from.cast()),
+                Self::I8 => zero.load_i8(from.cast()),
+                Self::U8 => {
+                    let signed = zero.load_i8(from.cast());
+                    V::select(signed.less(zero), signed + zero.splat(256.0), signed)
+                }
+            }
+        }
+    }
+}
+
+/// Every element that its sizes and strides reach is readable for `'a`.
+#[derive(Clone, Copy)]
+pub struct Matrix<'a> {
+    start: *const u8,
+    number: Number,
+    sizes: [usize; 2],
+    strides: [usize; 2],
+    memory: PhantomData<&'a [u8]>,
+}
+
+// SAFETY: it stands for a shared slice.
+unsafe impl Sync for Matrix<'_> {}
+
+impl<'a> Matrix<'a> {
+    /// Sizes are not zero, and strides count elements. Panics if the matrix does not fit.
+    pub fn new(bytes: &'a [u8], number: Number, sizes: [usize; 2], strides: [usize; 2]) -> Self {
+        let last = (0..2).map(|axis| (sizes[axis] as u128 - 1) * strides[axis] as u128);
+        assert!(last.sum::<u128>() < (bytes.len() / number.size()) as u128 && !sizes.contains(&0));
+        assert!(bytes.as_ptr().addr().is_multiple_of(number.size()));
+        Self { start: bytes.as_ptr(), number, sizes, strides, memory: PhantomData }
+    }
+
+    pub fn of_floats(floats: &'a [f32], sizes: [usize; 2], row_stride: usize) -> Self {
+        Self::new(bytemuck::cast_slice(floats), Number::F32, sizes, [row_stride, 1])
+    }
+
+    pub fn number(&self) -> Number {
+        self.number
+    }
+
+    pub fn sizes(&self) -> [usize; 2] {
+        self.sizes
+    }
+
+    pub fn strides(&self) -> [usize; 2] {
+        self.strides
+    }
+
+    #[inline(always)]
+    pub fn part(self, rows: &Range<usize>, columns: &Range<usize>) -> Self {
+        assert!(!rows.is_empty() && rows.end <= self.sizes[0]);
+        assert!(!columns.is_empty() && columns.end <= self.sizes[1]);
+        let start = self.address(rows.start, columns.start);
+        Self { start, sizes: [rows.len(), columns.len()], ..self }
+    }
+
+    #[inline(always)]
+    pub fn address(&self, row: usize, column: usize) -> *const u8 {
+        let index = row * self.strides[0] + column * self.strides[1];
+        self.start.wrapping_add(index * self.number.size())
+    }
+
+    /// From the first element to the last, if they are whole 32-bit words side by side in each row.
+    pub fn words(&self) -> Option<&'a [f32]> {
+        let ([rows, columns], size) = (self.sizes, self.number.size());
+        let len = ((rows - 1) * self.strides[0] + columns) * size;
+        let whole = self.strides[1] == 1 && (self.strides[0] * size).is_multiple_of(4);
+        // SAFETY: the slice that the matrix was made of has all that lies between its elements too.
+        let bytes = whole.then(|| unsafe { std::slice::from_raw_parts(self.start, len) })?;
+        bytemuck::try_cast_slice(bytes).ok()
+    }
+
+    #[inline(always)]
+    pub fn get(&self, row: usize, column: usize) -> f32 {
+        assert!(row < self.sizes[0] && column < self.sizes[1]);
+        let at = self.address(row, column);
+        // SAFETY: the element is one of the matrix, and `new` has checked the alignment.
+        unsafe {
+            match self.number {
+                Number::F32 => *at.cast(),
+                Number::Bf16 => (*at.cast::<bf16>()).to_f32(),
+                Number::F16 => (*at.cast::<f16>()).to_f32(),
+                Number::I8 => f32::from(*at.cast::<i8>()),
+                Number::U8 => f32::from(*at),
+            }
+        }
+    }
+
+    /// Fills the start of `out` with a row.
+    #[inline(always)]
+    pub fn read_row<V: Vector>(&self, zero: V, row: usize, out: &mut [f32]) {
+        assert!(row < self.sizes[0]);
+        let out = &mut out[..self.sizes[1]];
+        let whole = if self.strides[1] == 1 { out.len() / V::LANES * V::LANES } else { 0 };
+        for (index, out) in out[..whole].chunks_exact_mut(V::LANES).enumerate() {
+            let from = self.address(row, index * V::LANES);
+            // SAFETY: these elements of the row lie side by side, and `out` has as many.
+            unsafe { self.number.load(zero, from).store(out.as_mut_ptr()) };
+        }
+        for (column, out) in out.iter_mut().enumerate().skip(whole) {
+            *out = self.get(row, column);
+        }
+    }
+
+    /// Asks for the elements ahead of their use, unless they repeat and so are at hand.
+    pub fn prefetch(&self) {
+        if self.strides[0] != 0 && self.strides[1] == 1 {
+            for row in 0..self.sizes[0] {
+                for offset in (0..self.sizes[1] * self.number.size()).step_by(64) {
+                    prefetch(self.address(row, 0).wrapping_add(offset));
+                }
+            }
+        }
+    }
+}
+
+/// A matrix of floats to write, in rows whose elements lie side by side. Nothing else touches them.
+pub struct MatrixMut<'a>(Matrix<'a>);
+
+impl<'a> MatrixMut<'a> {
+    pub fn of_floats(floats: &'a mut [f32], sizes: [usize; 2], row_stride: usize) -> Self {
+        assert!(sizes[1] <= row_stride);
+        let start = floats.as_mut_ptr().cast_const().cast();
+        Self(Matrix { start, ..Matrix::of_floats(floats, sizes, row_stride) })
+    }
+
+    /// # Safety
+    ///
+    /// The matrix must be as the type describes it, and `start` point to its first element, for writing.
+    pub unsafe fn new(
+        start: *mut u8,
+        number: Number,
+        sizes: [usize; 2],
+        row_stride: usize,
+    ) -> Self {
+        Self(Matrix { start, number, sizes, strides: [row_stride, 1], memory: PhantomData })
+    }
+
+    pub fn sizes(&self) -> [usize; 2] {
+        self.0.sizes
+    }
+
+    pub fn prefetch(&self, rows: &Range<usize>, columns: &Range<usize>) {
+        self.0.part(rows, columns).prefetch();
+    }
+
+    /// Rounds a row to the matrix's type.
+    #[inline(always)]
+    pub fn write_row<V: Vector>(&mut self, zero: V, row: usize, values: &[f32]) {
+        assert!(row < self.0.sizes[0] && values.len() == self.0.sizes[1]);
+        let (to, len) = (self.0.address(row, 0).cast_mut(), values.len());
+        // SAFETY: the row has `len` elements of the matrix's type, and is ours alone.
+        unsafe {
+            match self.0.number {
+                Number::F32 if len.is_multiple_of(V::LANES) => {
+                    for index in (0..len).step_by(V::LANES) {
+                        zero.load(values.as_ptr().add(index)).store(to.cast::<f32>().add(index));
+                    }
+                }
+                Number::F32 => to.cast::<f32>().copy_from_nonoverlapping(values.as_ptr(), len),
+                Number::Bf16 => {
+                    let row = std::slice::from_raw_parts_mut(to.cast(), len);
+                    row.iter_mut().zip(values).for_each(|(to, &x)| *to = bf16::from_f32(x));
+                }
+                Number::F16 => {
+                    std::slice::from_raw_parts_mut(to.cast::<f16>(), len)
+                        .convert_from_f32_slice(values);
+                }
+                Number::I8 | Number::U8 => unreachable!("results are floats"),
+            }
+        }
+    }
+}

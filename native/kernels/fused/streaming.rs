@@ -1,0 +1,162 @@
+//! One row times a matrix, as in decoding a token. That waits for memory, so the matrix is read
+//! once, in the order in which it lies, and widened in registers.
+
+use std::array::from_fn;
+
+use super::matrix::{Matrix, Number};
+use super::scratch::Scratch;
+use crate::kernels::simd::{Instructions, Vector, Work, prefetch};
+use crate::kernels::threads::Threads;
+
+/// Fewer elements are read before another thread has joined in.
+const MIN_TASK: usize = 1 << 15;
+/// Parts that are read side by side. The processor fetches ahead in each, if they lie far apart.
+const STREAMS: usize = 4;
+/// The bytes by which prefetching leads.
+const AHEAD: usize = 256;
+
+pub fn multiply(
+    instructions: Instructions,
+    threads: Threads,
+    row: &[f32],
+    matrix: Matrix,
+    out: &mut [f32],
+) {
+    let [depth, columns] = matrix.sizes();
+    assert!(row.len() == depth && out.len() == columns);
+    let tasks = threads.parts(depth * columns, MIN_TASK);
+    if tasks == 1 {
+        instructions.run(Stream { row, matrix, out });
+    } else if matrix.strides()[1] != 1 {
+        let step = columns.div_ceil(tasks).next_multiple_of(STREAMS);
+        threads.each(out.chunks_mut(step).enumerate(), |(task, out)| {
+            let matrix = matrix.part(&(0..depth), &(task * step..task * step + out.len()));
+            instructions.run(Stream { row, matrix, out });
+        });
+    } else {
+        let step = depth.div_ceil(tasks).next_multiple_of(STREAMS);
+        let (parts, stride) = (depth.div_ceil(step), columns.next_multiple_of(16));
+        let mut sums = Scratch::new(parts * stride);
+        threads.each(
+            row.chunks(step).zip(sums.chunks_mut(stride)).enumerate(),
+            |(task, (row, sum))| {
+                let matrix = matrix.part(&(task * step..task * step + row.len()), &(0..columns));
+                instructions.run(Stream { row, matrix, out: &mut sum[..columns] });
+            },
+        );
+        let matrix = Matrix::of_floats(&sums, [parts, columns], stride);
+        instructions.run(Stream { row: &vec![1.0; parts], matrix, out });
+    }
+}
+
+struct Stream<'a> {
+    row: &'a [f32],
+    matrix: Matrix<'a>,
+    out: &'a mut [f32],
+}
+
+impl Work for Stream<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<V: Vector>(self, zero: V) {
+        match self.matrix.number() {
+            Number::F32 => self.of(zero, Number::F32),
+            Number::Bf16 => self.of(zero, Number::Bf16),
+            Number::I8 => self.of(zero, Number::I8),
+            number => self.of(zero, number),
+        }
+    }
+}
+
+impl Stream<'_> {
+    /// `number` is the matrix's own, given apart to be a constant.
+    #[inline(always)]
+    fn of<V: Vector>(mut self, zero: V, number: Number) {
+        let [depth, columns] = self.matrix.sizes();
+        if self.matrix.strides()[1] == 1 {
+            self.out.fill(0.0);
+            let apart = depth / STREAMS;
+            for row in 0..apart {
+                self.add_rows::<V, STREAMS>(zero, number, from_fn(|stream| row + stream * apart));
+            }
+            for row in apart * STREAMS..depth {
+                self.add_rows(zero, number, [row]);
+            }
+        } else {
+            let apart = columns / STREAMS;
+            for column in 0..apart {
+                let columns = from_fn(|stream| column + stream * apart);
+                self.dot_columns::<V, STREAMS>(zero, number, columns);
+            }
+            for column in apart * STREAMS..columns {
+                self.dot_columns(zero, number, [column]);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add_rows<V: Vector, const N: usize>(&mut self, zero: V, number: Number, rows: [usize; N]) {
+        let (matrix, columns) = (self.matrix, self.out.len());
+        let (factors, starts) =
+            (rows.map(|row| self.row[row]), rows.map(|row| matrix.address(row, 0)));
+        let whole = columns - columns % (2 * V::LANES);
+        for pair in (0..whole).step_by(2 * V::LANES) {
+            starts
+                .iter()
+                .for_each(|start| prefetch(start.wrapping_add(pair * number.size() + AHEAD)));
+            for column in [pair, pair + V::LANES] {
+                // SAFETY: the rows have these columns side by side, and so has `out`.
+                unsafe {
+                    let to = self.out.as_mut_ptr().add(column);
+                    let mut sum = zero.load(to);
+                    for (start, factor) in starts.into_iter().zip(factors) {
+                        let weights = number.load(zero, start.add(column * number.size()));
+                        sum = weights.mul_add(zero.splat(factor), sum);
+                    }
+                    sum.store(to);
+                }
+            }
+        }
+        for column in whole..columns {
+            for (row, factor) in rows.into_iter().zip(factors) {
+                self.out[column] += matrix.get(row, column) * factor;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn dot_columns<V: Vector, const N: usize>(
+        &mut self,
+        zero: V,
+        number: Number,
+        columns: [usize; N],
+    ) {
+        let (matrix, depth) = (self.matrix, self.row.len());
+        let starts = columns.map(|column| matrix.address(0, column));
+        let whole = if matrix.strides()[0] == 1 { depth - depth % (2 * V::LANES) } else { 0 };
+        let mut sums = [[zero; 2]; N];
+        for pair in (0..whole).step_by(2 * V::LANES) {
+            for (sums, start) in sums.iter_mut().zip(starts) {
+                prefetch(start.wrapping_add(pair * number.size() + AHEAD));
+                for (sum, row) in sums.iter_mut().zip([pair, pair + V::LANES]) {
+                    // SAFETY: the columns have these rows side by side, and so has `self.row`.
+                    unsafe {
+                        let weights = number.load(zero, start.add(row * number.size()));
+                        *sum = weights.mul_add(zero.load(self.row.as_ptr().add(row)), *sum);
+                    }
+                }
+            }
+        }
+        for (column, [even, odd]) in columns.into_iter().zip(sums) {
+            let rest = (whole..depth).map(|row| matrix.get(row, column) * self.row[row]);
+            self.out[column] = (even + odd)
+                .fold(
+                    #[inline(always)]
+                    |x, y| x + y,
+                )
+                .first()
+                + rest.sum::<f32>();
+        }
+    }
+}

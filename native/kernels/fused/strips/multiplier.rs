@@ -1,0 +1,181 @@
+//! Cuts a product into tiles, and its depth into blocks.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::format::Format;
+use super::pack::Pack;
+use super::tile::{Kernels, LINE, ROWS, Tile, WIDE_STRIPS};
+use crate::kernels::fused::matrix::Matrix;
+use crate::kernels::simd::Instructions;
+
+/// The most steps in a block. Each is summed from zero, which keeps rounding errors small.
+const BLOCK: usize = 384;
+/// The sum of this many pairs of products of i16 and i8 fits in an i32.
+const INTEGER_BLOCK: usize = 256;
+/// How far ahead a tile prefetches, if no other will read the same steps.
+const STREAM_AHEAD: usize = 512;
+
+/// Multiplies rows that have `length` words at each of the offsets `segments`.
+pub struct Multiplier<'a> {
+    instructions: Instructions,
+    format: Format,
+    kernels: Kernels,
+    segments: &'a [usize],
+    length: usize,
+    blocks: SmallVec<[Block; 16]>,
+}
+
+/// Some segments, and the words of each.
+struct Block {
+    segments: Range<usize>,
+    words: Range<usize>,
+}
+
+impl<'a> Multiplier<'a> {
+    /// For rows of `depth` elements, side by side.
+    pub fn new(instructions: Instructions, format: Format, depth: usize) -> Self {
+        Self::segmented(instructions, format, &[0], format.steps(depth))
+    }
+
+    pub fn segmented(
+        instructions: Instructions,
+        format: Format,
+        segments: &'a [usize],
+        length: usize,
+    ) -> Self {
+        let most = if format == Format::I8Pairs { INTEGER_BLOCK } else { BLOCK };
+        let blocks = blocks(segments.len(), length, most);
+        let kernels = Kernels::new(instructions, format);
+        Self { instructions, format, kernels, segments, length, blocks }
+    }
+
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    pub fn strip_columns(&self) -> usize {
+        self.kernels.columns
+    }
+
+    /// In bytes.
+    pub fn strip_size(&self) -> usize {
+        let scale = if self.format == Format::I8Pairs { size_of::<f32>() } else { 0 };
+        self.steps_size() + scale * self.kernels.columns
+    }
+
+    /// The bytes that the strips of so many columns take.
+    pub fn packed_size(&self, columns: usize) -> usize {
+        columns.div_ceil(self.kernels.columns) * self.strip_size()
+    }
+
+    fn step_size(&self) -> usize {
+        self.kernels.columns * self.format.column_size()
+    }
+
+    fn steps_size(&self) -> usize {
+        self.segments.len() * self.length * self.step_size()
+    }
+
+    pub fn pack(&self, matrix: Matrix, strips: &mut [u8]) {
+        let ([depth, columns], width) = (matrix.sizes(), self.kernels.columns);
+        assert_eq!(strips.len(), self.packed_size(columns));
+        for (left, strip) in (0..).step_by(width).zip(strips.chunks_exact_mut(self.strip_size())) {
+            let columns = matrix.part(&(0..depth), &(left..columns.min(left + width)));
+            self.instructions.run(Pack { columns, format: self.format, strip });
+        }
+    }
+
+    /// Fills `sums` with a row as wide as all the strips, for each row that starts at one of `starts`.
+    /// `before_last` is told of each tile's rows and columns, a little before they are complete.
+    pub fn multiply(
+        &self,
+        (words, starts): (&[f32], &[usize]),
+        strips: &[u8],
+        sums: &mut [f32],
+        before_last: impl Fn(Range<usize>, Range<usize>),
+    ) {
+        let (strip_size, columns) = (self.strip_size(), self.kernels.columns);
+        let (count, tiles) = (strips.len() / strip_size, starts.len().div_ceil(ROWS));
+        let reach = self.segments.iter().max().map_or(0, |last| last + self.length);
+        assert!(starts.iter().all(|start| start + reach <= words.len()));
+        assert_eq!(sums.len(), starts.len() * count * columns);
+
+        // Tiles are of one height, since a low one waits for its own sums.
+        let tile_of = |tile: usize| {
+            let rows = tile * starts.len() / tiles..(tile + 1) * starts.len() / tiles;
+            let start = |row: usize| starts[(rows.start + row).min(rows.end - 1)];
+            (std::array::from_fn(|row| words[start(row)..].as_ptr()), rows)
+        };
+        let all: SmallVec<[_; 32]> = (0..tiles).map(tile_of).collect();
+        let (sums, mut first) = (sums.as_mut_ptr(), 0);
+
+        while first < count {
+            let wide = starts.len() == 1 && count - first >= WIDE_STRIPS;
+            let across =
+                if wide { WIDE_STRIPS } else { self.kernels.most_strips.min(count - first) };
+            let (start, mut done) = (strips[first * strip_size..].as_ptr(), 0);
+            for Block { segments, words } in &self.blocks {
+                let size = segments.len() * words.len() * self.step_size();
+                let last = done + size == self.steps_size();
+                // Each tile prefetches its share of the next block.
+                let next = if last { across * strip_size } else { done + size };
+                let ahead = if tiles == 1 { done + STREAM_AHEAD } else { next };
+                let mut tile = Tile {
+                    rows: all[0].0,
+                    segments: &self.segments[segments.clone()],
+                    skipped: words.start,
+                    length: words.len(),
+                    steps: start.wrapping_add(done),
+                    strip_size,
+                    sums,
+                    sums_stride: count * columns,
+                    add: done > 0,
+                    ahead: start.wrapping_add(ahead),
+                    ahead_stride: LINE.div_ceil(tiles),
+                };
+                let share = size / tiles;
+                for (pointers, rows) in &all {
+                    if last {
+                        before_last(rows.clone(), first * columns..(first + across) * columns);
+                    }
+                    tile.rows = *pointers;
+                    tile.sums = sums.wrapping_add((rows.start * count + first) * columns);
+                    let kernel = match wide {
+                        true => self.kernels.wide,
+                        false => self.kernels.by_size[across - 1][rows.len() - 1],
+                    };
+                    // SAFETY: the words and the sums were checked above, and the blocks make up a strip.
+                    unsafe { kernel(&tile) };
+                    tile.ahead = tile.ahead.wrapping_add(share);
+                }
+                done += size;
+            }
+            first += across;
+        }
+    }
+
+    /// Turns the sums of integers into what they stand for, given each row's scale.
+    pub fn rescale(&self, rows: &[f32], strips: &[u8], sums: &mut [f32]) {
+        for (sums, row) in sums.chunks_exact_mut(sums.len() / rows.len()).zip(rows) {
+            let strips = strips.chunks_exact(self.strip_size());
+            for (sums, strip) in sums.chunks_exact_mut(self.kernels.columns).zip(strips) {
+                let columns: &[f32] = bytemuck::cast_slice(&strip[self.steps_size()..]);
+                sums.iter_mut().zip(columns).for_each(|(sum, column)| *sum = *sum * row * column);
+            }
+        }
+    }
+}
+
+/// Long segments are cut into equal parts, and short ones taken several at a time.
+fn blocks(count: usize, length: usize, most: usize) -> SmallVec<[Block; 16]> {
+    let (group, part) = ((most / length).max(1), length.div_ceil(length.div_ceil(most)));
+    let parts = |first: usize| {
+        (0..length).step_by(part).map(move |start| Block {
+            segments: first..count.min(first + group),
+            words: start..length.min(start + part),
+        })
+    };
+    (0..count).step_by(group).flat_map(parts).collect()
+}

@@ -1,0 +1,13 @@
+//! Vectors of f32, for kernels that are written once and compiled for each set of instructions.
+
+mod choice;
+mod portable;
+mod vector;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+pub use choice::{Instructions, Set, Work};
+pub use portable::Portable;
+pub use vector::{MOST_LANES, Vector, prefetch};
+#[cfg(target_arch = "x86_64")]
+pub use x86::{Avx2, Avx512, BF16, VNNI};

@@ -1,0 +1,114 @@
+//! What a kernel may do with a vector.
+
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
+
+pub const MOST_LANES: usize = 16;
+
+/// A vector of f32, or of any 32 bits.
+///
+/// Only unsafe functions make one from nothing, and their caller vouches that the processor has
+/// its instructions. So to hold a vector is to know that they can be used.
+pub trait Vector:
+    Copy
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + BitAnd<Output = Self>
+    + BitOr<Output = Self>
+    + BitXor<Output = Self>
+{
+    const LANES: usize;
+    type Mask: Copy;
+
+    /// # Safety
+    ///
+    /// The processor must have the instructions.
+    unsafe fn zero() -> Self;
+
+    /// Runs `work`, which must be inlined, compiled with this vector's instructions.
+    fn enabled<R>(self, work: impl FnOnce() -> R) -> R;
+
+    /// A vector with these bits in every lane.
+    fn bits(self, bits: u32) -> Self;
+
+    /// # Safety
+    ///
+    /// For all loads and the store, there must be a vector's elements at the address, at any alignment.
+    unsafe fn load(self, from: *const f32) -> Self;
+    unsafe fn load_bf16(self, from: *const u16) -> Self;
+    unsafe fn load_f16(self, from: *const u16) -> Self;
+    unsafe fn load_i8(self, from: *const i8) -> Self;
+    /// Two bytes for each lane, which become a pair of i16.
+    unsafe fn load_i8_pairs(self, from: *const i8) -> Self;
+    unsafe fn store(self, to: *mut f32);
+
+    /// `self * factor + term`, rounded once where the processor can.
+    fn mul_add(self, factor: Self, term: Self) -> Self;
+    fn sqrt(self) -> Self;
+    fn rounded_to_f16(self) -> Self;
+
+    fn less(self, other: Self) -> Self::Mask;
+    fn at_most(self, other: Self) -> Self::Mask;
+    fn equals(self, other: Self) -> Self::Mask;
+    fn select(mask: Self::Mask, on_true: Self, on_false: Self) -> Self;
+
+    fn add_integers(self, other: Self) -> Self;
+    fn shift_left(self, count: u32) -> Self;
+    fn shift_right(self, count: u32) -> Self;
+    fn integers_to_floats(self) -> Self;
+
+    /// Adds the two products of each lane's pairs of i16 to the lane's i32.
+    fn add_i16_products(self, x: Self, y: Self) -> Self;
+
+    /// Adds the two products of each lane's pairs of bf16 to the lane.
+    #[inline(always)]
+    fn add_bf16_products(self, x: Self, y: Self) -> Self {
+        let ([x_low, x_high], [y_low, y_high]) = (x.bf16_halves(), y.bf16_halves());
+        x_low.mul_add(y_low, x_high.mul_add(y_high, self))
+    }
+
+    /// The lanes of both in turn: those of their first halves, and those of their second.
+    fn zip(self, other: Self) -> [Self; 2];
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Self {
+        self.bits(value.to_bits())
+    }
+
+    /// The low and the high half of each lane, each as a bf16.
+    #[inline(always)]
+    fn bf16_halves(self) -> [Self; 2] {
+        [self.shift_left(16), self & self.bits(0xFFFF_0000)]
+    }
+
+    /// Combines all lanes, and has the result in each.
+    #[inline(always)]
+    fn fold(mut self, combine: impl Fn(Self, Self) -> Self) -> Self {
+        for _ in 0..Self::LANES.ilog2() {
+            let [first, second] = self.zip(self);
+            self = combine(first, second);
+        }
+        self
+    }
+
+    #[inline(always)]
+    fn first(self) -> f32 {
+        let mut lanes = [0.0; MOST_LANES];
+        // SAFETY: no vector is longer.
+        unsafe { self.store(lanes.as_mut_ptr()) };
+        lanes[0]
+    }
+}
+
+/// Asks for memory to be brought into the second-level cache. Any address will do.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has the instruction, and it cannot fault.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}

@@ -1,0 +1,89 @@
+//! A buffer as users see it: the one owner of a slot.
+
+use std::sync::Arc;
+
+use super::{Gone, Pool, Slot, Storage, deferred_free};
+use crate::error::Error;
+use crate::pjrt::Shape;
+use crate::runtime::cleanup;
+
+/// Freeing this much host memory cannot block. Freeing it on the cleanup thread would fight the
+/// scheduler for the allocator's lock, which triples the time of a small run.
+pub const FREE_IN_PLACE: usize = 16 << 10;
+
+pub struct Buffer {
+    pub(in crate::runtime) pool: Arc<Pool>,
+    pub(in crate::runtime) slot: Arc<Slot>,
+    registry_key: usize,
+}
+
+impl Buffer {
+    pub(in crate::runtime) fn new(
+        pool: &Arc<Pool>,
+        device: usize,
+        shape: Arc<Shape>,
+        storage: Storage,
+    ) -> Self {
+        pool.statistics.add(device, shape.bytes());
+        pool.make_room(0);
+        let slot = Arc::new(Slot::new(device, shape, storage));
+        let registry_key = pool.slots[device].lock().insert(slot.clone());
+        let buffer = Self { pool: pool.clone(), slot, registry_key };
+        if pool.check_running().is_err() {
+            buffer.empty(Gone::Stopped);
+        }
+        buffer
+    }
+
+    pub fn device(&self) -> usize {
+        self.slot.device
+    }
+
+    pub fn shape(&self) -> &Arc<Shape> {
+        &self.slot.shape
+    }
+
+    pub fn gone(&self) -> Option<Gone> {
+        self.slot.gone()
+    }
+
+    pub fn is_zero_copy(&self) -> Result<bool, Error> {
+        self.slot.shares_binary().map_err(|gone| gone.error("zero_copy?"))
+    }
+
+    /// Empties the slot at once, and frees the memory after its last use.
+    /// Returns false if the slot was empty already.
+    pub fn deallocate(&self) -> bool {
+        self.empty(Gone::Deallocated)
+    }
+
+    fn empty(&self, why: Gone) -> bool {
+        self.slot.take(&self.pool.statistics, why).map(|storage| self.release(storage)).is_some()
+    }
+
+    fn release(&self, storage: Arc<Storage>) {
+        if !storage.holds_nothing_else()
+            || !self.pool.on_host
+            || self.shape().bytes() > FREE_IN_PLACE
+        {
+            cleanup::defer(|| drop(storage));
+        } else if storage.from_lane_thread {
+            deferred_free::push(storage);
+        }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if let Some(storage) = self.slot.close(&self.pool.statistics) {
+            self.release(storage);
+        }
+        let (device, key) = (self.device(), self.registry_key);
+        if let Some(mut registry) = self.pool.slots[device].try_lock() {
+            registry.remove(key);
+        } else {
+            let pool = self.pool.clone();
+            cleanup::defer(move || drop(pool.slots[device].lock().remove(key)));
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! Small results that a lane's thread made, waiting for such a thread to free them.
+//!
+//! On the scheduler that collects them, each would miss the cache and take that thread's allocator
+//! lock, in the middle of its next run. A lane frees them between runs, while its caller is busy.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::Storage;
+use crate::runtime::cleanup;
+
+/// After this, the cleanup thread frees them.
+const DELAY: Duration = Duration::from_millis(20);
+
+struct Pending {
+    results: Vec<Arc<Storage>>,
+    due: Option<Instant>,
+}
+
+static PENDING: Mutex<Pending> = Mutex::new(Pending { results: Vec::new(), due: None });
+
+pub(super) fn push(storage: Arc<Storage>) {
+    let mut pending = PENDING.lock();
+    pending.results.push(storage);
+    if pending.due.is_none() {
+        pending.due = Some(Instant::now() + DELAY);
+        cleanup::repeat(drain_if_due);
+    }
+}
+
+pub fn drain() {
+    let results = std::mem::take(&mut PENDING.lock().results);
+    drop(results);
+}
+
+fn drain_if_due() -> Option<Instant> {
+    let mut pending = PENDING.lock();
+    if pending.due.take_if(|due| *due <= Instant::now()).is_none() {
+        return pending.due;
+    }
+    drop(pending);
+    drain();
+    None
+}

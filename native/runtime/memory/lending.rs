@@ -1,0 +1,40 @@
+//! Buffers on the host as the operands and results of operations that bypass the plugin.
+
+use std::sync::Arc;
+
+use super::storage::Origin;
+use super::{Buffer, HostBytes, Pool, Storage};
+use crate::error::{Result, require};
+use crate::pjrt::Shape;
+
+impl Buffer {
+    pub fn from_host_bytes(
+        pool: &Arc<Pool>,
+        device: usize,
+        shape: Shape,
+        bytes: HostBytes,
+    ) -> Result<Self> {
+        pool.check_device(device)?;
+        shape.check_size(&bytes)?;
+        check_on_host(pool, &shape)?;
+        Ok(Self::new(pool, device, shape.into(), Storage::of_host_bytes(bytes)))
+    }
+
+    /// The buffer's bytes. If it has a pointer they may change, so this takes a copy, or is `None`.
+    pub fn lend(&self, may_copy: bool) -> Result<Option<HostBytes>> {
+        check_on_host(&self.pool, self.shape())?;
+        let storage = self.storage_for("an operation")?;
+        if matches!(storage.origin, Origin::Shared(_)) {
+            let copy = || storage.read_elements(self.shape()).map(HostBytes::Own);
+            return may_copy.then(copy).transpose();
+        }
+        // Of the first owner, so that a loop of reshapes makes no chain.
+        Ok(Some(HostBytes::Lent(storage.lender().cloned().unwrap_or(storage))))
+    }
+}
+
+fn check_on_host(pool: &Pool, shape: &Shape) -> Result<()> {
+    let is_plain = pool.on_host && !shape.element().is_packed() && shape.bytes() > 0;
+    require!(is_plain, "{shape} does not lie in the host's memory as whole bytes");
+    Ok(())
+}

@@ -1,0 +1,26 @@
+//! Buffers, the memory behind them, and transfers. Nothing here knows of programs or runs.
+
+mod aligned;
+pub mod allocator;
+mod buffer;
+pub mod deferred_free;
+mod lending;
+mod packed;
+pub mod packing;
+mod pages;
+mod pointer;
+mod pool;
+mod sharing;
+mod slot;
+mod statistics;
+mod storage;
+mod transfer;
+
+pub use aligned::AlignedBytes;
+pub use buffer::{Buffer, FREE_IN_PLACE};
+pub use packed::Copies;
+pub use pointer::Pointer;
+pub use pool::{Pool, settle};
+pub use slot::{Gone, Slot};
+pub use storage::{HostBytes, HostData, Storage};
+pub use transfer::Contents;

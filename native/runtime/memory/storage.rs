@@ -1,0 +1,225 @@
+//! The memory behind a buffer. It is made on one lane, and the others see it through views.
+
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::sharing::Allocation;
+use super::{AlignedBytes, packing};
+use crate::error::Result;
+use crate::pjrt::{self, HOST_ALIGNMENT, HostMemory, Shape};
+use crate::runtime::engine::{Lane, LaneId, Role};
+
+/// Up to this size the plugin copies on the calling thread, which beats lending it a block.
+const PLUGIN_COPY_LIMIT: usize = 64 << 10;
+
+/// Bytes that a caller wants on a device.
+pub trait HostData: Deref<Target = [u8]> {
+    type Pinned: HostMemory;
+
+    /// Keeps these very bytes alive beyond the call, if that can be done.
+    fn pin(&self) -> Option<Self::Pinned>;
+}
+
+pub struct Storage {
+    /// Declared, so dropped, before the memory that they point into.
+    views: Mutex<Vec<(LaneId, Arc<pjrt::Buffer>)>>,
+    memory: Memory,
+    pub lane: LaneId,
+    pub(super) origin: Origin,
+    pub(super) from_lane_thread: bool,
+    /// Where the plugin's buffer lies on the host. To ask takes longer than a tiny operation.
+    span: OnceLock<(usize, usize)>,
+}
+
+enum Memory {
+    Plugin(pjrt::Buffer),
+    /// Most results of direct operations never reach the plugin, so it is not told of them.
+    Host(HostBytes),
+}
+
+/// They never change: a storage that is lent cannot be donated, or be given a pointer.
+pub enum HostBytes {
+    Own(AlignedBytes),
+    Lent(Arc<Storage>),
+}
+
+impl HostBytes {
+    pub fn into_own(self) -> Result<AlignedBytes> {
+        match self {
+            Self::Own(bytes) => Ok(bytes),
+            lent => AlignedBytes::copy_of(&lent),
+        }
+    }
+}
+
+impl Deref for HostBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Own(bytes) => bytes,
+            Self::Lent(storage) => storage.host_bytes().ok().flatten().expect("lent on the host"),
+        }
+    }
+}
+
+/// Whose memory it is. A program may overwrite only the buffer's own.
+pub enum Origin {
+    Own,
+    Binary,
+    /// The result of a direct operation, which programs see through views only.
+    Direct,
+    /// Memory that has a pointer, through which it may change at any time.
+    Shared(Arc<Allocation>),
+}
+
+impl Storage {
+    pub(super) fn new(lane: Lane, buffer: pjrt::Buffer) -> Self {
+        Self::of(Memory::Plugin(buffer), lane.id(), Origin::Own)
+    }
+
+    pub(super) fn of_host_bytes(bytes: HostBytes) -> Self {
+        Self::of(Memory::Host(bytes), (Role::Compute, 0), Origin::Direct)
+    }
+
+    fn of(memory: Memory, lane: LaneId, origin: Origin) -> Self {
+        let (views, span) = Default::default();
+        Self { views, memory, lane, origin, from_lane_thread: false, span }
+    }
+
+    /// The result of a run, made on its lane's thread or else inline.
+    pub fn result(lane: Lane, buffer: pjrt::Buffer, from_lane_thread: bool) -> Self {
+        Self { from_lane_thread, ..Self::new(lane, buffer) }
+    }
+
+    pub fn is_own(&self) -> bool {
+        matches!(self.origin, Origin::Own)
+    }
+
+    /// Whether freeing it frees no more than its own bytes.
+    pub(super) fn holds_nothing_else(&self) -> bool {
+        let owner = self.lender().map_or(self, |lender| lender);
+        matches!(owner.origin, Origin::Own | Origin::Direct)
+    }
+
+    /// The storage whose bytes this one has under another shape or type.
+    pub(super) fn lender(&self) -> Option<&Arc<Self>> {
+        if let Memory::Host(HostBytes::Lent(lender)) = &self.memory { Some(lender) } else { None }
+    }
+
+    /// # Panics
+    ///
+    /// If its origin is [`Origin::Direct`].
+    pub fn buffer(&self) -> &pjrt::Buffer {
+        let Memory::Plugin(buffer) = &self.memory else { panic!("a direct result has only views") };
+        buffer
+    }
+
+    /// Whether a run has consumed it.
+    pub fn is_deleted(&self) -> bool {
+        matches!(&self.memory, Memory::Plugin(buffer) if buffer.is_deleted())
+    }
+
+    /// Its bytes where they lie, if that is on the host.
+    pub(super) fn host_bytes(&self) -> Result<Option<&[u8]>> {
+        match &self.memory {
+            Memory::Host(bytes) => Ok(Some(bytes)),
+            Memory::Plugin(buffer) => match self.span.get() {
+                // SAFETY: this is what the plugin said below, and a buffer's memory never moves.
+                Some(&(address, len)) => Ok(Some(unsafe {
+                    std::slice::from_raw_parts(std::ptr::with_exposed_provenance(address), len)
+                })),
+                None => Ok(buffer.host_bytes()?.inspect(|bytes| {
+                    self.span.get_or_init(|| (bytes.as_ptr().expose_provenance(), bytes.len()));
+                })),
+            },
+        }
+    }
+
+    /// A copy, with at least a byte for each element.
+    pub(super) fn read_elements(&self, shape: &Shape) -> Result<AlignedBytes> {
+        let mut elements = AlignedBytes::new(shape.unpacked_bytes())?;
+        match &self.memory {
+            Memory::Plugin(buffer) => buffer.copy_into(shape, &mut elements)?,
+            Memory::Host(bytes) => elements.copy_from_slice(bytes),
+        }
+        Ok(elements)
+    }
+
+    /// The address and length of its bytes on the host, if only a donation can change them.
+    pub fn constant_span(&self) -> Option<(usize, usize)> {
+        if matches!(self.origin, Origin::Shared(_)) {
+            return None;
+        }
+        let bytes = self.host_bytes().ok()?.filter(|bytes| !bytes.is_empty())?;
+        Some((bytes.as_ptr().addr(), bytes.len()))
+    }
+
+    /// A buffer over the part of `allocation` that starts at `address`.
+    pub(super) fn within(
+        lane: Lane,
+        shape: &Shape,
+        allocation: Arc<Allocation>,
+        address: usize,
+    ) -> Result<Self> {
+        allocation.check_holds(lane, address, shape)?;
+        // SAFETY: the allocation has that memory, and is dropped after the view.
+        let buffer = unsafe { pjrt::Buffer::view(lane.client(), lane.pjrt(), shape, address) }?;
+        Ok(Self { origin: Origin::Shared(allocation), ..Self::new(lane, buffer) })
+    }
+
+    pub fn place(lane: Lane, shape: &Shape, data: &impl HostData) -> Result<Self> {
+        shape.check_size(data)?;
+        let shareable = lane.engine.on_host && !shape.element().is_packed() && !data.is_empty();
+        let aligned = data.as_ptr().addr().is_multiple_of(HOST_ALIGNMENT);
+        if let Some(pinned) = (shareable && aligned).then(|| data.pin()).flatten() {
+            let buffer = pjrt::Buffer::adopt(lane.client(), lane.pjrt(), shape, pinned)?;
+            return Ok(Self { origin: Origin::Binary, ..Self::new(lane, buffer) });
+        }
+        Self::copy_of(lane, shape, data)
+    }
+
+    pub(super) fn copy_of(lane: Lane, shape: &Shape, data: &[u8]) -> Result<Self> {
+        let (client, device) = (lane.client(), lane.pjrt());
+        let buffer = if shape.element().is_packed() {
+            let mut elements = AlignedBytes::new(shape.unpacked_bytes())?;
+            packing::unpack(data, shape.element().bits, &mut elements);
+            pjrt::Buffer::copy_from(client, device, shape, &elements)
+        } else if lane.engine.on_host && data.len() > PLUGIN_COPY_LIMIT {
+            pjrt::Buffer::adopt(client, device, shape, AlignedBytes::copy_of(data)?)
+        } else {
+            pjrt::Buffer::copy_from(client, device, shape, data)
+        };
+        Ok(Self::new(lane, buffer?))
+    }
+
+    /// What stands for the buffer on another lane; `None` on its own.
+    ///
+    /// # Safety
+    ///
+    /// `shape` must be the buffer's, and the view must not be used once the storage is gone.
+    pub unsafe fn view(&self, lane: Lane, shape: &Shape) -> Result<Option<Arc<pjrt::Buffer>>> {
+        if lane.id() == self.lane && matches!(self.memory, Memory::Plugin(_)) {
+            return Ok(None);
+        }
+        if let Some((_, view)) = self.views.lock().iter().find(|(id, _)| *id == lane.id()) {
+            return Ok(Some(view.clone()));
+        }
+        let viewable = !shape.element().is_packed() && shape.bytes() > 0;
+        let view = match self.host_bytes()?.filter(|_| viewable) {
+            // SAFETY: the caller vouches for the shape and holds the storage, which bars a donation.
+            Some(memory) => unsafe {
+                pjrt::Buffer::view(lane.client(), lane.pjrt(), shape, memory.as_ptr().addr())
+            },
+            None => {
+                let elements = self.read_elements(shape)?;
+                pjrt::Buffer::copy_from(lane.client(), lane.pjrt(), shape, &elements)
+            }
+        };
+        let view = Arc::new(view?);
+        self.views.lock().push((lane.id(), view.clone()));
+        Ok(Some(view))
+    }
+}

@@ -1,0 +1,192 @@
+//! An executable with its arguments, and the ways to run it: on the caller's thread, or through a queue.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Scheduler;
+use super::arguments::{Argument, Held};
+use super::borrowed::Borrowed;
+use super::donation::{Operand, donate, give_back, mark_donated};
+use super::operands::Operands;
+use super::queue::Job;
+use super::run::{Caller, INLINE, Outputs, Run, unregistered_launch_id};
+use crate::error::{Result, require};
+use crate::exit;
+use crate::kernels::packed;
+use crate::pjrt::{self, PerDevice, Platform, Target};
+use crate::runtime::cleanup::Deferred;
+use crate::runtime::engine::{Lane, Role};
+use crate::runtime::host_io::{self, Feeds};
+use crate::runtime::memory::{Buffer, HostData, Pool, Storage};
+
+/// Two clients may have the same accelerators, whose collectives deadlock if they interleave.
+static SPANNING: Mutex<()> = Mutex::new(());
+
+/// A program on the engine that it was compiled for.
+pub struct Loaded {
+    pub pjrt: Deferred<pjrt::Executable>,
+    pub scheduler: Arc<Scheduler>,
+    /// How many devices one run takes.
+    pub width: usize,
+}
+
+/// Keeps all that a run needs alive, however long it has to queue.
+pub struct Launch<Data> {
+    pool: Arc<Pool>,
+    loaded: Arc<Loaded>,
+    devices: Range<usize>,
+    /// Those of one device after another.
+    arguments: Vec<Held<Data>>,
+}
+
+impl<Data: HostData> Launch<Data> {
+    /// Checks one list of arguments for each device, starting at `first_device`.
+    pub fn new(
+        pool: Arc<Pool>,
+        loaded: Arc<Loaded>,
+        first_device: usize,
+        arguments: Vec<Vec<Argument<Data>>>,
+    ) -> Result<Self> {
+        pool.check_device(first_device)?;
+        let (width, lists) = (loaded.width, arguments.len());
+        require!(
+            lists == width,
+            "expected {width} list(s) of arguments, one for each device, got {lists}"
+        );
+        let devices = if width == 1 { first_device..first_device + 1 } else { 0..width };
+        let parameters = &loaded.pjrt.signature.parameters;
+        let mut held = Vec::with_capacity(width * parameters.len());
+        for (list, device) in arguments.into_iter().zip(devices.clone()) {
+            let (expected, found) = (parameters.len(), list.len());
+            require!(expected == found, "the program takes {expected} argument(s), got {found}");
+            for (index, argument) in list.into_iter().enumerate() {
+                held.push(argument.hold(&pool, device, index, &parameters[index])?);
+            }
+        }
+        Ok(Self { pool, loaded, devices, arguments: held })
+    }
+
+    /// Runs on this thread. Returns `None` rather than wait for a lane.
+    pub fn run_inline(self) -> Result<Option<Outputs>> {
+        let Some(device) = self.device() else { return Ok(None) };
+        let loaded = self.loaded.clone();
+        let idle = (0..loaded.scheduler.engine.lanes)
+            .find_map(|lane| Some((lane, loaded.scheduler.lock(device, lane).try_read()?)));
+        idle.map(|(lane, _guard)| self.execute_on(lane, INLINE)).transpose()
+    }
+
+    /// Runs on this thread, which may block. Returns `None` rather than wait for
+    /// a lane, or be one of more than `most` threads that do so at once.
+    pub fn run_here(self, most: usize) -> Result<Option<Outputs>> {
+        let Some(thread) = Borrowed::within(most) else { return Ok(None) };
+        let queue = self.loaded.scheduler.queue(self.device());
+        let Some(claim) = queue.claim(self.preferred_lane()) else { return Ok(None) };
+        let pool = self.pool.clone();
+        let outputs = thread.call(|| self.execute(claim.lane, unregistered_launch_id()))?;
+        pool.check_running().map(|()| Some(outputs))
+    }
+
+    /// Queues the run. `depth` is how many callbacks it is started from.
+    /// Returns false as well if the run is held back, until [`Caller::admitted`].
+    pub fn submit(
+        self,
+        feeds: Arc<[Feeds]>,
+        depth: usize,
+        caller: Arc<dyn Caller>,
+    ) -> (Arc<Run>, bool)
+    where
+        Data: Send + 'static,
+    {
+        let scheduler = &self.loaded.scheduler;
+        let queue = scheduler.queue(self.device()).clone();
+        // Only lanes that wait for the host can be held by the runs that this one is nested in.
+        let depth = if scheduler.engine.role == Role::HostIo { depth } else { 0 };
+        let weak = Arc::downgrade(&queue);
+        let withdraw = move |ticket| drop(weak.upgrade().and_then(|queue| queue.withdraw(ticket)));
+        let run = Run::register(self.pool.clone(), feeds, depth, caller, withdraw);
+
+        let (launch_id, preferred_lane) = (run.launch_id(), self.preferred_lane());
+        let execute = Box::new(move |lane| self.execute(lane, launch_id));
+        let job = Job { run: run.clone(), preferred_lane, execute };
+        let admitted = run.pool.check_running().and_then(|()| queue.submit(job));
+        let admitted = admitted.unwrap_or_else(|error| {
+            run.cancel(error);
+            true
+        });
+        (run, admitted)
+    }
+
+    /// `None` if the program spans devices.
+    fn device(&self) -> Option<usize> {
+        (self.devices.len() == 1).then_some(self.devices.start)
+    }
+
+    /// Memory can be donated only on the lane that made it. Anywhere else it is copied.
+    fn preferred_lane(&self) -> usize {
+        match self.loaded.pjrt.signature.donated.first().map(|&index| &self.arguments[index]) {
+            Some(Held::Device(_, storage)) => storage.lane.1,
+            _ => 0,
+        }
+    }
+
+    /// Runs on a lane that its queue has given it, once the inline runs there are over.
+    pub fn execute(self, lane: usize, launch_id: i32) -> Result<Outputs> {
+        let scheduler = self.loaded.scheduler.clone();
+        let engine = &scheduler.engine;
+        let lane = self.device().map_or(engine.spanning_lane(), |_| lane);
+        let shares_hardware = self.pool.platform != Platform::Cpu && engine.role == Role::Compute;
+        let _span = (self.device().is_none() && shares_hardware).then(|| SPANNING.lock());
+        let _guard = self.device().map(|device| scheduler.lock(device, lane).write());
+        self.execute_on(lane, launch_id)
+    }
+
+    fn execute_on(self, lane: usize, launch_id: i32) -> Result<Outputs> {
+        let Self { pool, loaded, devices, arguments } = self;
+        let signature = &loaded.pjrt.signature;
+        let new_bytes = signature.new_bytes().saturating_mul(devices.len());
+        pool.check_room(|| new_bytes)?;
+        let lanes: PerDevice<_> =
+            devices.map(|device| loaded.scheduler.engine.lane(device, lane)).collect();
+        let target = match lanes[..] {
+            [only] => Target::Device(only.pjrt()),
+            _ => Target::Assigned(lanes.len()),
+        };
+
+        let (mut operands, count) =
+            (Vec::with_capacity(arguments.len()), signature.parameters.len());
+        for (n, held) in arguments.into_iter().enumerate() {
+            operands.push(Operand::new(held, lanes[n / count], &signature.parameters[n % count])?);
+        }
+        mark_donated(signature, &mut operands);
+        let operands = Arc::new(Operands::new(pool, operands, new_bytes));
+        let pool = &operands.pool;
+        let (consumed, keep) = donate(pool, signature, &operands.all);
+        // An inline run calls no kernel.
+        let _offer = (pool.on_host && launch_id != INLINE)
+            .then(|| packed::offer(launch_id, operands.clone()));
+
+        let buffers = operands.all.iter().map(Operand::buffer);
+        // SAFETY: `new` checked the shapes, and `keep` lists all donated memory that others can see.
+        let execute = || unsafe { loaded.pjrt.execute(target, buffers, &keep, launch_id) };
+        let outcome = exit::busy(execute);
+
+        let outputs = outcome.map_err(|error| {
+            // XLA does not say how far it got. Our own handlers do, through the run.
+            let foreign_effects =
+                signature.side_effects.iter().any(|target| !host_io::is_in(target));
+            let restored = give_back(pool, consumed);
+            if restored && !foreign_effects { error } else { error.after_effects() }
+        })?;
+        let mut outputs = outputs.into_iter();
+        let register = |&lane: &Lane| {
+            let own = |(shape, raw)| {
+                let storage = Storage::result(lane, raw, launch_id != INLINE);
+                Buffer::new(pool, lane.device, shape, storage)
+            };
+            signature.results.iter().cloned().zip(&mut outputs).map(own).collect()
+        };
+        Ok(lanes.iter().map(register).collect())
+    }
+}

@@ -1,0 +1,15 @@
+//! Where and when a program runs: run queues, lanes, and the life of a run.
+
+mod arguments;
+mod borrowed;
+mod donation;
+mod launch;
+mod operands;
+mod queue;
+mod run;
+mod scheduler;
+
+pub use arguments::Argument;
+pub use launch::{Launch, Loaded};
+pub use run::{Caller, Outputs, Run};
+pub use scheduler::Scheduler;

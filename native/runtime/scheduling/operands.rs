@@ -1,0 +1,44 @@
+//! The arguments of a run in progress, among which its kernels find the buffers that they read.
+
+use std::sync::{Arc, OnceLock};
+
+use super::donation::Operand;
+use crate::kernels::packed::{Arguments, Fill, Packed, Wanted};
+use crate::runtime::memory::Pool;
+
+pub struct Operands {
+    pub pool: Arc<Pool>,
+    pub all: Vec<Operand>,
+    /// The bytes that the run's results will add to the pool.
+    new_bytes: usize,
+    /// The address and length of each that cannot change, with its index, in order.
+    /// Most runs never ask, so it is made by the first kernel that does.
+    by_address: OnceLock<Vec<((usize, usize), usize)>>,
+}
+
+impl Operands {
+    pub fn new(pool: Arc<Pool>, all: Vec<Operand>, new_bytes: usize) -> Self {
+        Self { pool, all, new_bytes, by_address: OnceLock::new() }
+    }
+
+    fn holding(&self, bytes: &[u8]) -> Option<&Operand> {
+        let by_address = self.by_address.get_or_init(|| {
+            let undonated = self.all.iter().zip(0..).filter(|(operand, _)| !operand.donated);
+            let mut found: Vec<_> = undonated
+                .filter_map(|(operand, index)| Some((operand.storage.constant_span()?, index)))
+                .collect();
+            found.sort_unstable();
+            found
+        });
+        let sought = (bytes.as_ptr().addr(), bytes.len());
+        let position = by_address.binary_search_by_key(&sought, |&(span, _)| span).ok()?;
+        Some(&self.all[by_address[position].1])
+    }
+}
+
+impl Arguments for Operands {
+    fn copy_of(&self, operand: &[u8], wanted: Wanted, fill: Fill) -> Option<Arc<Packed>> {
+        let room = || self.pool.room_for_copies(self.new_bytes);
+        self.holding(operand)?.copies().get(&self.pool.packed, room, wanted, fill)
+    }
+}

@@ -1,0 +1,92 @@
+defmodule EXLA.DirtyTest do
+  use EXLA.Case, async: true
+
+  @moduletag :host
+
+  # `long` takes a good part of a second, and has no loop.
+  @prelude """
+  import EXLA.Case
+  alias EXLA.{Client, Executable}
+  alias EXLA.StableHLO, as: HLO
+
+  square = f32({512, 512})
+  x = place(List.duplicate(0.0, 512 * 512), square)
+  long = compile([square], &Enum.reduce(1..100, &1, fn _, x -> HLO.cosine(HLO.dot(x, x)) end))
+
+  places = fn pid ->
+    Stream.repeatedly(fn -> Process.sleep(1) && Process.info(pid, :current_function) end)
+    |> Stream.take_while(& &1)
+  end
+
+  dirty = {:current_function, {:exla_nif, :run_dirty, 4}}
+  start = fn -> spawn(fn -> Executable.run(long, [[x]]) end) end
+  """
+
+  defp answer(script, flags), do: in_new_vm(@prelude <> script, erl: flags)
+
+  test "a run that is certain to end takes a dirty scheduler, and the VM accounts for it" do
+    script = """
+    :erlang.system_flag(:scheduler_wall_time, true)
+    {microseconds, _result} = :timer.tc(fn -> Executable.run(long, [[x]]) end)
+    active = for {id, active, _total} <- :erlang.statistics(:scheduler_wall_time), id > 2, do: active
+    active = :erlang.convert_time_unit(Enum.sum(active), :perf_counter, :microsecond)
+    IO.write(inspect({dirty in places.(start.()), active > microseconds / 2}))
+    """
+
+    assert answer(script, "+S 2:2 +SDcpu 2:2") == {"{true, true}", 0}
+  end
+
+  test "one dirty scheduler is always left to the VM" do
+    script = """
+    runners = [start.(), start.(), start.()]
+    Process.sleep(100)
+    IO.write(inspect(Enum.count(runners, &(Process.info(&1, :current_function) == dirty))))
+    """
+
+    assert answer(script, "+S 1:1 +SDcpu 1:1") == {"0", 0}
+    assert answer(script, "+S 2:2 +SDcpu 2:2") == {"1", 0}
+  end
+
+  test "a caller that is killed leaves its lane free, and one whose client stops gets no result" do
+    script = """
+    for _ <- 1..3 do
+      runner = start.()
+      true = dirty in places.(runner)
+      Process.exit(runner, :kill)
+      [[_result]] = Executable.run(long, [[x]])
+      Process.sleep(300)
+    end
+
+    task = Task.async(fn -> try do: Executable.run(long, [[x]]), rescue: (error -> error.message) end)
+    true = dirty in places.(task.pid)
+    Client.stop(target())
+    IO.write(Task.await(task, 60_000))
+    """
+
+    assert {"the client has been stopped" <> _, 0} = answer(script, "+S 4:4 +SDcpu 4:4")
+  end
+
+  test "a program with many small results takes none" do
+    client = stopped_on_exit(private_client())
+
+    run = fn count ->
+      executable = compile([u8({})], &List.duplicate(HLO.add(&1, &1), count), client: client)
+      EXLA.NIF.run_dirty(executable.ref, 0, [[{u8({}), <<3>>}]], 100)
+    end
+
+    assert run.(33) == nil
+    assert [results] = run.(32)
+    assert length(results) == 32
+  end
+
+  test "a program that may wait or go on for ever takes none" do
+    client = stopped_on_exit(private_client())
+
+    looping =
+      compile([u8({})], &repeat(3, [&1], fn [x] -> [HLO.multiply(x, x)] end), client: client)
+
+    for executable <- [looping, relay(client)] do
+      assert EXLA.NIF.run_dirty(executable.ref, 0, [[{u8({}), <<3>>}]], 100) == nil
+    end
+  end
+end

@@ -1,0 +1,116 @@
+defmodule EXLA.Passes.AttentionTest do
+  use EXLA.FusionCase
+
+  @kernel "exla_attention"
+  @close [within: 2.0e-6]
+  @heads {[0, 1], [0, 1]}
+
+  # Operands are {batch, heads, positions, depth}.
+  defp scores(queries, keys),
+    do:
+      HLO.multiply(
+        HLO.dot(widen(queries), widen(keys), batch: @heads, contract: {[3], [3]}),
+        0.25
+      )
+
+  defp mix(weights, values),
+    do: HLO.dot(weights, widen(values), batch: @heads, contract: {[3], [2]})
+
+  defp attend(queries, keys, values), do: mix(softmax(scores(queries, keys)), values)
+
+  defp masked(filler) do
+    fn queries, keys, values, mask ->
+      scores = scores(queries, keys)
+      mask = HLO.broadcast(HLO.compare(mask, :ne, 0), scores.typespec.shape)
+      mix(softmax(HLO.select(mask, scores, HLO.constant(filler, {:f, 32}))), values)
+    end
+  end
+
+  defp inputs(rows, length, depth, columns, type \\ {:f, 32}),
+    do:
+      for(
+        matrix <- [[rows, depth], [length, depth], [length, columns]],
+        do: noise(List.to_tuple([2, 3 | matrix]), type)
+      )
+
+  test "two products with a softmax between them are one call" do
+    assert operations(inputs(9, 9, 16, 16), &attend/3) == [@kernel]
+  end
+
+  test "sizes need not fill a tile or a vector" do
+    for {rows, length, depth, columns} <-
+          [{1, 67, 16, 16}, {3, 33, 9, 11}, {4, 17, 33, 8}, {25, 8, 8, 35}, {101, 401, 16, 17}],
+        do: assert_fuses(@kernel, inputs(rows, length, depth, columns), &attend/3, @close)
+  end
+
+  test "keys and values may be narrow" do
+    for type <- [bf: 16, f: 16],
+        rows <- [1, 7],
+        do: assert_fuses(@kernel, inputs(rows, 50, 24, 24, type), &attend/3, @close)
+  end
+
+  test "a row that is masked whole is what the program makes of it" do
+    for rows <- [2, 9], filler <- [:neg_infinity, -3.0e38] do
+      mask =
+        {{:u, 8}, {rows, 37},
+         for(row <- 0..(rows - 1), key <- 1..37, do: if(key <= row, do: 1, else: 0))}
+
+      inputs = inputs(rows, 37, 16, 16) ++ [mask]
+
+      assert_fuses(@kernel, inputs, masked(filler), @close)
+      first = hd(run(inputs, masked(filler)))
+      assert if(filler == :neg_infinity, do: first == :nan, else: is_float(first))
+    end
+  end
+
+  test "NaN and infinities stay within their head" do
+    for rows <- [1, 6], place <- 0..2, special <- [:nan, :infinity] do
+      inputs = List.update_at(inputs(rows, 45, 16, 16), place, &put(&1, %{20 => special}))
+      assert_fuses(@kernel, inputs, &attend/3, @close)
+    end
+  end
+
+  test "heads that share their keys and values, and lie side by side, are not copied" do
+    grouped = fn queries, keys, values ->
+      first = &HLO.transpose(&1, [0, 2, 1, 3])
+
+      share =
+        &(&1 |> HLO.broadcast({2, 50, 2, 3, 16}, [0, 1, 2, 4]) |> HLO.reshape({2, 50, 6, 16}))
+
+      first.(attend(first.(queries), first.(share.(keys)), first.(share.(values))))
+    end
+
+    for rows <- [1, 5] do
+      inputs = [noise({2, rows, 6, 16}), noise({2, 50, 2, 16}), noise({2, 50, 2, 16})]
+      assert operations(inputs, grouped) == [@kernel]
+      assert_fuses(@kernel, inputs, grouped, @close)
+    end
+  end
+
+  test "it needs no batch, and no softmax" do
+    normalised = fn queries, keys, values ->
+      weights = HLO.logistic(HLO.dot(queries, keys))
+      HLO.dot(HLO.divide(weights, row_sum(weights)), values)
+    end
+
+    assert_fuses(
+      @kernel,
+      [noise({130, 20}), noise({20, 210}), noise({210, 12})],
+      normalised,
+      @close
+    )
+  end
+
+  test "it holds back where the weights are wanted too, or are not reduced by rows" do
+    inputs = inputs(16, 16, 16, 16)
+    with_weights = &then(softmax(scores(&1, &2)), fn weights -> [weights, mix(weights, &3)] end)
+    flip = &HLO.transpose(&1, [0, 1, 3, 2])
+
+    refute fires?(:attention, inputs, with_weights)
+    refute fires?(:attention, inputs, &mix(HLO.tanh(scores(&1, &2)), &3))
+    refute fires?(:attention, inputs, &mix(flip.(softmax(flip.(scores(&1, &2)))), &3))
+    refute fires?(:attention, inputs, &mix(flip.(softmax(scores(&1, &2))), &3))
+    refute fires?(:attention, inputs(2, 8, 8, 8), &attend/3)
+    refute fires?(:attention, inputs, &attend/3, platform: nil)
+  end
+end

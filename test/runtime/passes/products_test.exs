@@ -1,0 +1,190 @@
+defmodule EXLA.Passes.ProductsTest do
+  use EXLA.FusionCase
+
+  @kernel "exla_product"
+
+  defp dense(x, weights), do: HLO.dot(widen(x), widen(weights))
+  defp dense_transposed(x, weights), do: HLO.dot(widen(x), widen(weights), contract: {[1], [1]})
+
+  defp layer(x, weights, bias, residual),
+    do: x |> dense(weights) |> HLO.add(bias) |> HLO.maximum(0) |> HLO.add(residual)
+
+  defp layer_inputs(rows, depth, columns),
+    do: Enum.map([{rows, depth}, {depth, columns}, {columns}, {rows, columns}], &whole/1)
+
+  defp narrow(weights), do: [target: %{EXLA.Target.new(:host) | weights: weights}]
+
+  test "a product with its bias, activation and residual is one call" do
+    assert operations(layer_inputs(5, 64, 64), &layer/4) == [@kernel]
+  end
+
+  test "sizes need not fill a tile, a strip or a block" do
+    for {rows, depth, columns} <-
+          [{1, 67, 131}, {2, 257, 17}, {5, 3, 1400}, {7, 801, 33}, {13, 65, 65}, {271, 70, 97}],
+        do: assert_fuses(@kernel, layer_inputs(rows, depth, columns), &layer/4)
+  end
+
+  test "narrow weights are read as they are, either way round" do
+    for type <- [f: 32, bf: 16, f: 16, s: 8], rows <- [1, 9] do
+      x = whole({rows, 131})
+      assert operations([x, whole({131, 75}, type)], &dense/2) == [@kernel]
+      assert_fuses(@kernel, [x, whole({131, 75}, type)], &dense/2)
+      assert_fuses(@kernel, [x, whole({75, 131}, type)], &dense_transposed/2)
+    end
+  end
+
+  test "bytes without a sign keep their top bit" do
+    weights = fill({70, 70}, {:u, 8}, fn -> :rand.uniform(256) - 1 end)
+    for rows <- [1, 3], do: assert_fuses(@kernel, [whole({rows, 70}), weights], &dense/2)
+  end
+
+  test "16-bit floats are added up in f32, and rounded wherever the program rounds" do
+    for type <- [bf: 16, f: 16], {rows, depth} <- [{1, 300}, {8, 300}, {8, 301}] do
+      inputs = [whole({rows, depth}, type), whole({depth, 43}, type), noise({43}, type)]
+      round = &HLO.convert(&1, type)
+      assert_fuses(@kernel, inputs, &round.(HLO.add(widen(round.(dense(&1, &2))), widen(&3))))
+    end
+  end
+
+  test "Axon's quantized layer, which scales its weights, needs no copy of them" do
+    inputs = [whole({4, 96}), whole({96, 80}, {:s, 8}), whole({80})]
+    scaled = &HLO.multiply(dense(&1, &2), &3)
+    assert operations(inputs, scaled) == [@kernel]
+    assert_fuses(@kernel, inputs, scaled)
+  end
+
+  test "NaN and infinities reach their own rows and columns, and no others" do
+    for rows <- [1, 7] do
+      [x, weights, bias, residual] = layer_inputs(rows, 67, 67)
+      weights = put(weights, %{5 => :nan, (67 * 67 - 1) => :infinity, 200 => :neg_infinity})
+      assert_fuses(@kernel, [x, weights, put(bias, %{9 => :nan}), residual], &layer/4)
+      assert_fuses(@kernel, [put(x, %{66 => :infinity}), weights, bias, residual], &layer/4)
+    end
+  end
+
+  test "a row of a long product is divided among the threads" do
+    assert_fuses(@kernel, [whole({1, 301}), whole({301, 411})], &dense/2)
+    assert_fuses(@kernel, [whole({1, 301}), whole({411, 301})], &dense_transposed/2)
+  end
+
+  test "the weights may be on the left of a vector, and the other factor may have more axes" do
+    assert_fuses(@kernel, [whole({70, 90}), whole({90})], &HLO.dot/2)
+    assert_fuses(@kernel, [whole({2, 3, 70}), whole({70, 90})], &HLO.dot/2)
+
+    assert_fuses(
+      @kernel,
+      [whole({3, 2, 35}), whole({2, 35, 90})],
+      &HLO.dot(&1, &2, contract: {[1, 2], [0, 1]})
+    )
+  end
+
+  test "operands of the epilogue may vary by row, or be transposed" do
+    inputs = [whole({6, 64}), whole({64, 70}), whole({6, 1}), whole({70, 6})]
+    assert_fuses(@kernel, inputs, &HLO.add(HLO.multiply(dense(&1, &2), &3), HLO.transpose(&4)))
+  end
+
+  test "a value that is also used elsewhere is stored" do
+    both = fn x, weights ->
+      shifted = HLO.add(dense(x, weights), 1)
+      [HLO.negate(shifted), HLO.reverse(shifted, [0])]
+    end
+
+    assert_fuses(@kernel, [whole({3, 64}), whole({64, 64})], both)
+  end
+
+  test "it applies in a loop, to weights that the loop leaves unchanged" do
+    recurrent = fn x, weights ->
+      hd(
+        repeat(3, [x, weights], fn [x, weights] ->
+          [HLO.clamp(dense(x, weights), -2, 2), weights]
+        end)
+      )
+    end
+
+    for rows <- [1, 5], do: assert_fuses(@kernel, [whole({rows, 65}), whole({65, 65})], recurrent)
+  end
+
+  test "it holds back for small, computed, batched and wide weights, and off the host" do
+    [x, weights] = [whole({4, 64}), whole({64, 64})]
+    batched = &HLO.dot(&1, &2, batch: {[0], [0]}, contract: {[2], [1]})
+
+    refute fires?(:products, [x, whole({64, 63})], &dense/2)
+    refute fires?(:products, [x, weights], &dense(&1, HLO.negate(&2)))
+    refute fires?(:products, [whole({2, 4, 64}), whole({2, 64, 64})], batched)
+    refute fires?(:products, [whole({0, 64}), weights], &dense/2)
+    refute fires?(:products, [x, weights], &dense/2, platform: nil)
+
+    for type <- [f: 64, s: 32],
+        do: refute(fires?(:products, [whole({4, 64}, type), whole({64, 64}, type)], &HLO.dot/2))
+  end
+
+  describe "narrowed weights" do
+    test "as bf16 give the product with the rounded weights" do
+      rounded = &dense(&1, HLO.convert(&2, {:bf, 16}))
+
+      for rows <- [1, 7] do
+        inputs = [noise({rows, 257}), noise({257, 259})]
+        wanted = run(inputs, rounded, platform: nil)
+
+        for {instructions, found} <- every_way(inputs, &dense/2, narrow(:bf16)),
+            do: assert_near(found, wanted, 1.0e-6, instructions)
+      end
+    end
+
+    test "as int8 are within 2% of the largest result" do
+      for rows <- [1, 7], type <- [f: 32, bf: 16] do
+        opts = [within: 0.02] ++ narrow(:int8)
+        assert_fuses(@kernel, [noise({rows, 257}), noise({257, 259}, type)], &dense/2, opts)
+
+        assert_fuses(
+          @kernel,
+          [noise({rows, 257}), noise({259, 257}, type)],
+          &dense_transposed/2,
+          opts
+        )
+      end
+    end
+
+    test "as int8 have a scale for each column, as the other factor has for each row" do
+      scaled = fn shape, scale ->
+        floats(shape, for(index <- 0..(Tuple.product(shape) - 1), do: scale.(index)))
+      end
+
+      x = scaled.({3, 1100}, &Enum.at([1.0e-12, 0.0, 1.0e12], div(&1, 1100)))
+      weights = scaled.({1100, 64}, &Enum.at([1.0e-9, -1.0, 0.0, 1.0e9], rem(&1, 4)))
+      wanted = run([x, weights], &dense/2, platform: nil)
+
+      # Every product is also the largest that the integers allow.
+      for {_instructions, found} <- every_way([x, weights], &dense/2, narrow(:int8)),
+          {found, wanted} <- Enum.zip(found, wanted),
+          do: assert_in_delta(found, wanted, abs(wanted) * 1.0e-4)
+    end
+
+    test "as int8 give NaN for a row or a column that is not finite" do
+      inputs = [put(noise({2, 256}), %{3 => :infinity}), put(noise({256, 256}), %{7 => :nan})]
+
+      for {_instructions, found} <- every_way(inputs, &dense/2, narrow(:int8)) do
+        assert for({:nan, index} <- Enum.with_index(found), do: index) ==
+                 Enum.to_list(0..255) ++ [263]
+      end
+    end
+
+    test "may be on the left" do
+      assert_fuses(
+        @kernel,
+        [noise({256, 256}), noise({256, 5})],
+        &HLO.dot/2,
+        [within: 0.02] ++ narrow(:int8)
+      )
+    end
+
+    test "are only the large matrices" do
+      assert_fuses(
+        @kernel,
+        [noise({3, 255}), noise({255, 256})],
+        &dense/2,
+        [within: 1.0e-6] ++ narrow(:int8)
+      )
+    end
+  end
+end

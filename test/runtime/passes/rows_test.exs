@@ -1,0 +1,90 @@
+defmodule EXLA.Passes.RowsTest do
+  use EXLA.FusionCase
+
+  @kernel "exla_rows"
+  @close [within: 1.0e-6]
+
+  defp mean(x), do: HLO.divide(row_sum(x), List.last(Tuple.to_list(x.typespec.shape)))
+  defp rms_norm(x), do: HLO.multiply(x, HLO.rsqrt(HLO.add(mean(HLO.multiply(x, x)), 1.0e-5)))
+
+  defp layer_norm(x, scale, shift),
+    do: x |> HLO.subtract(mean(x)) |> rms_norm() |> HLO.multiply(scale) |> HLO.add(shift)
+
+  defp inputs(rows, columns), do: [noise({rows, columns}), noise({columns}), noise({columns})]
+
+  test "a layer norm is one call" do
+    assert operations(inputs(8, 64), &layer_norm/3) == [@kernel]
+  end
+
+  test "rows need not fill a vector, or fit in a block" do
+    for {rows, columns} <- [{1, 577}, {17, 33}, {40, 47}, {3, 2049}, {301, 96}],
+        do: assert_fuses(@kernel, inputs(rows, columns), &layer_norm/3, @close)
+  end
+
+  test "NaN and infinities stay within their rows" do
+    x = put(noise({9, 61}), %{60 => :nan, 61 => :infinity, 243 => :neg_infinity})
+    assert_fuses(@kernel, [x], &rms_norm/1, @close)
+    assert_fuses(@kernel, [x], &HLO.subtract(&1, row_maximum(&1)))
+  end
+
+  test "narrow rows are widened as they are read, and rounded as they are written" do
+    for type <- [bf: 16, f: 16] do
+      x = put(whole({2, 5, 75}, type), %{3 => :nan, 80 => :infinity})
+
+      centred =
+        &HLO.convert(HLO.subtract(widen(&1), HLO.multiply(row_sum(widen(&1)), 0.3125)), type)
+
+      assert operations([x], centred) == [@kernel]
+      assert_fuses(@kernel, [x], centred)
+    end
+  end
+
+  defp log_sum_exp(x) do
+    largest = row_maximum(x)
+    x |> HLO.subtract(largest) |> HLO.exponential() |> row_sum() |> HLO.log() |> HLO.add(largest)
+  end
+
+  defp variance(x) do
+    centred = HLO.subtract(x, mean(x))
+    mean(HLO.multiply(centred, centred))
+  end
+
+  test "several reductions that end in a number for each row are one call" do
+    for fun <- [&log_sum_exp/1, &variance/1], shape <- [{1, 577}, {17, 33}, {3, 5, 2049}] do
+      assert operations([noise(shape)], fun) == [@kernel]
+      assert_fuses(@kernel, [noise(shape)], fun, @close)
+    end
+
+    x = put(noise({9, 61}), %{60 => :nan, 61 => :infinity, 243 => :neg_infinity})
+    assert_fuses(@kernel, [x], &log_sum_exp/1, @close)
+    assert_fuses(@kernel, [noise({9, 61})], &HLO.subtract(&1, log_sum_exp(&1)), @close)
+  end
+
+  test "it holds back for columns, short rows, other reductions, and a sum alone" do
+    columns = &HLO.subtract(&1, HLO.sum(&1, [0]))
+
+    refute fires?(:rows, [noise({64, 64})], columns)
+    refute fires?(:rows, [noise({64, 31})], &rms_norm/1)
+    refute fires?(:rows, [noise({64, 64})], &row_sum/1)
+
+    refute fires?(
+             :rows,
+             [noise({64, 64})],
+             &HLO.add(&1, per_row(&1, 1, fn x, y -> HLO.add(x, y) end))
+           )
+
+    refute fires?(
+             :rows,
+             [noise({64, 64})],
+             &HLO.add(&1, per_row(&1, 1, fn x, y -> HLO.multiply(x, y) end))
+           )
+
+    refute fires?(:rows, [noise({64, 64})], &rms_norm/1, platform: nil)
+  end
+
+  test "a sum that is spread down the columns of a square is not taken for its row's" do
+    crossed = &HLO.subtract(&1, HLO.sum(&1, [1]))
+    inputs = [whole({40, 40})]
+    assert run(inputs, crossed) == run(inputs, crossed, platform: nil)
+  end
+end

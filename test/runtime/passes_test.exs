@@ -1,0 +1,90 @@
+defmodule EXLA.PassesTest do
+  use EXLA.PassCase
+
+  alias EXLA.{Graph, Pass, Passes}
+  alias EXLA.StableHLO.Builder
+
+  defp graph(fun), do: Builder.function([f32({2})], &fun.(hd(&1)))
+  defp names(operations), do: Enum.map(operations, &with(%{name: name} <- &1, do: name))
+
+  describe "a graph" do
+    test "knows who makes and who uses each value, also inside regions" do
+      graph =
+        graph(fn x ->
+          y = HLO.sine(x)
+
+          [z] =
+            HLO.branch(HLO.constant(true, {:pred, 8}), fn -> [HLO.add(y, y)] end, fn -> [y] end)
+
+          HLO.multiply(z, y)
+        end)
+
+      [sine | _] = graph.body.operations
+      [y] = sine.results
+      assert Graph.producer(graph, y) == sine
+      assert Graph.producer(graph, hd(graph.body.parameters)) == nil
+      assert names(Graph.users(graph, y)) == [:add, :add, :return, :multiply]
+    end
+
+    test "leaves out what nothing needs, but no effect" do
+      graph =
+        graph(fn x ->
+          HLO.cosine(HLO.sine(x))
+          HLO.custom_call("pure", [x], [x.typespec])
+          HLO.custom_call("impure", [x], [x.typespec], side_effect: true)
+          HLO.branch(HLO.constant(true, {:pred, 8}), fn -> HLO.outfeed([x]) end, fn -> [] end)
+          x
+        end)
+
+      assert names(graph.body.operations) == [:after_all, :custom_call, :constant, :if]
+    end
+  end
+
+  describe "a pass" do
+    test "replaces every use of a result, and what it leaves unused goes" do
+      before = graph(&hd(repeat(2, [&1], fn [_] -> [HLO.negate(HLO.sine(&1))] end)))
+      skip = fn %{operands: [x]}, graph -> HLO.cosine(hd(Graph.producer(graph, x).operands)) end
+      graph = Pass.rewrite_each(before, [:negate], __MODULE__, skip)
+
+      assert :cosine in graph.names and :sine not in graph.names and :negate not in graph.names
+      assert Pass.rewrite_each(before, [:negate], __MODULE__, fn _, _ -> nil end) == before
+    end
+
+    test "cannot change a typespec" do
+      assert_raise ArgumentError,
+                   ~r/PassesTest cannot take the operation sine.*got \(f32\)/,
+                   fn ->
+                     Pass.rewrite_each(graph(&HLO.sine/1), [:sine], __MODULE__, fn %{
+                                                                                     operands: [x]
+                                                                                   },
+                                                                                   _ ->
+                       HLO.sum(x)
+                     end)
+                   end
+    end
+  end
+
+  test ":disabled_passes refuses a name that is not one" do
+    assert_raise ArgumentError, ~r/to be a list of \[.*:softmax.*got: \[:sotfmax\]/s, fn ->
+      text([], fn -> [] end, disabled_passes: [:sotfmax])
+    end
+  end
+
+  test "the manual has every pass" do
+    manual = File.read!("docs/passes.md")
+    assert Enum.reject(Passes.names(), &(manual =~ "`#{inspect(&1)}`")) == []
+  end
+
+  test "a repair is for every target that the CPU plugin may serve, and for no other" do
+    crop =
+      &HLO.reduce_window(&1, HLO.constant(0, {:f, 32}), [1], [padding: [{-1, 0}]], fn a, b ->
+        HLO.add(a, b)
+      end)
+
+    fires? = &fires?(:negative_padding, [counting({4})], crop, &1)
+
+    for platform <- [:host, :pjrt_plugin, nil], do: assert(fires?.(platform: platform))
+    assert fires?.(platform: :host, mesh: {2}, shardings: [%{0 => [0]}])
+    for platform <- [:cuda, :rocm, :tpu], do: refute(fires?.(platform: platform))
+  end
+end
