@@ -1,0 +1,92 @@
+defmodule EXLA.Fuzz.Check do
+  @moduledoc "Compares a compiled program with its references. It runs in the child VM."
+
+  import EXLA.Fuzz.Radius, only: [is_exact: 1]
+
+  alias EXLA.Fuzz.{Direct, Program, Tensor}
+
+  @typedoc """
+  `:same` comes with the number of elements that had to be `:exact`, were `:bounded`, or could be
+  anything, and of the operations that were also `:direct`. A finding has a kind, a cause that like findings share, and a description.
+  """
+  @type outcome :: {:same, %{atom() => non_neg_integer()}} | :refused | finding()
+  @type finding :: {:finding, kind :: atom(), cause :: term(), String.t()}
+
+  @doc "A `:quick` check becomes a `:thorough` one unless it finds the results right."
+  def run(layer, program, effort) do
+    case layer.infer(program, elem(Program.arguments(program), 0)) do
+      {:ok, _specs} -> compare(layer, program, layer.whole(program), effort)
+      :error -> :refused
+    end
+  rescue
+    error ->
+      {:finding, :error, gist(Exception.message(error)),
+       Exception.format(:error, error, Enum.take(__STACKTRACE__, 5))}
+  catch
+    {:disagreement, name, expected, found} ->
+      {:finding, :operation, name,
+       "eager #{name}, against the binary backend: " <> describe(expected, found)}
+
+    # The binary backend is itself off in places, so only the compiled operation has the last word.
+    {:direct, _name, _expected, _found} when effort == :quick ->
+      run(layer, program, :thorough)
+
+    {:direct, name, expected, found} ->
+      {:finding, :direct, name, "direct #{name}, against compiled: " <> describe(expected, found)}
+  end
+
+  defp compare(layer, program, results, effort) do
+    expected = layer.one_by_one(program, effort)
+    pairs = Enum.with_index(Enum.zip(expected, results))
+
+    case Enum.find(pairs, fn {{expected, found}, _index} -> differs?(expected, found) end) do
+      nil ->
+        counts = expected |> Enum.flat_map(& &1.radii) |> Enum.frequencies_by(&strictness/1)
+        {:same, Map.put(counts, :direct, Direct.take_count())}
+
+      _pair when effort == :quick ->
+        compare(layer, program, results, :thorough)
+
+      {{expected, found}, index} ->
+        {:finding, :difference, nature(expected, found),
+         "result #{index}: " <> describe(expected, found)}
+    end
+  end
+
+  defp differs?(expected, found),
+    do:
+      Tensor.typespec(expected) != Tensor.typespec(found) or Tensor.misses(expected, found) != []
+
+  defp strictness(:infinity), do: :unknown
+  defp strictness(radius) when is_exact(radius), do: :exact
+  defp strictness(_radius), do: :bounded
+
+  defp nature(expected, found) do
+    pairs =
+      for index <- Tensor.misses(expected, found),
+          do: for(x <- [expected, found], do: Enum.at(x.values, index))
+
+    if Enum.all?(pairs, fn [x, y] -> x == y end), do: :sign_of_zero, else: :value
+  end
+
+  defp describe(expected, found) do
+    misses = Tensor.misses(expected, found)
+    first = List.first(misses, 0)
+    window = &inspect(Enum.slice(&1, div(first, 12) * 12, 12), charlists: :as_lists)
+
+    """
+    #{length(misses)} of #{Tensor.count(expected)} elements differ, first at #{first}, where the radius is #{Enum.at(expected.radii, first)}
+    expected #{Tensor.typespec(expected)} #{window.(expected.values)}
+    got      #{Tensor.typespec(found)} #{window.(found.values)}\
+    """
+  end
+
+  @doc "A message without the numbers that vary from one program to the next."
+  def gist(message),
+    do:
+      message
+      |> String.split("\n", parts: 2)
+      |> hd()
+      |> String.replace(~r/\[[^\]]*\]|\d+/, "")
+      |> String.slice(0, 70)
+end

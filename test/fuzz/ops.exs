@@ -1,0 +1,138 @@
+defmodule EXLA.Fuzz.Ops do
+  @moduledoc "Runs programs through `EXLA.Ops`, without Nx: as one executable, and as one for each operation."
+
+  @behaviour EXLA.Fuzz.Layer
+
+  alias EXLA.{BinaryBuffer, Cache, Client, DeviceBuffer, Executable, Ops}
+  alias EXLA.Fuzz.{Program, Reference, Tensor}
+  alias EXLA.Fuzz.Ops.Signature
+  alias EXLA.StableHLO, as: HLO
+
+  @impl true
+  def infer(program, vars) do
+    {:ok, Program.run(program, Program.bind(vars, vars), &outline/2)}
+  catch
+    :unknown_operation -> :error
+  end
+
+  defp outline(:constant, [tensor]), do: [tensor]
+  defp outline(:if, [_predicate, on_true, _on_false]), do: on_true.([])
+  defp outline(:while, [_first, _limit, _counting, state, _body]), do: state
+  defp outline(op, args), do: [elem(signature(op, args), 0)]
+
+  defp signature(op, args), do: Signature.of(op, args) || throw(:unknown_operation)
+
+  ## As one executable
+
+  @impl true
+  def whole(program) do
+    {vars, tensors} = Program.arguments(program)
+    build = &Program.run(program, Program.bind(vars, wrap(&1)), fn op, args -> emit(op, args) end)
+    tensors |> compile(&unwrap(build.(&1)), disk_cache: false) |> run(tensors)
+  end
+
+  defp emit(:constant, [%{shape: {}, values: [scalar], type: type}]),
+    do: wrap([HLO.constant(scalar, type)])
+
+  defp emit(:constant, [tensor]),
+    do: wrap([HLO.from_binary(Tensor.to_binary(tensor), Tensor.typespec(tensor))])
+
+  defp emit(:if, [predicate, on_true, on_false]) do
+    [on_true, on_false] = for fun <- [on_true, on_false], do: fn -> unwrap(fun.([])) end
+    wrap(HLO.branch(Ops.Types.truth(predicate.value), on_true, on_false))
+  end
+
+  defp emit(:while, args) do
+    {state, continue?, body} = counted(args, &emit/2)
+    continue? = &Ops.Types.truth(continue?.(wrap(&1)).value)
+    state |> unwrap() |> HLO.while(continue?, &unwrap(body.(wrap(&1)))) |> wrap() |> Enum.drop(2)
+  end
+
+  defp emit(op, args) do
+    {out, args} = signature(op, args)
+    wrap([Ops.lower(op, Tensor.typespec(out), unwrap(args))])
+  end
+
+  # A signature reads the type and the shape of an operand as it does a tensor's.
+  defp wrap(values),
+    do:
+      for(
+        value <- values,
+        do: %{type: value.typespec.type, shape: value.typespec.shape, value: value}
+      )
+
+  defp unwrap(%{value: value}), do: value
+  defp unwrap(list) when is_list(list), do: Enum.map(list, &unwrap/1)
+  defp unwrap(reducer) when is_function(reducer), do: &hd(unwrap(reducer.(wrap([&1, &2]))))
+  defp unwrap(static), do: static
+
+  # A loop whose state begins with the counter and its limit.
+  defp counted([first, limit, {comparison, stride}, state, body], machine) do
+    advance = fn [i, limit | state] ->
+      stride = machine.(:constant, [Tensor.filled(stride, i)])
+      machine.(:add, [i | stride]) ++ [limit | body.([i | state])]
+    end
+
+    {[first, limit | state], &hd(machine.(comparison, Enum.take(&1, 2))), advance}
+  end
+
+  ## One by one
+
+  @impl true
+  def one_by_one(program, effort) do
+    {vars, tensors} = Program.arguments(program)
+    cheaply = &Reference.flattened(&1, &2, &3, fn name, out, args -> single(name, out, args) end)
+
+    reference = %Reference{
+      run: if(effort == :quick, do: cheaply, else: &single/3),
+      aid: cheaply,
+      compiled?: true
+    }
+
+    Program.run(program, Program.bind(vars, tensors), &step(&1, &2, reference))
+  end
+
+  defp step(:constant, [tensor], _reference), do: [tensor]
+
+  defp step(:if, [predicate, on_true, on_false], _reference),
+    do: Reference.branch(predicate, fn -> on_true.([]) end, fn -> on_false.([]) end)
+
+  defp step(:while, args, reference) do
+    {state, continue?, body} = counted(args, &step(&1, &2, reference))
+    state |> Reference.loop(continue?, body) |> Enum.drop(2)
+  end
+
+  defp step(op, args, reference) do
+    {out, args} = signature(op, args)
+    args = for arg <- args, do: if(is_function(arg), do: &hd(arg.([&1, &2])), else: arg)
+    [Reference.operation(op, out, args, reference)]
+  end
+
+  defp single(name, out, args) do
+    {tensors, out} = {Tensor.all_in(args), Tensor.typespec(out)}
+    pattern = Tensor.map_in(args, &Tensor.typespec/1)
+    lower = &Ops.lower(name, out, elem(place(pattern, &1), 0))
+
+    {_status, executable} =
+      Cache.fetch({__MODULE__, name, out, pattern}, fn -> compile(tensors, lower, []) end)
+
+    hd(run(executable, tensors))
+  end
+
+  defp place(%EXLA.Typespec{}, [value | values]), do: {value, values}
+  defp place(list, values) when is_list(list), do: Enum.map_reduce(list, values, &place/2)
+  defp place(static, values), do: {static, values}
+
+  defp compile(tensors, fun, opts) do
+    text = HLO.program(Enum.map(tensors, &Tensor.typespec/1), fun, platform: :host)
+    Executable.compile(Client.fetch!(:host), text, opts)
+  end
+
+  defp run(executable, tensors) do
+    inputs =
+      for x <- tensors, do: BinaryBuffer.from_binary(Tensor.to_binary(x), Tensor.typespec(x))
+
+    [outputs] = Executable.run(executable, [inputs])
+    for output <- outputs, do: Tensor.from_binary(DeviceBuffer.read(output), output.typespec)
+  end
+end

@@ -1,0 +1,74 @@
+Code.require_file("../../../examples/support/hub.exs", __DIR__)
+
+defmodule EXLA.Test.Pretrained do
+  @moduledoc "The models that Bumblebee loads in the tests and the benchmark, pinned to the byte."
+
+  @compile {:no_warn_undefined, Bumblebee}
+
+  @type name :: :bert | :minilm | :resnet | :smollm | :vit
+
+  @models [
+    bert:
+      {"google-bert/bert-base-uncased",
+       %{
+         "config.json" => "7160e1553ad2ca51d8c1cb066be533db31826e12d173824c1bb0cb1a4f187d20",
+         "model.safetensors" => "68d45e234eb4a928074dfd868cead0219ab85354cc53d20e772753c6bb9169d3"
+       }},
+    minilm:
+      {"sentence-transformers/all-MiniLM-L6-v2",
+       %{
+         "config.json" => "953f9c0d463486b10a6871cc2fd59f223b2c70184f49815e7efbcab5d8908b41",
+         "model.safetensors" =>
+           "53aa51172d142c89d9012cce15ae4d6cc0ca6895895114379cacb4fab128d9db",
+         "special_tokens_map.json" =>
+           "303df45a03609e4ead04bc3dc1536d0ab19b5358db685b6f3da123d05ec200e3",
+         "tokenizer.json" => "be50c3628f2bf5bb5e3a7f17b1f74611b2561a3a27eeab05e5aa30f411572037",
+         "tokenizer_config.json" =>
+           "acb92769e8195aabd29b7b2137a9e6d6e25c476a4f15aa4355c233426c61576b"
+       }},
+    resnet:
+      {"microsoft/resnet-50",
+       %{
+         "config.json" => "a1be0f56d516d0b55f9844ce0fbfe5fb359195cba6c6c102d41ae6c202c84d5e",
+         "model.safetensors" =>
+           "9c6061af1f450bb0847e529fd742aa5066017be379c71bbf5546b198e5b13a1e",
+         "preprocessor_config.json" =>
+           "fd575b890da5a949493e1d1e7a70bfcb9e4b99fe444004d2dbfa253add254741"
+       }},
+    smollm:
+      {"HuggingFaceTB/SmolLM2-135M-Instruct",
+       %{
+         "config.json" => "8eb740e8bbe4cff95ea7b4588d17a2432deb16e8075bc5828ff7ba9be94d982a",
+         "generation_config.json" =>
+           "87b916edaaab66b3899b9d0dd0752727dff6666686da0504d89ae0a6e055a013",
+         "model.safetensors" =>
+           "5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c",
+         "special_tokens_map.json" =>
+           "2b7379f3ae813529281a5c602bc5a11c1d4e0a99107aaa597fe936c1e813ca52",
+         "tokenizer.json" => "9ca9acddb6525a194ec8ac7a87f24fbba7232a9a15ffa1af0c1224fcd888e47c",
+         "tokenizer_config.json" =>
+           "4ec77d44f62efeb38d7e044a1db318f6a939438425312dfa333b8382dbad98df"
+       }},
+    vit:
+      {"google/vit-base-patch16-224",
+       %{
+         "config.json" => "abdf73cc4ce79495a83f32a8c9265daa7a1363f5a3efa4704c88a6e7f45ad19d",
+         "model.safetensors" => "1cea07110a4a47edc51420b2dda6f3b8b58e7256e8f44b4ea6aa9696162ccb5d"
+       }}
+  ]
+
+  @doc "Downloads a model, once, and returns what Bumblebee's loaders take."
+  @spec repository(name()) :: {:local, Path.t()}
+  def repository(name) do
+    {model, files} = Keyword.fetch!(@models, name)
+    {:local, Examples.Hub.fetch(model, files)}
+  end
+
+  @doc "The model with its weights on the default client, in f32 unless `opts` for Bumblebee differ."
+  @spec load(name(), keyword()) :: map()
+  def load(name, opts \\ []) do
+    opts = Keyword.merge([type: :f32, backend: EXLA.Backend], opts)
+    {:ok, model} = Bumblebee.load_model(repository(name), opts)
+    model
+  end
+end
