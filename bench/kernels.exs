@@ -22,7 +22,7 @@ defmodule Bench.Kernels do
   end
 
   defp along(jax, name, type) do
-    lower = &Ops.lower(name, Typespec.tensor(type, @long), &1 ++ [[axis: 0, direction: :asc]])
+    lower = &Ops.lower(name, Typespec.tensor(type, @long), &1 ++ [[axis: 0]])
     against(jax, "#{name}", lower, [normal(@long)])
   end
 

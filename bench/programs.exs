@@ -6,7 +6,7 @@
 Code.require_file("support/usage.exs", __DIR__)
 
 alias EXLA.{Cache, Client, Executable, StableHLO, Typespec}
-alias EXLA.Executable.Store
+alias EXLA.Executable.DiskCache
 
 count = String.to_integer(List.first(System.argv(), "65000"))
 directory = Path.join(System.tmp_dir!(), "exla-programs-#{System.pid()}")
@@ -20,7 +20,7 @@ Enum.each(1..count, fn size ->
   Cache.fetch(program, fn -> Executable.compile(client, program) end)
 
   if rem(size, 5000) == 0 or size == count do
-    disk = Enum.sum(for {_used, bytes, _path} <- Store.files(directory), do: bytes)
+    disk = Enum.sum(for {_used, bytes, _path} <- DiskCache.files(directory), do: bytes)
     %{resident: resident, mappings: mappings} = Bench.Usage.now()
 
     IO.puts(

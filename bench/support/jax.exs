@@ -1,15 +1,17 @@
+Code.require_file("peer.exs", __DIR__)
+
 defmodule Bench.Jax do
   @moduledoc "Drives jax_side.py. JAX is installed with pip on first use."
 
+  import Bench.Peer, only: [request: 2]
+
+  alias Bench.Peer
   alias EXLA.{BinaryBuffer, DeviceBuffer, Executable}
 
   @doc "Starts Python, in a process that passes requests on."
   @spec start() :: pid()
   def start do
-    python = python()
-    script = Path.join(__DIR__, "jax_side.py")
-    open = fn -> Port.open({:spawn_executable, python}, [:binary, packet: 4, args: [script]]) end
-    {:ok, jax} = Agent.start_link(open)
+    jax = Peer.start(python(), "jax_side.py")
     IO.puts("JAX #{request(jax, ["version"])}, #{System.schedulers_online()} cores\n")
     jax
   end
@@ -36,29 +38,11 @@ defmodule Bench.Jax do
   defp encode(%DeviceBuffer{} = buffer),
     do: encode(BinaryBuffer.from_binary(DeviceBuffer.read(buffer), buffer.typespec))
 
-  defp encode(%BinaryBuffer{typespec: %{type: {kind, bits}, shape: shape}, data: data}) do
-    dtype = "#{%{f: "f", s: "i", u: "u"}[kind]}#{div(bits, 8)}"
-    [dtype, Tuple.to_list(shape), Base.encode64(data)]
-  end
-
-  defp request(jax, message) do
-    exchange = fn port ->
-      Port.command(port, :json.encode(message))
-      monitor = Port.monitor(port)
-
-      receive do
-        {^port, {:data, reply}} -> Port.demonitor(monitor, [:flush]) && :json.decode(reply)
-        {:DOWN, ^monitor, _, _, _} -> raise "Python has exited"
-      end
-    end
-
-    Agent.get(jax, exchange, :infinity)
-  end
+  defp encode(%BinaryBuffer{typespec: typespec, data: data}),
+    do: Peer.array(typespec.type, typespec.shape, data)
 
   defp python do
-    environment =
-      Path.join(System.get_env("XLA_CACHE_DIR") || :filename.basedir(:user_cache, "exla"), "jax")
-
+    environment = Peer.cache("jax")
     python = Path.join(environment, "bin/python")
     unless File.exists?(python), do: {_, 0} = System.cmd("python3", ["-m", "venv", environment])
     {_, 0} = System.cmd(python, ~w(-m pip install --quiet --upgrade jax))

@@ -1,17 +1,11 @@
-"""Answers the requests of jax.exs: JSON, each after four bytes of length."""
+"""Answers the requests of jax.exs."""
 
-import base64
-import json
-import sys
 import time
 
 import jax
 import numpy as np
 import workloads
-
-
-def decode(dtype: str, shape: list[int], data: str) -> np.ndarray:
-    return np.frombuffer(base64.b64decode(data), dtype).reshape(shape)
+from peer import decode, serve
 
 
 class Session:
@@ -41,9 +35,4 @@ class Session:
         return (time.perf_counter() - start) / count
 
 
-session = Session()
-while header := sys.stdin.buffer.read(4):
-    method, *arguments = json.loads(sys.stdin.buffer.read(int.from_bytes(header, "big")))
-    reply = json.dumps(getattr(session, method)(*arguments)).encode()
-    sys.stdout.buffer.write(len(reply).to_bytes(4, "big") + reply)
-    sys.stdout.buffer.flush()
+serve(Session())

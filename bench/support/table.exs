@@ -1,6 +1,6 @@
 defmodule Bench.Table do
   @moduledoc """
-  Times two sides in turn. Each round's ratio compares neighbours in time,
+  Times sides in turn. Each round's ratio compares neighbours in time,
   so the median of the ratios holds up on a noisy machine.
   """
 
@@ -11,25 +11,55 @@ defmodule Bench.Table do
   @type side :: (pos_integer() -> float())
   @typedoc "A name, a target, and a function that prepares our side and the reference, if any."
   @type row :: {String.t(), {:ratio | :seconds, number()}, (pid() -> {side(), side() | nil})}
+  @typedoc "What a side took in each round, or its ratios to another side."
+  @type samples :: [float()]
 
   @spec print([row()], pid()) :: :ok
   def print(rows, jax) do
-    IO.puts(
-      "| Workload | EXLA | Reference | Ratio (quartiles) | Target | Met |\n|---|--:|--:|--:|--:|---|"
-    )
+    header(["Workload", "EXLA", "Reference", "Ratio (quartiles)", "Target", "Met"])
 
-    for {name, target, setup} <- rows do
-      # A process for each row, so that no row collects another's garbage.
-      row = fn ->
-        :rand.seed(:exsss, 1)
-        jax |> setup.() |> measure(target)
-      end
-
-      cells = Task.await(Task.async(row), :infinity)
-      IO.puts("| #{Enum.join([name | cells], " | ")} |")
-    end
+    for {name, target, setup} <- rows,
+        do: line([name | apart(fn -> jax |> setup.() |> measure(target) end)])
 
     :ok
+  end
+
+  @doc "Prints the head of a table. The columns after the first are aligned on the right."
+  @spec header([String.t()]) :: :ok
+  def header([_first | others] = columns) do
+    line(columns)
+    IO.puts("|---|" <> Enum.map_join(others, &if(&1 == "Met", do: "---|", else: "--:|")))
+  end
+
+  @spec line([String.Chars.t()]) :: :ok
+  def line(cells), do: IO.puts("| #{Enum.join(cells, " | ")} |")
+
+  @doc "Calls `fun` in a process of its own, so that no row collects another's garbage."
+  @spec apart((-> result)) :: result when result: term()
+  def apart(fun) do
+    seeded = fn ->
+      :rand.seed(:exsss, 1)
+      fun.()
+    end
+
+    Task.await(Task.async(seeded), :infinity)
+  end
+
+  @doc "Runs a script of this folder in a VM of its own, and returns the term that it writes to a file."
+  @spec in_new_vm(String.t(), [String.t()]) :: term()
+  def in_new_vm(script, arguments) do
+    folder = Path.join(System.tmp_dir!(), "exla-bench-#{System.pid()}")
+    command = ["run", "--no-compile", Path.join(__DIR__, script) | arguments]
+    file = Path.join(folder, "result")
+    File.mkdir!(folder)
+
+    try do
+      {output, status} = System.cmd("mix", command ++ [file], stderr_to_stdout: true)
+      if status != 0, do: raise("#{Enum.join([script | arguments], " ")} failed:\n#{output}")
+      file |> File.read!() |> :erlang.binary_to_term()
+    after
+      File.rm_rf!(folder)
+    end
   end
 
   @doc "The side that calls `fun`."
@@ -37,6 +67,53 @@ defmodule Bench.Table do
   def timed(fun) do
     fn count -> elem(:timer.tc(fn -> repeat(fun, count) end, :nanosecond), 0) / 1.0e9 / count end
   end
+
+  @doc "Warms the sides up, and times them in turn, for `share` of the usual number of rounds."
+  @spec in_turn([side()], number()) :: [samples()]
+  def in_turn(sides, share \\ 1) do
+    counts = Enum.map(sides, &calibrate/1)
+    rounds = for _ <- 1..ceil(@rounds * share), do: Enum.zip_with(sides, counts, &turn/2)
+    Enum.zip_with(rounds, & &1)
+  end
+
+  @doc "The seconds that a repetition takes on one side alone, or the median of samples."
+  @spec median(side() | samples()) :: float()
+  def median(side) when is_function(side), do: median(hd(in_turn([side])))
+  def median(samples), do: quantile(samples, 0.5)
+
+  @doc "The cells for a ratio with its quartiles, its target, and whether that is met."
+  @spec ratio(samples(), samples(), number() | nil) :: [String.t()]
+  def ratio(ours, theirs, target) do
+    ratios = Enum.zip_with(ours, theirs, &(&1 / &2))
+    [low, middle, high] = quartiles(ratios)
+    spread = "#{figure(middle)} (#{figure(low)}–#{figure(high)})"
+    if target, do: [spread, "#{target}", verdict(middle <= target)], else: [spread, "", ""]
+  end
+
+  @doc "The median time, and its quartiles in the same unit."
+  @spec spread(samples()) :: String.t()
+  def spread(samples) do
+    [low, middle, high] = quartiles(samples)
+    {scale, _unit} = unit(middle)
+    "#{duration(middle)} (#{figure(low * scale, 1)}–#{figure(high * scale, 1)})"
+  end
+
+  @spec duration(number()) :: String.t()
+  def duration(seconds) do
+    {scale, unit} = unit(seconds)
+    "#{figure(seconds * scale, 1)} #{unit}"
+  end
+
+  @spec seconds(number()) :: String.t()
+  def seconds(seconds), do: "#{figure(seconds, 1)} s"
+
+  @spec figure(number(), non_neg_integer()) :: String.t()
+  def figure(number, decimals \\ 2), do: :erlang.float_to_binary(number / 1, decimals: decimals)
+
+  @spec verdict(boolean()) :: String.t()
+  def verdict(met?), do: if(met?, do: "yes", else: "no")
+
+  defp unit(seconds), do: if(seconds < 1.0e-3, do: {1.0e6, "µs"}, else: {1.0e3, "ms"})
 
   defp repeat(_fun, 0), do: :ok
 
@@ -46,29 +123,13 @@ defmodule Bench.Table do
   end
 
   defp measure({ours, nil}, {:seconds, limit}) do
-    count = calibrate(ours)
-    time = quantile(for(_ <- 1..@rounds, do: turn(ours, count)), 0.5)
+    time = median(ours)
     [duration(time), "", "", duration(limit), verdict(time <= limit)]
   end
 
   defp measure({ours, theirs}, {:ratio, limit}) do
-    {our_count, their_count} = {calibrate(ours), calibrate(theirs)}
-
-    {us, them} =
-      Enum.unzip(for _ <- 1..@rounds, do: {turn(ours, our_count), turn(theirs, their_count)})
-
-    [low, ratio, high] =
-      for q <- [0.25, 0.5, 0.75], do: quantile(Enum.zip_with(us, them, &(&1 / &2)), q)
-
-    spread = "#{figure(ratio)} (#{figure(low)}–#{figure(high)})"
-
-    [
-      duration(quantile(us, 0.5)),
-      duration(quantile(them, 0.5)),
-      spread,
-      limit,
-      verdict(ratio <= limit)
-    ]
+    [us, them] = in_turn([ours, theirs])
+    [duration(median(us)), duration(median(them)) | ratio(us, them, limit)]
   end
 
   # The pause lets the other side's threads stop spinning.
@@ -86,10 +147,6 @@ defmodule Bench.Table do
       else: ceil(@seconds_per_turn / each)
   end
 
+  defp quartiles(values), do: for(q <- [0.25, 0.5, 0.75], do: quantile(values, q))
   defp quantile(values, q), do: Enum.at(Enum.sort(values), round(q * (length(values) - 1)))
-
-  defp duration(seconds) when seconds < 1.0e-3, do: "#{Float.round(seconds * 1.0e6, 1)} µs"
-  defp duration(seconds), do: "#{Float.round(seconds * 1.0e3, 1)} ms"
-  defp figure(ratio), do: :erlang.float_to_binary(ratio, decimals: 2)
-  defp verdict(met?), do: if(met?, do: "yes", else: "no")
 end

@@ -1,0 +1,35 @@
+# Times Bumblebee's own graphs, with real weights, in turn with ONNX Runtime and llama.cpp.
+# Bumblebee must be on the code path.
+#
+#     bin/mix run bench/bumblebee.exs [table ...] [word ...] [--without pass,pass]
+#
+# The tables are models, cases, quality, start, training and eager. With words, only the rows whose names
+# contain one of them are run. With --without, training is compared with itself without those passes.
+
+unless Code.ensure_loaded?(Bumblebee), do: Mix.raise("Bumblebee is not on the code path")
+
+Application.put_env(:exla, :disk_cache, false)
+
+{options, arguments} = OptionParser.parse!(System.argv(), strict: [without: :string])
+
+options =
+  for {:without, passes} <- options,
+      do: {:without, passes |> String.split(",") |> Enum.map(&String.to_atom/1)}
+
+all = ~w(models cases quality start training eager)
+{tables, words} = Enum.split_with(arguments, &(&1 in all))
+
+chosen =
+  for table <- all,
+      tables == [] or table in tables,
+      [{module, _code}] = Code.require_file("support/tables/#{table}.exs", __DIR__),
+      names = Enum.filter(module.names(), &(words == [] or String.contains?(&1, words))),
+      names != [],
+      do: {module, names}
+
+if chosen == [], do: Mix.raise("No row is chosen by #{inspect(arguments)}")
+
+for {module, names} <- chosen do
+  module.print(names, options)
+  IO.puts("")
+end

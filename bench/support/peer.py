@@ -1,0 +1,20 @@
+"""The Python end of peer.exs. Messages are JSON, each after four bytes of length."""
+
+import base64
+import json
+import sys
+
+import numpy as np
+
+
+def serve(session: object) -> None:
+    """Calls a method of `session` for each request, until the VM closes the pipe."""
+    while header := sys.stdin.buffer.read(4):
+        method, *arguments = json.loads(sys.stdin.buffer.read(int.from_bytes(header, "big")))
+        reply = json.dumps(getattr(session, method)(*arguments)).encode()
+        sys.stdout.buffer.write(len(reply).to_bytes(4, "big") + reply)
+        sys.stdout.buffer.flush()
+
+
+def decode(dtype: str, shape: list[int], data: str) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(data), dtype).reshape(shape)

@@ -1,0 +1,58 @@
+Code.require_file("peer.exs", __DIR__)
+
+defmodule Bench.Runtimes do
+  @moduledoc "Installs ONNX Runtime and llama.cpp on first use, and makes their model files."
+
+  alias Bench.Peer
+
+  # PyTorch only exports. The wheel would bring gigabytes of CUDA with it.
+  @conda ~w(python=3.13 pip pytorch-cpu=2.14.1 llama.cpp=9222=cpu*)
+  @pip ~w(onnxruntime==1.32.0 onnx==1.24.0 onnxscript==0.7.2 transformers==5.27.1 gguf==0.19.0
+          psutil==7.2.2)
+
+  @spec python() :: Path.t()
+  def python, do: Path.join(prefix(), "bin/python")
+
+  @doc "Returns the file `name`, which `script` writes once, given its path and then `arguments`."
+  @spec model(String.t(), String.t(), [String.Chars.t()]) :: Path.t()
+  def model(name, script, arguments) do
+    path = Path.join([prefix(), "models", name])
+
+    unless File.exists?(path) do
+      IO.puts(:stderr, "Making #{path}")
+      File.mkdir_p!(Path.dirname(path))
+      partial = "#{path}.#{System.pid()}"
+      run(python(), ["-B", Path.join(__DIR__, script), partial | Enum.map(arguments, &"#{&1}")])
+      File.rename!(partial, path)
+    end
+
+    path
+  end
+
+  # A conda prefix cannot be renamed, so a marker says when it is whole, and what it holds.
+  defp prefix do
+    prefix = Peer.cache("peers")
+    {marker, packages} = {Path.join(prefix, ".complete"), Enum.join(@conda ++ @pip, "\n")}
+
+    if File.read(marker) != {:ok, packages} do
+      IO.puts(:stderr, "Installing ONNX Runtime and llama.cpp into #{prefix}")
+      File.rm_rf!(prefix)
+      create = ~w(create --yes --quiet --override-channels --channel conda-forge --prefix)
+      run(installer(), create ++ [prefix | @conda])
+      run(Path.join(prefix, "bin/python"), ~w(-m pip install --quiet --no-compile) ++ @pip)
+      File.write!(marker, packages)
+    end
+
+    prefix
+  end
+
+  defp installer do
+    Enum.find_value(~w(micromamba mamba conda), &System.find_executable/1) ||
+      raise "micromamba is needed to install ONNX Runtime and llama.cpp"
+  end
+
+  defp run(command, arguments) do
+    {output, status} = System.cmd(command, arguments, stderr_to_stdout: true)
+    if status != 0, do: raise("#{Enum.join([command | arguments], " ")} failed:\n#{output}")
+  end
+end
