@@ -14,6 +14,7 @@ mod cuda;
 mod direct;
 mod error;
 mod exit;
+mod glibc;
 mod kernels;
 mod library;
 mod limits;

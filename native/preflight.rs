@@ -26,7 +26,7 @@ fn main() {
     let request = Request::decode(&*input).expect("a whole request");
     let _ = pjrt::on_large_stack(|| {
         let plugin = Plugin::load(OsStr::from_bytes(&request.plugin).as_ref(), &request.flags)?;
-        let client = Client::create(plugin, &request.client_options())?;
+        let client = Client::create(plugin, &request.client_options(), 1)?;
         Executable::compile_encoded(&client, &request.source, &request.options)
             .map(std::mem::forget)
     });

@@ -31,6 +31,8 @@ defmodule EXLA.NIF do
           lanes: pos_integer() | nil,
           max_inflight: pos_integer() | nil,
           memory_limit: pos_integer() | nil,
+          limit_temporaries: boolean(),
+          threads: pos_integer() | nil,
           packed_limit: non_neg_integer(),
           feed_capacity: pos_integer()
         }
@@ -46,6 +48,7 @@ defmodule EXLA.NIF do
   @spec client_devices(reference()) :: [map()]
   @spec client_versions(reference()) :: pairs()
   @spec client_plugin(reference()) :: {cpu? :: boolean(), flags :: String.t()}
+  @spec client_threads(reference()) :: pos_integer()
   @spec client_memory(reference()) :: {per_device :: [size()], peak :: size()}
   @spec client_packed_bytes(reference()) :: size()
   @spec client_reset_peak(reference()) :: :ok

@@ -42,6 +42,8 @@ impl<'a> Decoder<'a> for Settings {
             preflight_plugin: field("preflight_plugin")?.decode()?,
             preflight: Some(path("preflight")?),
             memory_limit: field("memory_limit")?.decode()?,
+            limit_temporaries: field("limit_temporaries")?.decode()?,
+            threads: field("threads")?.decode()?,
             packed_limit: field("packed_limit")?.decode()?,
             host_devices: field("host_devices")?.decode()?,
             plugin_options: field("plugin_options")?.decode()?,
@@ -91,6 +93,11 @@ fn client_versions(client: Live<ClientHandle>) -> NifResult<Vec<(String, Value)>
 #[rustler::nif]
 fn client_plugin(client: Live<ClientHandle>) -> (bool, String) {
     (client.pool.platform == Platform::Cpu, client.plugin.flags.clone())
+}
+
+#[rustler::nif]
+fn client_threads(client: Live<ClientHandle>) -> NifResult<usize> {
+    Ok(client.pool.engine()?.cores.count)
 }
 
 #[rustler::nif]

@@ -35,7 +35,8 @@ fn direct_run_dirty(
     shape: Shape,
     step: Term,
 ) -> NifResult<ResourceArc<Buffer>> {
-    run(client, device, shape, step, Evaluator { may_copy: true })
+    let engine = client.pool.engine()?;
+    engine.cores.confine(|| run(client, device, shape, step, Evaluator { may_copy: true }))
 }
 
 fn run(
@@ -46,9 +47,9 @@ fn run(
     evaluator: Evaluator,
 ) -> NifResult<ResourceArc<Buffer>> {
     client.pool.check_running()?;
-    client.pool.check_room(|| shape.bytes())?;
+    let room = client.pool.reserve(shape.bytes(), || 0)?;
     let result = without_subnormals(|| evaluator.array(step))?;
-    Ok(Buffer::from_host_bytes(&client.pool, device, shape, result.bytes)?.into())
+    Ok(Buffer::from_host_bytes(room, device, shape, result.bytes)?.into())
 }
 
 #[derive(Clone, Copy)]

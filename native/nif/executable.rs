@@ -8,7 +8,7 @@ use rustler::{Binary, Decoder, Env, NifResult, Resource, ResourceArc, Term};
 use super::binary;
 use super::client::ClientHandle;
 use super::handle::{Handle, Live};
-use crate::pjrt::{Shape, Value};
+use crate::pjrt::{MemoryAnalysis, Shape, Value};
 use crate::runtime::cleanup::Deferred;
 use crate::runtime::{Executable, Program};
 
@@ -85,5 +85,8 @@ fn executable_cost_analysis(executable: Live<ExecutableHandle>) -> NifResult<Vec
 fn executable_memory_analysis(
     executable: Live<ExecutableHandle>,
 ) -> NifResult<Vec<(&'static str, i64)>> {
-    Ok(executable.loaded()?.pjrt.metadata.memory_analysis()?.into())
+    let MemoryAnalysis { arguments, outputs, aliased, temporaries, code, peak } =
+        executable.loaded()?.pjrt.metadata.memory_analysis()?;
+    let names = ["arguments", "outputs", "aliased", "temporaries", "code", "peak"];
+    Ok(names.into_iter().zip([arguments, outputs, aliased, temporaries, code, peak]).collect())
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::named_value::{self, Value};
 use super::plugin::call;
 use super::raw::{array, string};
-use super::{Device, Plugin, sys};
+use super::{Device, Plugin, environment, sys};
 use crate::error::Result;
 
 /// What a plugin's devices are, as far as that changes how they are used.
@@ -32,16 +32,22 @@ unsafe impl Send for Client {}
 unsafe impl Sync for Client {}
 
 impl Client {
-    pub fn create(plugin: &'static Plugin, options: &[(String, Value)]) -> Result<Arc<Self>> {
+    /// The CPU plugin's pool gets `threads` threads, or one for each device if those are more.
+    pub fn create(
+        plugin: &'static Plugin,
+        options: &[(String, Value)],
+        threads: usize,
+    ) -> Result<Arc<Self>> {
         let options: Vec<_> =
             options.iter().map(|(name, value)| named_value::to_raw(name, value)).collect();
         // SAFETY: the options, and what they point to, outlive the call.
-        let created = unsafe {
+        let create = || unsafe {
             call!(
                 plugin,
                 PJRT_Client_Create { create_options: options.as_ptr(), num_options: options.len() }
             )
-        }?;
+        };
+        let created = environment::with_threads(threads, create)?;
         let mut client = Self {
             plugin,
             raw: created.client,

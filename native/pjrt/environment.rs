@@ -1,9 +1,34 @@
 //! The variables that XLA reads. The VM has its own copy of the environment, which XLA does not see.
 
 use std::env;
+use std::sync::LazyLock;
+use std::thread::available_parallelism;
+
+use parking_lot::Mutex;
 
 /// By default XLA ends the process when one device waits 40 seconds for another.
 const PATIENCE: &str = "--xla_cpu_collective_call_terminate_timeout_seconds=1000000000";
+
+const THREADS: &str = "PJRT_NPROC";
+
+/// The user's value of that variable, or else the cores of the process, within a container's quota.
+pub fn default_threads() -> usize {
+    static COUNT: LazyLock<usize> = LazyLock::new(|| {
+        let given = [THREADS, "NPROC"].iter().find_map(|name| env::var(name).ok()?.parse().ok());
+        given.or(available_parallelism().ok()).map_or(1, usize::from)
+    });
+    *COUNT
+}
+
+/// Calls `create` while the variable that sizes a new client's pool holds `count`.
+pub fn with_threads<T>(count: usize, create: impl FnOnce() -> T) -> T {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    replace(THREADS, &count.to_string());
+    let created = create();
+    replace(THREADS, &default_threads().to_string());
+    created
+}
 
 /// XLA has no log sink, only this variable. A level that the user has set stands.
 ///
@@ -11,7 +36,8 @@ const PATIENCE: &str = "--xla_cpu_collective_call_terminate_timeout_seconds=1000
 ///
 /// No plugin may have been loaded: adding a variable can pull the list from under a reader.
 pub unsafe fn initialise() {
-    for (name, value) in [("TF_CPP_MIN_LOG_LEVEL", "1"), ("XLA_FLAGS", "")] {
+    let threads = default_threads().to_string();
+    for (name, value) in [("TF_CPP_MIN_LOG_LEVEL", "1"), ("XLA_FLAGS", ""), (THREADS, &threads)] {
         if env::var_os(name).is_none() {
             // SAFETY: the caller vouches that XLA has no threads, and the VM's read their own copy.
             unsafe { env::set_var(name, value) };
@@ -22,9 +48,13 @@ pub unsafe fn initialise() {
 /// A plugin dies of a flag that it does not know, so ours is added only if `all_pinned`:
 /// every plugin is of our header's version.
 pub fn set_flags(users: &str, all_pinned: bool) {
-    if env::var_os("XLA_FLAGS").is_some() {
+    replace("XLA_FLAGS", &flags(users, all_pinned));
+}
+
+fn replace(name: &str, value: &str) {
+    if env::var_os(name).is_some() {
         // SAFETY: replacing a value swaps one pointer, and the C library keeps the old string.
-        unsafe { env::set_var("XLA_FLAGS", flags(users, all_pinned)) };
+        unsafe { env::set_var(name, value) };
     }
 }
 

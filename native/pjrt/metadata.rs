@@ -7,6 +7,16 @@ use super::raw::{array, sized, string};
 use super::{Plugin, Signature, on_large_stack, sys};
 use crate::error::Result;
 
+/// The bytes that one run needs on one device.
+pub struct MemoryAnalysis {
+    pub arguments: i64,
+    pub outputs: i64,
+    pub aliased: i64,
+    pub temporaries: i64,
+    pub code: i64,
+    pub peak: i64,
+}
+
 pub struct Metadata {
     plugin: &'static Plugin,
     raw: *mut sys::PJRT_Executable,
@@ -64,20 +74,17 @@ impl Metadata {
         })
     }
 
-    /// Sizes in bytes, by name.
-    pub fn memory_analysis(&self) -> Result<[(&'static str, i64); 6]> {
+    pub fn memory_analysis(&self) -> Result<MemoryAnalysis> {
         // SAFETY: the handle is live.
         on_large_stack(|| unsafe {
             let executable = self.raw;
             let out = call!(self.plugin, PJRT_Executable_GetCompiledMemoryStats { executable })?;
-            Ok([
-                ("arguments", out.argument_size_in_bytes),
-                ("outputs", out.output_size_in_bytes),
-                ("aliased", out.alias_size_in_bytes),
-                ("temporaries", out.temp_size_in_bytes),
-                ("code", out.generated_code_size_in_bytes),
-                ("peak", out.peak_memory_in_bytes),
-            ])
+            let (arguments, outputs) = (out.argument_size_in_bytes, out.output_size_in_bytes);
+            let (aliased, temporaries) = (out.alias_size_in_bytes, out.temp_size_in_bytes);
+            // The CPU plugin leaves the temporaries out of its own figure.
+            let peak = out.peak_memory_in_bytes.max(arguments + outputs - aliased + temporaries);
+            let code = out.generated_code_size_in_bytes;
+            Ok(MemoryAnalysis { arguments, outputs, aliased, temporaries, code, peak })
         })
     }
 }

@@ -30,11 +30,9 @@ pub struct Signature {
 }
 
 impl Signature {
-    /// The bytes by which a run adds to what is on each of its devices.
-    pub fn new_bytes(&self) -> usize {
-        let reused = self.donated.iter().filter_map(|&index| self.parameters.get(index));
-        let results: usize = self.results.iter().map(|shape| shape.bytes()).sum();
-        results.saturating_sub(reused.map(|shape| shape.bytes()).sum())
+    /// Those of each device.
+    pub fn result_bytes(&self) -> usize {
+        self.results.iter().map(|shape| shape.bytes()).sum()
     }
 
     pub(super) fn of(module: &Module) -> Result<Self> {

@@ -25,7 +25,7 @@ pub struct Client {
     compute: Revocable<Scheduler>,
     /// Made for the first program that needs it.
     host_io: Mutex<Option<Arc<Scheduler>>>,
-    settings: Settings,
+    pub(super) settings: Settings,
 }
 
 impl Client {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use super::Settings;
 use super::cleanup::Deferred;
+use super::cores::Cores;
 use crate::error::{Result, require};
 use crate::pjrt::{self, Plugin, Value, on_large_stack};
 
@@ -23,6 +24,7 @@ pub struct Engine {
     /// Destroying a client joins its threads.
     pub pjrt: Deferred<Arc<pjrt::Client>>,
     pub role: Role,
+    pub cores: Cores,
     pub on_host: bool,
     pub devices: usize,
     /// How many programs run on one device at once.
@@ -31,60 +33,38 @@ pub struct Engine {
 
 impl Engine {
     pub fn compute(plugin: &'static Plugin, settings: &Settings) -> Result<Self> {
-        match settings.host_devices {
-            Some(devices) => {
-                let cores = std::thread::available_parallelism().map_or(1, usize::from);
-                Self::host(plugin, settings, Role::Compute, devices, (cores / devices).clamp(2, 8))
-            }
-            None => {
-                let pjrt =
-                    on_large_stack(|| pjrt::Client::create(plugin, &settings.plugin_options))?;
-                Ok(Self::new(settings, Role::Compute, pjrt.devices().len(), 1, pjrt))
-            }
+        let (cores, role) = (Cores::new(settings.threads), Role::Compute);
+        if let Some(devices) = settings.host_devices {
+            return Self::host(plugin, cores, role, devices, (cores.count / devices).clamp(2, 8));
         }
+        let pjrt = create(plugin, &settings.plugin_options, cores)?;
+        Ok(Self { devices: pjrt.devices().len(), pjrt, role, cores, on_host: false, lanes: 1 })
     }
 
     /// The engine for programs with feeds or callbacks, on the same devices.
     pub fn for_host_io(&self, settings: &Settings) -> Result<Self> {
         let lanes = settings.host_io_lanes.unwrap_or((64 / self.devices).clamp(4, 16));
         if self.on_host {
-            return Self::host(self.pjrt.plugin, settings, Role::HostIo, self.devices, lanes);
+            return Self::host(self.pjrt.plugin, self.cores, Role::HostIo, self.devices, lanes);
         }
-        Ok(Self::new(settings, Role::HostIo, self.devices, lanes, Arc::clone(&self.pjrt)))
+        Ok(Self { pjrt: Deferred::new(Arc::clone(&self.pjrt)), role: Role::HostIo, lanes, ..*self })
     }
 
     fn host(
         plugin: &'static Plugin,
-        settings: &Settings,
+        cores: Cores,
         role: Role,
         devices: usize,
         lanes: usize,
     ) -> Result<Self> {
         let count = devices * (lanes + usize::from(devices > 1));
-        let options = [("cpu_device_count".into(), Value::Int(count as i64))];
-        let pjrt = on_large_stack(|| pjrt::Client::create(plugin, &options))?;
+        let pjrt = create(plugin, &[("cpu_device_count".into(), Value::Int(count as i64))], cores)?;
         let found = pjrt.devices().len();
         require!(
             found == count,
             "the plugin is not for the host: it made {found} of {count} devices"
         );
-        Ok(Self::new(settings, role, devices, lanes, pjrt))
-    }
-
-    fn new(
-        settings: &Settings,
-        role: Role,
-        devices: usize,
-        lanes: usize,
-        pjrt: Arc<pjrt::Client>,
-    ) -> Self {
-        Self {
-            pjrt: Deferred::new(pjrt),
-            on_host: settings.host_devices.is_some(),
-            role,
-            devices,
-            lanes,
-        }
+        Ok(Self { pjrt, role, cores, on_host: true, devices, lanes })
     }
 
     /// The index of the lane for programs that span devices: an extra one, which has no lock.
@@ -95,6 +75,15 @@ impl Engine {
     pub fn lane(&self, device: usize, index: usize) -> Lane<'_> {
         Lane { engine: self, device, index }
     }
+}
+
+fn create(
+    plugin: &'static Plugin,
+    options: &[(String, Value)],
+    cores: Cores,
+) -> Result<Deferred<Arc<pjrt::Client>>> {
+    let create = || pjrt::Client::create(plugin, options, cores.count);
+    on_large_stack(|| cores.confine(create)).map(Deferred::new)
 }
 
 #[derive(Clone, Copy)]

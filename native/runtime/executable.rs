@@ -30,7 +30,8 @@ pub enum Thread {
     Any,
     /// That of a caller who may block. It only computes, on the host, and is certain to end.
     Borrowed,
-    /// Only a lane's: it has a loop or many small results, or waits for Elixir, other code or a device.
+    /// Only a lane's: it has a loop or many small results, keeps to some cores,
+    /// or waits for Elixir, other code or a device.
     Lane,
 }
 
@@ -84,8 +85,14 @@ impl Executable {
             .map_err(|error| program.quoted_in(error))?;
         program.check_runnable(client, engine, &pjrt.signature)?;
 
-        let thread = Thread::of(&pjrt, engine.on_host && program.width() == 1);
-        let loaded = Loaded { pjrt: Deferred::new(pjrt), scheduler, width: program.width() };
+        let thread = Thread::of(&pjrt, engine, program.width());
+        let counted_temporaries = if client.settings.limit_temporaries {
+            pjrt.metadata.memory_analysis()?.temporaries.max(0) as usize
+        } else {
+            0
+        };
+        let (pjrt, width) = (Deferred::new(pjrt), program.width());
+        let loaded = Loaded { pjrt, scheduler, width, counted_temporaries };
         let loaded = Arc::new(Revocable::new(loaded));
         let registry_key = client.executables.lock().insert(loaded.clone());
         let executable =
@@ -158,13 +165,13 @@ impl Drop for Executable {
 }
 
 impl Thread {
-    fn of(executable: &pjrt::Executable, on_one_host_device: bool) -> Self {
+    fn of(executable: &pjrt::Executable, engine: &Engine, width: usize) -> Self {
         let signature = &executable.signature;
-        if !on_one_host_device || signature.loops || !signature.side_effects.is_empty() {
+        if !engine.on_host || width > 1 || signature.loops || !signature.side_effects.is_empty() {
             Self::Lane
         } else if is_tiny(executable) {
             Self::Any
-        } else if leaves_much_to_free(signature) {
+        } else if engine.cores.are_chosen() || leaves_much_to_free(signature) {
             Self::Lane
         } else {
             Self::Borrowed

@@ -5,6 +5,7 @@
 
 pub mod cleanup;
 mod client;
+mod cores;
 mod engine;
 mod executable;
 mod handlers;

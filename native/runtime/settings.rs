@@ -15,9 +15,12 @@ pub struct Settings {
     /// Where `exla_preflight` is. Without it nothing is tried first.
     pub preflight: Option<PathBuf>,
     pub memory_limit: Option<usize>,
+    /// Whether that limit covers a run's temporaries too.
+    pub limit_temporaries: bool,
     pub packed_limit: usize,
     /// How many devices the host is to have. `None` for any other platform.
     pub host_devices: Option<usize>,
+    pub threads: Option<usize>,
     pub plugin_options: Vec<(String, Value)>,
     pub host_io_lanes: Option<usize>,
     pub max_inflight: Option<usize>,

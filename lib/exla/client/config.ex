@@ -3,8 +3,13 @@ defmodule EXLA.Client.Config do
   # The clients of the application environment, with their options checked and defaults filled in.
 
   alias EXLA.Client.Platform
+  alias EXLA.Ignored
 
   @built_in [:cuda, :rocm, :tpu, :host]
+
+  @known ~w(platform plugin_path device_type default_device_id device_count memory_fraction
+            preallocate automatic_transfers max_inflight memory_limit limit_temporaries
+            packed_limit feed_capacity lanes threads)a
 
   @spec clients() :: keyword(keyword())
   def clients do
@@ -26,7 +31,7 @@ defmodule EXLA.Client.Config do
   def options!(name) do
     case List.keyfind(clients(), name, 0) do
       {^name, options} ->
-        options |> with_defaults() |> Enum.map(&check!/1)
+        options |> with_defaults() |> Enum.map(&check!/1) |> Enum.reject(&useless(&1, options))
 
       nil ->
         raise ArgumentError,
@@ -34,6 +39,28 @@ defmodule EXLA.Client.Config do
                 "the configured clients are: #{inspect(Keyword.keys(clients()))}"
     end
   end
+
+  @doc "Warns of the options of a client that have no effect."
+  @spec warn(atom()) :: :ok
+  def warn(name) do
+    options = Keyword.fetch!(clients(), name)
+    Ignored.unknown(Keyword.keys(options), @known, "of the client #{inspect(name)}")
+
+    Enum.each(options, fn {key, value} = option ->
+      if expected = useless(option, options), do: Ignored.invalid(key, expected, value)
+    end)
+  end
+
+  defp useless({:threads, count}, options) do
+    cond do
+      options[:platform] not in [nil, :host] -> "on the host"
+      count not in 1..1024 -> "between 1 and 1024"
+      true -> nil
+    end
+  end
+
+  defp useless({:limit_temporaries, value}, _options) when not is_boolean(value), do: "a boolean"
+  defp useless(_option, _options), do: nil
 
   defp with_defaults(options) do
     platform = options[:platform] || :host

@@ -11,6 +11,7 @@ defmodule EXLA.Client.Connection do
   @spec open!(atom()) :: keyword()
   def open!(name) do
     options = Config.options!(name)
+    Config.warn(name)
     ref = Platform.connect!(options)
     count = length(NIF.client_devices(ref))
 

@@ -10,7 +10,7 @@ defmodule EXLA.Client.Plugin do
 
   @typedoc """
   `:identity` is a digest of all that machine code depends on, apart from its program
-  and options: the plugin, its flags, the kinds of device and the processor.
+  and options: the plugin, its flags, the kinds of device, the processor and the number of threads.
   """
   @type t :: %__MODULE__{
           cpu?: boolean(),
@@ -28,7 +28,8 @@ defmodule EXLA.Client.Plugin do
     kinds = client |> NIF.client_devices() |> Enum.map(& &1.kind) |> Enum.uniq()
     versions = Enum.sort(NIF.client_versions(client))
     {_key, [major, minor]} = List.keyfind!(versions, "api_version", 0)
-    identity = digest({versions, first_sample(path), flags, kinds, processor()})
+    hardware = {kinds, processor(), cpu? && NIF.client_threads(client)}
+    identity = digest({versions, first_sample(path), flags, hardware})
     %__MODULE__{cpu?: cpu?, api_version: {major, minor}, flags: flags, identity: identity}
   end
 

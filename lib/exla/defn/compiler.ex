@@ -18,6 +18,7 @@ defmodule EXLA.Defn.Compiler do
     {start, templates} = {options.debug && now(), templates(vars)}
 
     compile = fn ->
+      Options.warn(options)
       check_recompilation(key, templates)
       build(key, options, fn -> Program.build(vars, trace, options) end)
     end

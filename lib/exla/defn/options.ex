@@ -2,9 +2,7 @@ defmodule EXLA.Defn.Options do
   @moduledoc false
   # The compiler's options, checked. Nx and its libraries pass others too, which are ignored.
 
-  require Logger
-
-  alias EXLA.{Client, Executable, Placement}
+  alias EXLA.{Client, Executable, Ignored, Placement}
   alias EXLA.Defn.CallbackErrors
 
   @enforce_keys [:client, :device_id, :target]
@@ -20,8 +18,12 @@ defmodule EXLA.Defn.Options do
                 disabled_passes: [],
                 float_to_integer: :wrap,
                 mesh: nil,
-                input_shardings: nil
+                input_shardings: nil,
+                other_keys: []
               ]
+
+  @known ~w(client device_id precision cache hooks callback_errors lazy_transfers xla_options debug
+            disabled_passes float_to_integer weights mesh input_shardings)a
 
   @type t :: %__MODULE__{
           client: Client.t(),
@@ -37,7 +39,8 @@ defmodule EXLA.Defn.Options do
           disabled_passes: [atom()],
           float_to_integer: :wrap | :saturate,
           mesh: Nx.Mesh.t() | nil,
-          input_shardings: [EXLA.StableHLO.Sharding.t()] | nil
+          input_shardings: [EXLA.StableHLO.Sharding.t()] | nil,
+          other_keys: [term()]
         }
 
   @spec new!(keyword()) :: t()
@@ -77,6 +80,10 @@ defmodule EXLA.Defn.Options do
   @spec float_to_integer!() :: :wrap | :saturate
   def float_to_integer!,
     do: float_to_integer!(:application.get_env(:exla, :float_to_integer, :wrap))
+
+  @doc "Warns of the options that look like ours."
+  @spec warn(t()) :: :ok
+  def warn(%__MODULE__{other_keys: keys}), do: Ignored.misspelt(keys, @known, "of the compiler")
 
   @doc "The part of the options that a compiled program depends on."
   @spec key(t()) :: term()
@@ -118,12 +125,8 @@ defmodule EXLA.Defn.Options do
   defp put!({:weights, form}, options) when form in [:exact, :bf16, :int8],
     do: put_in(options.target.weights, form)
 
-  # Not an error, since programs could once pass any option by this name.
   defp put!({:weights, other}, options) do
-    Logger.warning(
-      "ignoring :weights, expected it to be :exact, :bf16 or :int8, got: #{inspect(other, limit: 5)}"
-    )
-
+    Ignored.invalid(:weights, ":exact, :bf16 or :int8", other)
     options
   end
 
@@ -136,7 +139,8 @@ defmodule EXLA.Defn.Options do
   defp put!({:lazy_transfers, other}, _),
     do: refuse(":lazy_transfers to be :always, :never or :opt_in", other)
 
-  defp put!(_not_ours, options), do: options
+  defp put!({key, _value}, options), do: %{options | other_keys: [key | options.other_keys]}
+  defp put!(_no_pair, options), do: options
 
   defp float_to_integer!(mode) when mode in [:wrap, :saturate], do: mode
   defp float_to_integer!(other), do: refuse(":float_to_integer to be :wrap or :saturate", other)

@@ -6,8 +6,8 @@
 use std::ffi::c_void;
 use std::hint::spin_loop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, LazyLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -23,8 +23,10 @@ const LINGER: Duration = Duration::from_micros(100);
 /// After this, a helper goes back to the pool, where other work may be waiting.
 const SHIFT: Duration = Duration::from_millis(5);
 
-static CORES: LazyLock<usize> =
-    LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+thread_local! {
+    /// Those that this thread may use. The threads of a client with `:threads` have only its.
+    static CORES: usize = thread::available_parallelism().map_or(1, usize::from);
+}
 
 /// The latest loop, and how many there have been.
 static POSTED: Mutex<Option<Arc<Loop>>> = Mutex::new(None);
@@ -70,7 +72,7 @@ impl Loop {
             let thread = self.joined.fetch_add(1, SeqCst) % self.shares.threads();
             let done = self.work(thread);
             // Before the caller can go on, or it would wake another thread for its next loop.
-            let one_more = |lingering| (lingering + 1 < *CORES).then_some(lingering + 1);
+            let one_more = |lingering| (lingering + 1 < cores()).then_some(lingering + 1);
             let lingers =
                 start.elapsed() < SHIFT && LINGERING.fetch_update(SeqCst, SeqCst, one_more).is_ok();
             if done > 0 && self.undone.fetch_sub(done, SeqCst) == done {
@@ -82,6 +84,10 @@ impl Loop {
             }
         }
     }
+}
+
+fn cores() -> usize {
+    CORES.with(|&cores| cores)
 }
 
 /// Ends a helper's lingering.
@@ -96,7 +102,7 @@ fn next_posting(seen: usize) -> Option<Arc<Loop>> {
 
 impl Call<'_> {
     pub fn cores(&self) -> usize {
-        *CORES
+        cores()
     }
 
     /// Calls `task` with each index below `count`. The caller takes part, and waits only

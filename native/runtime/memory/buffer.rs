@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Gone, Pool, Slot, Storage, deferred_free};
+use super::{Gone, Pool, Room, Slot, Storage, allocator, deferred_free};
 use crate::error::Error;
 use crate::pjrt::Shape;
 use crate::runtime::cleanup;
@@ -19,13 +19,14 @@ pub struct Buffer {
 
 impl Buffer {
     pub(in crate::runtime) fn new(
-        pool: &Arc<Pool>,
+        room: &mut Room,
         device: usize,
         shape: Arc<Shape>,
         storage: Storage,
     ) -> Self {
-        pool.statistics.add(device, shape.bytes());
-        pool.make_room(0);
+        let pool = room.pool;
+        room.fill(device, shape.bytes());
+        pool.trim_copies();
         let slot = Arc::new(Slot::new(device, shape, storage));
         let registry_key = pool.slots[device].lock().insert(slot.clone());
         let buffer = Self { pool: pool.clone(), slot, registry_key };
@@ -62,6 +63,7 @@ impl Buffer {
     }
 
     fn release(&self, storage: Arc<Storage>) {
+        allocator::trim_when_idle(self.shape().bytes() > FREE_IN_PLACE);
         if !storage.holds_nothing_else()
             || !self.pool.on_host
             || self.shape().bytes() > FREE_IN_PLACE

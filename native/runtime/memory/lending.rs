@@ -1,23 +1,21 @@
 //! Buffers on the host as the operands and results of operations that bypass the plugin.
 
-use std::sync::Arc;
-
 use super::storage::Origin;
-use super::{Buffer, HostBytes, Pool, Storage};
+use super::{Buffer, HostBytes, Pool, Room, Storage};
 use crate::error::{Result, require};
 use crate::pjrt::Shape;
 
 impl Buffer {
     pub fn from_host_bytes(
-        pool: &Arc<Pool>,
+        mut room: Room,
         device: usize,
         shape: Shape,
         bytes: HostBytes,
     ) -> Result<Self> {
-        pool.check_device(device)?;
+        room.pool.check_device(device)?;
         shape.check_size(&bytes)?;
-        check_on_host(pool, &shape)?;
-        Ok(Self::new(pool, device, shape.into(), Storage::of_host_bytes(bytes)))
+        check_on_host(room.pool, &shape)?;
+        Ok(Self::new(&mut room, device, shape.into(), Storage::of_host_bytes(bytes)))
     }
 
     /// The buffer's bytes. If it has a pointer they may change, so this takes a copy, or is `None`.

@@ -20,7 +20,7 @@ pub use aligned::AlignedBytes;
 pub use buffer::{Buffer, FREE_IN_PLACE};
 pub use packed::Copies;
 pub use pointer::Pointer;
-pub use pool::{Pool, settle};
+pub use pool::{Pool, Room, settle};
 pub use slot::{Gone, Slot};
 pub use storage::{HostBytes, HostData, Storage};
 pub use transfer::Contents;

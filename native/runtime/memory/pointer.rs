@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::sharing::{Allocation, Object, Owner, check_readable};
 use super::storage::Origin;
-use super::{Buffer, Pool, Storage};
+use super::{Buffer, Pool, Room, Storage};
 use crate::cuda::{Driver, Gpu, IPC_HANDLE_SIZE, IpcHandle};
 use crate::error::{Error, Result, require};
 use crate::pjrt::{Platform, Shape};
@@ -74,7 +74,7 @@ impl Buffer {
             (Pointer::Ipc(_), Platform::Rocm | Platform::Other) => return Err(no_ipc()),
         };
         let storage = Storage::within(lane, &shape, allocation, address)?;
-        Ok(Self::new(pool, device, shape.into(), storage))
+        Ok(Self::new(&mut Room::none(pool), device, shape.into(), storage))
     }
 
     /// The buffer's allocation and its address there, if it has one.

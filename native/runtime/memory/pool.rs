@@ -24,6 +24,8 @@ pub struct Pool {
     /// Those of each device.
     pub(super) slots: Box<[Mutex<Slab<Arc<Slot>>>]>,
     limit: Option<usize>,
+    /// The bytes of all [`Room`]s.
+    reserved: Mutex<usize>,
     packed_limit: usize,
     engine: Revocable<Engine>,
     stopped: AtomicBool,
@@ -38,6 +40,7 @@ impl Pool {
             slots: (0..engine.devices).map(|_| Mutex::default()).collect(),
             packed: Arc::default(),
             limit: settings.memory_limit,
+            reserved: Mutex::new(0),
             packed_limit: settings.packed_limit,
             engine: Revocable::new(engine),
             stopped: AtomicBool::new(false),
@@ -59,26 +62,40 @@ impl Pool {
         Ok(())
     }
 
-    /// Packed copies give way, so only buffers can be the reason for a refusal.
-    pub fn check_room(&self, asked: impl FnOnce() -> usize) -> Result<()> {
-        let Some(limit) = self.limit else { return Ok(()) };
-        let asked = asked();
-        self.make_room(asked);
-        let fits = self.statistics.total().saturating_add(asked) <= limit;
-        fits.then_some(()).ok_or(Error::OverLimit { asked, limit })
+    /// Sets room aside for buffers that are about to be made, and for what a run needs meanwhile.
+    /// `replaced` gives the bytes of the buffers whose memory they take over.
+    /// Packed copies give way, so they are never the reason for a refusal.
+    pub fn reserve(
+        self: &Arc<Self>,
+        bytes: usize,
+        replaced: impl FnOnce() -> usize,
+    ) -> Result<Room<'_>> {
+        let Some(limit) = self.limit else { return Ok(Room::none(self)) };
+        let asked = bytes.saturating_sub(replaced());
+        let mut reserved = self.reserved.lock();
+        if (self.statistics.total() + *reserved).saturating_add(asked) > limit {
+            return Err(Error::OverLimit { asked, limit });
+        }
+        *reserved += bytes;
+        drop(reserved);
+        self.trim_copies();
+        Ok(Room { pool: self, bytes })
     }
 
-    /// Drops the packed copies that would be over the limit once buffers take `coming` bytes more.
-    pub(super) fn make_room(&self, coming: usize) {
+    /// Drops the packed copies that are over the limit.
+    pub(super) fn trim_copies(&self) {
         if self.limit.is_some() {
-            self.packed.trim(self.room_for_copies(coming));
+            self.packed.trim(self.room_for_copies());
         }
     }
 
-    /// How much all packed copies may take, once buffers take `coming` bytes more.
-    pub fn room_for_copies(&self, coming: usize) -> usize {
-        let buffers = self.statistics.total().saturating_add(coming);
-        self.limit.map_or(usize::MAX, |limit| limit.saturating_sub(buffers)).min(self.packed_limit)
+    /// How much all packed copies may take.
+    pub fn room_for_copies(&self) -> usize {
+        let left = |limit: usize| {
+            let reserved = self.reserved.lock();
+            limit.saturating_sub(self.statistics.total() + *reserved)
+        };
+        self.limit.map_or(usize::MAX, left).min(self.packed_limit)
     }
 
     /// Undoes a donation, unless the buffer has been collected or the client stopped since.
@@ -113,6 +130,39 @@ impl Pool {
         self.all_slots().for_each(|slot| drop(slot.take(&self.statistics, Gone::Stopped)));
         self.packed.release();
         self.engine.revoke();
+    }
+}
+
+/// Bytes that count against the limit, though no buffer has them yet.
+pub struct Room<'a> {
+    pub(super) pool: &'a Arc<Pool>,
+    bytes: usize,
+}
+
+impl<'a> Room<'a> {
+    /// For a buffer that the limit does not refuse.
+    pub(super) fn none(pool: &'a Arc<Pool>) -> Self {
+        Self { pool, bytes: 0 }
+    }
+
+    /// Counts a new buffer in place of its part of the room, so that nobody sees both or neither.
+    pub(super) fn fill(&mut self, device: usize, bytes: usize) {
+        let part = bytes.min(self.bytes);
+        if part == 0 {
+            return self.pool.statistics.add(device, bytes);
+        }
+        let mut reserved = self.pool.reserved.lock();
+        self.pool.statistics.add(device, bytes);
+        *reserved -= part;
+        self.bytes -= part;
+    }
+}
+
+impl Drop for Room<'_> {
+    fn drop(&mut self) {
+        if self.bytes > 0 {
+            *self.pool.reserved.lock() -= self.bytes;
+        }
     }
 }
 

@@ -42,9 +42,9 @@ impl Buffer {
         data: &impl HostData,
     ) -> Result<Self> {
         pool.check_device(device)?;
-        pool.check_room(|| shape.bytes())?;
+        let mut room = pool.reserve(shape.bytes(), || 0)?;
         let storage = Storage::place(pool.engine()?.lane(device, 0), &shape, data)?;
-        Ok(Self::new(pool, device, shape.into(), storage))
+        Ok(Self::new(&mut room, device, shape.into(), storage))
     }
 
     pub fn from_file(
@@ -55,7 +55,7 @@ impl Buffer {
         offset: u64,
     ) -> Result<Self> {
         pool.check_device(device)?;
-        pool.check_room(|| shape.bytes())?;
+        let mut room = pool.reserve(shape.bytes(), || 0)?;
         let (engine, bytes) = (pool.engine()?, read_file(path, offset, &shape)?);
         let lane = engine.lane(device, 0);
         let storage = if pool.on_host && !shape.element().is_packed() {
@@ -63,7 +63,7 @@ impl Buffer {
         } else {
             Storage::copy_of(lane, &shape, &bytes)?
         };
-        Ok(Self::new(pool, device, shape.into(), storage))
+        Ok(Self::new(&mut room, device, shape.into(), storage))
     }
 
     /// The first `limit` bytes where they lie, or `None` if reading takes a copy.
@@ -94,7 +94,7 @@ impl Buffer {
 
     pub fn copy_to(&self, pool: &Arc<Pool>, device: usize) -> Result<Self> {
         pool.check_device(device)?;
-        pool.check_room(|| self.shape().bytes())?;
+        let mut room = pool.reserve(self.shape().bytes(), || 0)?;
         let (source, engine) = (self.storage_for("copy_to_device")?, pool.engine()?);
         let lane = engine.lane(device, 0);
         let direct = Arc::ptr_eq(pool, &self.pool) && device != self.device() && !pool.on_host;
@@ -103,7 +103,7 @@ impl Buffer {
         } else {
             Storage::copy_of(lane, self.shape(), &self.read(usize::MAX)?)?
         };
-        Ok(Self::new(pool, device, self.shape().clone(), storage))
+        Ok(Self::new(&mut room, device, self.shape().clone(), storage))
     }
 
     pub(super) fn storage_for(&self, operation: &str) -> Result<Arc<Storage>> {

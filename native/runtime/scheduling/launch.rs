@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::Scheduler;
 use super::arguments::{Argument, Held};
 use super::borrowed::Borrowed;
-use super::donation::{Operand, donate, give_back, mark_donated};
+use super::donation::{Operand, donate, donated_bytes, give_back, mark_donated};
 use super::operands::Operands;
 use super::queue::Job;
 use super::run::{Caller, INLINE, Outputs, Run, unregistered_launch_id};
@@ -19,7 +19,7 @@ use crate::pjrt::{self, PerDevice, Platform, Target};
 use crate::runtime::cleanup::Deferred;
 use crate::runtime::engine::{Lane, Role};
 use crate::runtime::host_io::{self, Feeds};
-use crate::runtime::memory::{Buffer, HostData, Pool, Storage};
+use crate::runtime::memory::{Buffer, HostData, Pool, Storage, allocator};
 
 /// Two clients may have the same accelerators, whose collectives deadlock if they interleave.
 static SPANNING: Mutex<()> = Mutex::new(());
@@ -30,6 +30,8 @@ pub struct Loaded {
     pub scheduler: Arc<Scheduler>,
     /// How many devices one run takes.
     pub width: usize,
+    /// The bytes that a run needs on each, beside its results, as far as the limit covers them.
+    pub counted_temporaries: usize,
 }
 
 /// Keeps all that a run needs alive, however long it has to queue.
@@ -139,14 +141,17 @@ impl<Data: HostData> Launch<Data> {
         let shares_hardware = self.pool.platform != Platform::Cpu && engine.role == Role::Compute;
         let _span = (self.device().is_none() && shares_hardware).then(|| SPANNING.lock());
         let _guard = self.device().map(|device| scheduler.lock(device, lane).write());
-        self.execute_on(lane, launch_id)
+        allocator::trim_when_idle(true);
+        engine.cores.confine(|| self.execute_on(lane, launch_id))
     }
 
     fn execute_on(self, lane: usize, launch_id: i32) -> Result<Outputs> {
         let Self { pool, loaded, devices, arguments } = self;
         let signature = &loaded.pjrt.signature;
-        let new_bytes = signature.new_bytes().saturating_mul(devices.len());
-        pool.check_room(|| new_bytes)?;
+        let needed = signature.result_bytes().saturating_add(loaded.counted_temporaries);
+        let mut room = pool.reserve(needed.saturating_mul(devices.len()), || {
+            donated_bytes(signature, &arguments)
+        })?;
         let lanes: PerDevice<_> =
             devices.map(|device| loaded.scheduler.engine.lane(device, lane)).collect();
         let target = match lanes[..] {
@@ -160,9 +165,8 @@ impl<Data: HostData> Launch<Data> {
             operands.push(Operand::new(held, lanes[n / count], &signature.parameters[n % count])?);
         }
         mark_donated(signature, &mut operands);
-        let operands = Arc::new(Operands::new(pool, operands, new_bytes));
-        let pool = &operands.pool;
-        let (consumed, keep) = donate(pool, signature, &operands.all);
+        let operands = Arc::new(Operands::new(pool.clone(), operands));
+        let (consumed, keep) = donate(&pool, signature, &operands.all);
         // An inline run calls no kernel.
         let _offer = (pool.on_host && launch_id != INLINE)
             .then(|| packed::offer(launch_id, operands.clone()));
@@ -176,14 +180,14 @@ impl<Data: HostData> Launch<Data> {
             // XLA does not say how far it got. Our own handlers do, through the run.
             let foreign_effects =
                 signature.side_effects.iter().any(|target| !host_io::is_in(target));
-            let restored = give_back(pool, consumed);
+            let restored = give_back(&pool, consumed);
             if restored && !foreign_effects { error } else { error.after_effects() }
         })?;
         let mut outputs = outputs.into_iter();
         let register = |&lane: &Lane| {
             let own = |(shape, raw)| {
                 let storage = Storage::result(lane, raw, launch_id != INLINE);
-                Buffer::new(pool, lane.device, shape, storage)
+                Buffer::new(&mut room, lane.device, shape, storage)
             };
             signature.results.iter().cloned().zip(&mut outputs).map(own).collect()
         };

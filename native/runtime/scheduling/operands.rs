@@ -9,16 +9,14 @@ use crate::runtime::memory::Pool;
 pub struct Operands {
     pub pool: Arc<Pool>,
     pub all: Vec<Operand>,
-    /// The bytes that the run's results will add to the pool.
-    new_bytes: usize,
     /// The address and length of each that cannot change, with its index, in order.
     /// Most runs never ask, so it is made by the first kernel that does.
     by_address: OnceLock<Vec<((usize, usize), usize)>>,
 }
 
 impl Operands {
-    pub fn new(pool: Arc<Pool>, all: Vec<Operand>, new_bytes: usize) -> Self {
-        Self { pool, all, new_bytes, by_address: OnceLock::new() }
+    pub fn new(pool: Arc<Pool>, all: Vec<Operand>) -> Self {
+        Self { pool, all, by_address: OnceLock::new() }
     }
 
     fn holding(&self, bytes: &[u8]) -> Option<&Operand> {
@@ -38,7 +36,7 @@ impl Operands {
 
 impl Arguments for Operands {
     fn copy_of(&self, operand: &[u8], wanted: Wanted, fill: Fill) -> Option<Arc<Packed>> {
-        let room = || self.pool.room_for_copies(self.new_bytes);
+        let room = || self.pool.room_for_copies();
         self.holding(operand)?.copies().get(&self.pool.packed, room, wanted, fill)
     }
 }

@@ -1,8 +1,8 @@
 //! Where runs queue for the lanes of a device. Each lane has a thread, from its first use on.
 //!
 //! A callback may start a run, and so holds one lane while it waits for another. To keep that from
-//! deadlocking, a quarter of the lanes are in reserve, and each level of nesting may take one more
-//! of them. A run that has to wait can then always count on a deeper one, which needs nothing
+//! deadlocking, a quarter of the lanes for host I/O are in reserve, and each level of nesting may take
+//! one more. A run that has to wait can then always count on a deeper one, which needs nothing
 //! that it holds. A run deeper than the reserve has no such guarantee, and fails if no lane is free.
 
 use std::cmp::Reverse;
@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 
 use super::run::{Outputs, Run, Ticket};
 use crate::error::{Code, Error, Result};
+use crate::runtime::engine::Role;
 use crate::runtime::memory::deferred_free;
 
 /// The plugin runs some programs on the calling thread. This is what it gives its own.
@@ -48,9 +49,9 @@ struct Worker {
 }
 
 impl RunQueue {
-    pub fn new(lanes: usize, max_inflight: Option<usize>) -> Arc<Self> {
+    pub fn new(lanes: usize, role: Role, max_inflight: Option<usize>) -> Arc<Self> {
         Arc::new(Self {
-            reserve: lanes / 4,
+            reserve: if role == Role::HostIo { lanes / 4 } else { 0 },
             max_inflight: max_inflight.unwrap_or(usize::MAX),
             state: Mutex::new(State {
                 admitted: BTreeMap::new(),

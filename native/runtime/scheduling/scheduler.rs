@@ -18,7 +18,7 @@ impl Scheduler {
     pub fn new(engine: Arc<Engine>, max_inflight: Option<usize>) -> Self {
         let widths = std::iter::repeat_n(engine.lanes, engine.devices).chain([1]);
         Self {
-            queues: widths.map(|lanes| RunQueue::new(lanes, max_inflight)).collect(),
+            queues: widths.map(|lanes| RunQueue::new(lanes, engine.role, max_inflight)).collect(),
             locks: (0..engine.devices * engine.lanes).map(|_| RwLock::default()).collect(),
             engine,
         }
