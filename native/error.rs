@@ -20,10 +20,10 @@ pub enum Error {
     Deleted { operation: String, remark: &'static str },
 
     #[error(
-        "the {0} has been garbage collected, or belongs to another VM. \
-         Only a reference held on its own node keeps it alive"
+        "the {noun} has been garbage collected, or belongs to another VM. \
+         Only a reference held on its own node keeps it alive{advice}"
     )]
-    Collected(&'static str),
+    Collected { noun: &'static str, advice: &'static str },
 
     #[error("the client has been stopped: EXLA.Client.fetch!/1 builds a new one")]
     Stopped,
@@ -84,7 +84,9 @@ impl Error {
             Self::Argument(_) | Self::WrongDevice { .. } | Self::Fatal { .. } => {
                 Code::INVALID_ARGUMENT
             }
-            Self::Deleted { .. } | Self::Collected(_) | Self::Stopped => Code::FAILED_PRECONDITION,
+            Self::Deleted { .. } | Self::Collected { .. } | Self::Stopped => {
+                Code::FAILED_PRECONDITION
+            }
             Self::Plugin { .. } | Self::Cuda(_) | Self::Io { .. } => Code::INTERNAL,
         }
     }
@@ -115,6 +117,7 @@ pub struct Code(pub u32);
 impl Code {
     pub const CANCELLED: Self = Self(1);
     pub const INVALID_ARGUMENT: Self = Self(3);
+    pub const DEADLINE_EXCEEDED: Self = Self(4);
     pub const RESOURCE_EXHAUSTED: Self = Self(8);
     pub const FAILED_PRECONDITION: Self = Self(9);
     pub const ABORTED: Self = Self(10);

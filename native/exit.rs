@@ -45,6 +45,11 @@ pub fn busy<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// Ends the process with no destructors.
+pub fn at_once(status: c_int) -> ! {
+    _exit(status)
+}
+
 unsafe extern "C" {
     safe fn _exit(status: c_int) -> !;
     #[cfg(target_env = "gnu")]
@@ -64,7 +69,7 @@ pub fn register() {
     extern "C" fn leave(status: c_int, _argument: *mut c_void) {
         run_hooks();
         if BUSY.load(SeqCst) > 0 {
-            _exit(status);
+            at_once(status);
         }
     }
     on_exit(leave, std::ptr::null_mut());

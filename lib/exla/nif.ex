@@ -17,15 +17,14 @@ defmodule EXLA.NIF do
   @type shape :: {Typespec.type(), Typespec.shape()}
   @type pairs :: [{String.t(), term()}]
   @type program ::
-          {binary(), replicas :: pos_integer(), partitions :: pos_integer(), pairs(),
-           custom_options? :: boolean()}
+          {binary(), replicas :: pos_integer(), partitions :: pos_integer(), pairs()}
   @type argument :: reference() | value()
   @type value :: {Typespec.t(), binary()}
   @type settings :: %{
           plugin: binary(),
           flags: String.t(),
           preflight_plugin: boolean(),
-          preflight: binary(),
+          compiler: binary(),
           plugin_options: pairs(),
           host_devices: pos_integer() | nil,
           lanes: pos_integer() | nil,
@@ -75,6 +74,7 @@ defmodule EXLA.NIF do
   @spec direct_run_dirty(reference(), id(), Typespec.t(), step()) :: reference()
   @spec run_dirty(reference(), id(), [[argument()]], most :: size()) :: [[reference()]] | nil
   @spec client_live_buffers(reference()) :: [{id(), shape()}]
+  @spec run_timeline(reference()) :: {[{id(), {count :: size(), size()}}], [{id(), size()}]}
   @spec executable_source(reference()) :: binary()
   @spec executable_serialize(reference()) :: binary()
   @spec executable_cost_analysis(reference()) :: pairs()
@@ -96,7 +96,8 @@ defmodule EXLA.NIF do
   @spec buffer_from_file(reference(), id(), Typespec.t(), binary(), size()) :: reference()
   @spec buffer_copy(reference(), reference(), id()) :: reference()
   @spec buffer_read(reference(), size()) :: binary()
-  @spec executable_compile(reference(), program()) :: {reference(), [shape()]}
+  @spec executable_compile(reference(), program(), milliseconds :: size() | nil) ::
+          {reference(), [shape()]}
   @spec executable_load(reference(), program(), binary()) :: {reference(), [shape()]}
   @spec run_start_wide(reference(), [[argument()]], start()) :: {reference(), boolean()}
   @spec run_collect_wide(reference()) :: [[reference()]]

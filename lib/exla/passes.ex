@@ -52,12 +52,17 @@ defmodule EXLA.Passes do
     {:negative_padding, Passes.NegativePadding, :cpu_plugin?},
     {:padded_windows, Passes.PaddedWindows, :cpu_plugin?},
     {:overlapping_updates, Passes.OverlappingUpdates, :cpu_plugin?},
+    {:empty_products, Passes.EmptyProducts, :cpu_plugin?},
     {:sub_byte, Passes.SubByte, :cpu_plugin?},
     {:opaque_constants, Passes.OpaqueConstants, :any}
   ]
 
+  # Repairs write loops too, so these come last.
+  @closing [{:stoppable_loops, Passes.StoppableLoops, :stop_flag?}]
+
   # `:xla_options` are the repairs that `EXLA.Executable` applies.
-  @names Enum.map(@choices ++ @tidying ++ @repairs, &elem(&1, 0)) ++ [:xla_options, :repairs]
+  @names Enum.map(@choices ++ @tidying ++ @repairs ++ @closing, &elem(&1, 0)) ++
+           [:xla_options, :repairs]
 
   @doc "All that `:disabled_passes` may hold."
   @spec names() :: [atom()]
@@ -74,7 +79,7 @@ defmodule EXLA.Passes do
           do: module
     end
 
-    passes = chosen.(@choices) ++ [Passes.Composites | chosen.(@tidying ++ repairs)]
+    passes = chosen.(@choices) ++ [Passes.Composites | chosen.(@tidying ++ repairs ++ @closing)]
     Enum.reduce(passes, graph, & &1.run(&2, target))
   end
 

@@ -40,7 +40,8 @@ defmodule EXLA.StableHLO do
     * `:donate` - `{parameter, result}` pairs of indices. A run consumes the parameter's
       buffer and reuses its memory for the result
     * `:platform` - the only platform that the program has to run on. With `:host`, large
-      matrix products and softmax call EXLA's own kernels. By default the program is plain StableHLO
+      matrix products and softmax call EXLA's own kernels, and loops can be cancelled.
+      By default the program is plain StableHLO
     * `:mesh`, `:shardings` - a mesh, and an `EXLA.StableHLO.Sharding` for each parameter. The
       program is written for whole tensors, and XLA divides it when it is compiled with a
       `:num_partitions` of the mesh's size
@@ -72,12 +73,14 @@ defmodule EXLA.StableHLO do
     target = opts[:target] || Target.new(opts[:platform])
     disabled = opts[:disabled_passes] || Application.get_env(:exla, :disabled_passes, [])
 
-    graph
-    |> Passes.run(if(mesh, do: Target.sharded(target), else: target), disabled)
-    |> Printer.text(
-      if(mesh, do: Sharding.declaration(mesh, opts[:mesh_name]), else: []),
-      attributes
-    )
+    graph = Passes.run(graph, if(mesh, do: Target.sharded(target), else: target), disabled)
+
+    hidden =
+      for _flag <- Enum.drop(graph.body.parameters, length(parameters)),
+          do: Passes.StoppableLoops.attributes()
+
+    preamble = if mesh, do: Sharding.declaration(mesh, opts[:mesh_name]), else: []
+    Printer.text(graph, preamble, attributes ++ hidden)
   end
 
   defp shardings(typespecs, nil, nil, _name), do: Enum.map(typespecs, fn _ -> [] end)

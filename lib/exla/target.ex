@@ -6,6 +6,7 @@ defmodule EXLA.Target do
             kernels?: false,
             decompositions?: false,
             ordered_windows?: false,
+            stop_flag?: false,
             narrow_products?: true,
             cpu_plugin?: true,
             weights: :exact
@@ -15,6 +16,7 @@ defmodule EXLA.Target do
     * `:kernels?` - products, sorts, scans and softmax may call `native/kernels`
     * `:decompositions?` - so may linear algebra
     * `:ordered_windows?` - a window's elements are met in order, at no cost in speed
+    * `:stop_flag?` - a program can read that its run has been cancelled
     * `:narrow_products?` - 16-bit floats are multiplied as they are, and added up in f32
     * `:cpu_plugin?` - the CPU plugin may get the program, so its faults need repairs
     * `:weights` - the form in which kernels may multiply large matrices that are arguments
@@ -24,6 +26,7 @@ defmodule EXLA.Target do
           kernels?: boolean(),
           decompositions?: boolean(),
           ordered_windows?: boolean(),
+          stop_flag?: boolean(),
           narrow_products?: boolean(),
           cpu_plugin?: boolean(),
           weights: :exact | :bf16 | :int8
@@ -37,6 +40,7 @@ defmodule EXLA.Target do
       kernels?: true,
       decompositions?: true,
       ordered_windows?: true,
+      stop_flag?: true,
       narrow_products?: false
     }
   end

@@ -20,7 +20,7 @@ defmodule Mix.Tasks.Compile.Exla do
     plugin = path!(messages, ~S'\["INSTALLED_PLUGIN","([^"]*)"\]')
 
     programs =
-      for name <- ~w(exla_preflight exla_install) do
+      for name <- ~w(exla_compiler exla_install) do
         program = path!(messages, ~S'"executable":"([^"]*/' <> name <> ~S')"')
         install(program, Path.join(priv, name), &File.cp!/2)
       end

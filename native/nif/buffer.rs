@@ -18,6 +18,7 @@ impl RefUnwindSafe for Buffer {}
 
 impl Handle for Buffer {
     const NOUN: &str = "buffer";
+    const ADVICE: &str = ". To store a tensor, use Nx.serialize/2 and not :erlang.term_to_binary/1";
     type Target = Self;
 
     fn target(&self) -> &Self {

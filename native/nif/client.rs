@@ -40,7 +40,7 @@ impl<'a> Decoder<'a> for Settings {
             plugin: path("plugin")?,
             flags: field("flags")?.decode()?,
             preflight_plugin: field("preflight_plugin")?.decode()?,
-            preflight: Some(path("preflight")?),
+            compiler: Some(path("compiler")?),
             memory_limit: field("memory_limit")?.decode()?,
             limit_temporaries: field("limit_temporaries")?.decode()?,
             threads: field("threads")?.decode()?,

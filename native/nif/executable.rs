@@ -2,15 +2,16 @@
 
 use std::panic::RefUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustler::{Binary, Decoder, Env, NifResult, Resource, ResourceArc, Term};
 
-use super::binary;
 use super::client::ClientHandle;
 use super::handle::{Handle, Live};
+use super::{binary, message};
 use crate::pjrt::{MemoryAnalysis, Shape, Value};
 use crate::runtime::cleanup::Deferred;
-use crate::runtime::{Executable, Program};
+use crate::runtime::{Executable, Patience, Program, Run};
 
 pub struct ExecutableHandle(Deferred<Executable>);
 
@@ -32,9 +33,8 @@ type Compiled = NifResult<(ResourceArc<ExecutableHandle>, Vec<Shape>)>;
 
 impl<'a> Decoder<'a> for Program {
     fn decode(term: Term<'a>) -> NifResult<Self> {
-        let (source, replicas, partitions, xla_options, custom_options): (Binary, _, _, _, _) =
-            term.decode()?;
-        Ok(Self { source: source.to_vec(), replicas, partitions, xla_options, custom_options })
+        let (source, replicas, partitions, xla_options): (Binary, _, _, _) = term.decode()?;
+        Ok(Self { source: source.to_vec(), replicas, partitions, xla_options })
     }
 }
 
@@ -53,8 +53,16 @@ fn compiled(executable: Executable) -> Compiled {
 
 // These two only wait for the compiler's thread, so they leave the dirty CPU schedulers free.
 #[rustler::nif(schedule = "DirtyIo")]
-fn executable_compile(client: Live<ClientHandle>, program: Program) -> Compiled {
-    compiled(Executable::compile(&client, program)?)
+fn executable_compile(
+    env: Env,
+    client: Live<ClientHandle>,
+    program: Program,
+    timeout_ms: Option<u64>,
+) -> Compiled {
+    let caller = env.pid();
+    let check = &|| message::is_alive(caller).then_some(()).ok_or_else(Run::cancelled);
+    let patience = Patience { timeout: timeout_ms.map(Duration::from_millis), check };
+    compiled(Executable::compile(&client, program, &patience)?)
 }
 
 #[rustler::nif(schedule = "DirtyIo")]

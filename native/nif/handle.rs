@@ -9,6 +9,8 @@ use crate::error::Error;
 
 pub trait Handle: Resource {
     const NOUN: &str;
+    /// How to store such a thing, for those who have stored its reference.
+    const ADVICE: &str = "";
     type Target;
 
     fn target(&self) -> &Self::Target;
@@ -20,7 +22,9 @@ impl<'a, H: Handle> Decoder<'a> for Live<'a, H> {
     fn decode(term: Term<'a>) -> NifResult<Self> {
         match term.decode::<&H>() {
             Ok(handle) => Ok(Self(handle.target())),
-            Err(_) if term.is_ref() => Err(Error::Collected(H::NOUN).into()),
+            Err(_) if term.is_ref() => {
+                Err(Error::Collected { noun: H::NOUN, advice: H::ADVICE }.into())
+            }
             Err(_) => Err(terms::expected(&format!("the reference of a live {}", H::NOUN), term)),
         }
     }

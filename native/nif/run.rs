@@ -217,6 +217,15 @@ fn run_queued_microseconds(run: Live<RunHandle>) -> u64 {
     run.queued_for().as_micros() as u64
 }
 
+/// Each mark with its count and nanoseconds, and the first events.
+type Marks = (Vec<(i64, (u64, u64))>, Vec<(i64, u64)>);
+
+#[rustler::nif(schedule = "DirtyCpu")]
+fn run_timeline(run: Live<RunHandle>) -> Marks {
+    let timeline = std::mem::take(&mut *run.timeline.lock());
+    (timeline.totals.into_iter().collect(), timeline.events)
+}
+
 #[rustler::nif]
 fn callback_reply(reply: &ReplyHandle, results: Vec<Incoming>) -> Atom {
     reply.answer(Ok(results))

@@ -28,7 +28,7 @@ pub enum XlaOption {
 }
 
 impl CompileOptions {
-    pub(super) fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         let portable = self.devices.is_empty();
         let devices_of = |partition| Partition {
             replicas: self.devices[partition..].iter().step_by(self.partitions).copied().collect(),

@@ -10,8 +10,8 @@ use super::event::Event;
 use super::metadata::Metadata;
 use super::plugin::call;
 use super::raw::sized;
-use super::{Buffer, Client, CompileOptions, Device, Signature, sys};
-use crate::error::Result;
+use super::{Buffer, Client, CompileOptions, Device, Shape, Signature, sys};
+use crate::error::{Result, require};
 
 /// A run on one device allocates nothing for these.
 pub type PerDevice<T> = SmallVec<[T; 1]>;
@@ -19,6 +19,8 @@ pub type PerDevice<T> = SmallVec<[T; 1]>;
 pub struct Executable {
     pub signature: Signature,
     pub metadata: Metadata,
+    /// How many arguments a device takes, those that are hidden included.
+    arity: usize,
     loaded: Loaded,
 }
 
@@ -95,7 +97,19 @@ impl Executable {
         let loaded = Loaded { client: client.clone(), raw };
         // SAFETY: `raw` is live, and `metadata` is declared, so dropped, before `loaded`.
         let metadata = unsafe { Metadata::of(client.plugin, raw) }?;
-        Ok(Self { signature: metadata.signature()?, metadata, loaded })
+        let signature = metadata.signature()?;
+        Ok(Self { arity: signature.parameters.len(), signature, metadata, loaded })
+    }
+
+    /// Takes the last parameter out of the signature, though a run must still pass it.
+    pub fn hide_last_parameter(&mut self, shape: &Shape) -> Result<()> {
+        let Signature { parameters, donated, .. } = &mut self.signature;
+        let fits = parameters.pop().is_some_and(|last| *last == *shape);
+        require!(
+            fits && !donated.contains(&parameters.len()),
+            "expected the program's last parameter to be a {shape} that is not donated"
+        );
+        Ok(())
     }
 
     /// Runs the program and waits for it. Arguments and results are those of one device after another.
@@ -118,8 +132,7 @@ impl Executable {
             Target::Device(device) => (1, device.raw),
             Target::Assigned(count) => (count, null_mut()),
         };
-        let (num_args, num_results) =
-            (self.signature.parameters.len(), self.signature.results.len());
+        let (num_args, num_results) = (self.arity, self.signature.results.len());
         let inputs: SmallVec<[_; 8]> = arguments.map(|buffer| buffer.raw).collect();
         assert_eq!(inputs.len(), num_devices * num_args);
         let mut outputs = vec![null_mut::<sys::PJRT_Buffer>(); num_devices * num_results];

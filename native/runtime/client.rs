@@ -5,15 +5,16 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use slab::Slab;
 
+use super::compilers::{self, Patience};
 use super::engine::Engine;
 use super::host_io::Feeds;
 use super::memory::{Pool, allocator};
 use super::revocable::Revocable;
 use super::scheduling::{Loaded, Run, Scheduler};
-use super::{Settings, handlers};
+use super::{Settings, handlers, probes};
 use crate::error::{Error, Result, require};
 use crate::kernels;
-use crate::pjrt::preflight::Request;
+use crate::pjrt::messages::{ClientKind, Request};
 use crate::pjrt::{CompileOptions, Platform, Plugin};
 
 pub struct Client {
@@ -30,10 +31,7 @@ pub struct Client {
 
 impl Client {
     pub fn create(mut settings: Settings) -> Result<Arc<Self>> {
-        if settings.preflight_plugin {
-            let (plugin, flags) = (settings.plugin.display(), &settings.flags);
-            settings.preflight(|request| request, &format!("{plugin} with XLA_FLAGS={flags:?}"))?;
-        }
+        settings.preflight()?;
         let plugin = Plugin::load(&settings.plugin, &settings.flags)?;
         // An earlier client may have loaded it with others.
         settings.flags.clone_from(&plugin.flags);
@@ -41,6 +39,7 @@ impl Client {
         if engine.on_host {
             allocator::keep_warm();
             kernels::register(plugin)?;
+            probes::register(plugin)?;
         }
         Ok(Arc::new(Self {
             plugin,
@@ -53,19 +52,24 @@ impl Client {
         }))
     }
 
-    /// An accelerator may have no room for a second process, so nothing is tried there.
-    pub(super) fn preflight_compile(
+    /// Has another process compile a program, and gives what that can return of the executable.
+    /// An accelerator may have no room for a second process, so nothing is done there.
+    pub(super) fn compile_elsewhere(
         &self,
         engine: &Engine,
         source: &[u8],
         options: &CompileOptions,
-    ) -> Result<()> {
-        if self.pool.platform != Platform::Cpu {
-            return Ok(());
-        }
-        let compiling =
-            |request: Request| request.compiling(source, options, engine.pjrt.devices().len());
-        self.settings.preflight(compiling, "the program or its :xla_options")
+        patience: &Patience,
+    ) -> Result<Option<Vec<u8>>> {
+        let (Some(compiler), Platform::Cpu) = (&self.settings.compiler, self.pool.platform) else {
+            return Ok(None);
+        };
+        let cpu_devices = Some(engine.pjrt.devices().len() as i64);
+        let client = ClientKind { cpu_devices, threads: engine.cores.count as u64, is_gpu: false };
+        let targets = self.plugin.targets(Platform::Cpu);
+        let request = Request { targets, ..self.settings.request(client, source, options) };
+        let check = &|| self.pool.check_running().and_then(|()| (patience.check)());
+        compilers::compile(compiler, &request, &Patience { check, ..*patience })
     }
 
     /// Whether a device can run a program while another waits for the host.

@@ -7,8 +7,8 @@ use super::cleanup::Deferred;
 use super::engine::{Engine, Role};
 use super::memory::{FREE_IN_PLACE, HostData};
 use super::revocable::Revocable;
-use super::scheduling::{Argument, Caller, Launch, Loaded, Outputs, Run};
-use super::{Client, host_io};
+use super::scheduling::{Argument, Caller, Launch, Loaded, Outputs, Run, StopFlag};
+use super::{Client, Patience, host_io};
 use crate::error::{Error, Result, require};
 use crate::pjrt::{self, CompileOptions, Platform, Value, XlaOption, on_large_stack};
 use crate::source;
@@ -19,8 +19,6 @@ pub struct Program {
     pub replicas: usize,
     pub partitions: usize,
     pub xla_options: Vec<(String, XlaOption)>,
-    /// Whether any of those options is the user's own.
-    pub custom_options: bool,
 }
 
 /// Whose thread a run on an idle lane may use.
@@ -45,15 +43,20 @@ pub struct Executable {
     serialized: Option<Vec<u8>>,
 }
 
+/// The plugin's executable, and what it was loaded from.
+type Built = (pjrt::Executable, Option<Vec<u8>>);
+
 impl Executable {
-    pub fn compile(client: &Arc<Client>, program: Program) -> Result<Self> {
-        // What our builder writes is well tried, and compiled too often to pay for a child each time.
-        let suspect = !source::is_built(&program.source) || program.custom_options;
-        Self::new(client, program, None, |engine, source, options| {
-            if suspect {
-                client.preflight_compile(engine, source, options)?;
+    pub fn compile(client: &Arc<Client>, program: Program, patience: &Patience) -> Result<Self> {
+        Self::new(client, program, |engine, source, options| {
+            if let Some(bytes) = client.compile_elsewhere(engine, source, options, patience)?
+                // SAFETY: this plugin has just made them, on this machine.
+                && let Ok(loaded) = unsafe { pjrt::Executable::deserialize(&engine.pjrt, &bytes, options) }
+            {
+                return Ok((loaded, Some(bytes)));
             }
-            pjrt::Executable::compile(&engine.pjrt, source, options)
+            // The plugin cannot read all that it writes, but by now it is known to survive.
+            Ok((pjrt::Executable::compile(&engine.pjrt, source, options)?, None))
         })
     }
 
@@ -61,17 +64,18 @@ impl Executable {
     ///
     /// As for [`pjrt::Executable::deserialize`].
     pub unsafe fn load(client: &Arc<Client>, program: Program, serialized: &[u8]) -> Result<Self> {
-        // SAFETY: the caller vouches for the bytes.
-        Self::new(client, program, Some(serialized.to_vec()), |engine, _source, options| unsafe {
-            pjrt::Executable::deserialize(&engine.pjrt, serialized, options)
+        Self::new(client, program, |engine, _source, options| {
+            // SAFETY: the caller vouches for the bytes.
+            let loaded =
+                unsafe { pjrt::Executable::deserialize(&engine.pjrt, serialized, options) }?;
+            Ok((loaded, Some(serialized.to_vec())))
         })
     }
 
     fn new(
         client: &Arc<Client>,
         program: Program,
-        serialized: Option<Vec<u8>>,
-        build: impl FnOnce(&Engine, &[u8], &CompileOptions) -> Result<pjrt::Executable> + Send,
+        build: impl FnOnce(&Engine, &[u8], &CompileOptions) -> Result<Built> + Send,
     ) -> Result<Self> {
         let source = source::prepare(&program.source).map_err(Error::Argument)?;
         let scheduler = if host_io::is_in(&source) {
@@ -81,18 +85,23 @@ impl Executable {
         }?;
         let engine = &*scheduler.engine;
         let options = program.options(engine)?;
-        let pjrt = on_large_stack(|| build(engine, &source, &options))
+        let (mut pjrt, serialized) = on_large_stack(|| build(engine, &source, &options))
             .map_err(|error| program.quoted_in(error))?;
+        let stoppable = StopFlag::is_in(&source);
+        if stoppable {
+            pjrt.hide_last_parameter(&StopFlag::shape())?;
+        }
         program.check_runnable(client, engine, &pjrt.signature)?;
 
-        let thread = Thread::of(&pjrt, engine, program.width());
+        let thread =
+            if stoppable { Thread::Lane } else { Thread::of(&pjrt, engine, program.width()) };
         let counted_temporaries = if client.settings.limit_temporaries {
             pjrt.metadata.memory_analysis()?.temporaries.max(0) as usize
         } else {
             0
         };
         let (pjrt, width) = (Deferred::new(pjrt), program.width());
-        let loaded = Loaded { pjrt, scheduler, width, counted_temporaries };
+        let loaded = Loaded { pjrt, scheduler, width, counted_temporaries, stoppable };
         let loaded = Arc::new(Revocable::new(loaded));
         let registry_key = client.executables.lock().insert(loaded.clone());
         let executable =

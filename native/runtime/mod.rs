@@ -5,17 +5,21 @@
 
 pub mod cleanup;
 mod client;
+mod compilers;
 mod cores;
 mod engine;
 mod executable;
 mod handlers;
 pub mod host_io;
 mod memory;
+mod probes;
 mod revocable;
 mod scheduling;
 mod settings;
+mod timeline;
 
 pub use client::Client;
+pub use compilers::Patience;
 pub use executable::{Executable, Program, Thread};
 pub use memory::{AlignedBytes, Buffer, Contents, Gone, HostBytes, HostData, Pointer, settle};
 pub use scheduling::{Argument, Caller, Outputs, Run};

@@ -1,10 +1,12 @@
 //! What a client is made with.
 
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
-use crate::error::{Error, Result};
-use crate::pjrt::Value;
-use crate::pjrt::preflight::Request;
+use super::compilers;
+use crate::error::Result;
+use crate::pjrt::messages::{ClientKind, Request};
+use crate::pjrt::{CompileOptions, Value};
 
 #[derive(Default)]
 pub struct Settings {
@@ -12,8 +14,8 @@ pub struct Settings {
     pub flags: String,
     /// Whether the plugin or its flags are the user's own.
     pub preflight_plugin: bool,
-    /// Where `exla_preflight` is. Without it nothing is tried first.
-    pub preflight: Option<PathBuf>,
+    /// Where `exla_compiler` is. Without it, all is compiled in this process.
+    pub compiler: Option<PathBuf>,
     pub memory_limit: Option<usize>,
     /// Whether that limit covers a run's temporaries too.
     pub limit_temporaries: bool,
@@ -28,14 +30,36 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Fails if a child process does not survive the request, which is about `what`.
-    pub(super) fn preflight(
+    /// For a client of this plugin and these flags.
+    pub(super) fn request(
         &self,
-        complete: impl FnOnce(Request) -> Request,
-        what: &str,
-    ) -> Result<()> {
-        let Some(program) = &self.preflight else { return Ok(()) };
-        let request = complete(Request::new(&self.plugin, &self.flags, &self.plugin_options));
-        request.run(program)?.map_or(Ok(()), |words| Err(Error::Fatal { what: what.into(), words }))
+        client: ClientKind,
+        source: &[u8],
+        options: &CompileOptions,
+    ) -> Request {
+        Request {
+            plugin: self.plugin.as_os_str().as_bytes().into(),
+            flags: self.flags.clone(),
+            client,
+            targets: Vec::new(),
+            directory: std::env::current_dir().unwrap_or_default().into_os_string().into_vec(),
+            source: source.into(),
+            options: options.encode(),
+        }
+    }
+
+    /// Fails if another process does not survive loading the plugin with its flags.
+    pub(super) fn preflight(&self) -> Result<()> {
+        let Some(compiler) = self.compiler.as_ref().filter(|_| self.preflight_plugin) else {
+            return Ok(());
+        };
+        let is_gpu = self.plugin_options.iter().any(|(name, _)| name == "preallocate");
+        let client = ClientKind { cpu_devices: None, threads: 1, is_gpu };
+        let options =
+            CompileOptions { replicas: 1, partitions: 1, devices: vec![], overrides: vec![] };
+        // Just enough to have XLA read its flags.
+        let request = self.request(client, b"func.func @main() { return }", &options);
+        let what = format!("{} with XLA_FLAGS={:?}", self.plugin.display(), self.flags);
+        compilers::preflight(compiler, &request, &what)
     }
 }

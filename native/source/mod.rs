@@ -33,13 +33,6 @@ pub fn is_bytecode(source: &[u8]) -> bool {
     source.starts_with(BYTECODE_MAGIC)
 }
 
-/// Whether `EXLA.StableHLO` wrote it. MLIR's own printer, like any person, indents.
-pub fn is_built(source: &[u8]) -> bool {
-    [&b"module {\nfunc.func public @main("[..], b"module {\nsdy.mesh @"]
-        .iter()
-        .any(|start| source.starts_with(start))
-}
-
 /// The line that an error of MLIR's is about. MLIR calls the text `-`.
 pub fn offending_line(source: &[u8], message: &str) -> Option<String> {
     let digits = |(_, rest): (_, &str)| rest.split(':').next()?.parse().ok();

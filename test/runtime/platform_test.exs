@@ -75,7 +75,7 @@ defmodule EXLA.PlatformTest do
       File.mkdir_p!(priv)
       File.ln_s!(Application.app_dir(:exla, "ebin"), Path.join(dir, "exla/ebin"))
 
-      for file <- ~w(libexla.so host_plugin.so exla_preflight exla_install),
+      for file <- ~w(libexla.so host_plugin.so exla_compiler exla_install),
           do: File.ln_s!(Application.app_dir(:exla, "priv/#{file}"), Path.join(priv, file))
 
       env = %{"XLA_TARGET" => "cuda13", "EXLA_CUDA_LIBRARIES" => "system"}

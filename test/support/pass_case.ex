@@ -44,8 +44,7 @@ defmodule EXLA.PassCase do
 
   @doc "What the plugin makes of the program without these passes: its numbers, or `:dies`."
   def unrepaired(passes, inputs, fun) do
-    # With a first line that is not ours, the program is tried in a child process.
-    run_text("\n" <> text(inputs, fun, disabled_passes: passes), inputs, disabled_passes: passes)
+    run_text(text(inputs, fun, disabled_passes: passes), inputs, disabled_passes: passes)
   rescue
     error in RuntimeError ->
       if error.message =~ "crash", do: :dies, else: reraise(error, __STACKTRACE__)

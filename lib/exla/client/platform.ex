@@ -27,7 +27,7 @@ defmodule EXLA.Client.Platform do
       plugin: plugin,
       flags: flags,
       preflight_plugin: flags != "" or options[:plugin_path] != nil,
-      preflight: Application.app_dir(:exla, "priv/exla_preflight"),
+      compiler: Application.app_dir(:exla, "priv/exla_compiler"),
       plugin_options: plugin_options(platform, options),
       host_devices: if(platform == :host, do: host_device_count!(options)),
       lanes: options[:lanes],

@@ -2,7 +2,7 @@ defmodule EXLA.Executable.Compilation do
   @moduledoc false
   # A program, with all that decides what machine code is made of it.
 
-  alias EXLA.{Client, Digest, NIF}
+  alias EXLA.{Client, Digest, Ignored, NIF}
   alias EXLA.Client.Plugin
   alias EXLA.Executable.{Options, Repairs, Source}
 
@@ -22,8 +22,33 @@ defmodule EXLA.Executable.Compilation do
   end
 
   @spec compile(t()) :: code()
-  def compile(compilation),
-    do: NIF.executable_compile(compilation.client.ref, program(compilation))
+  def compile(%{client: client} = compilation) do
+    NIF.executable_compile(client.ref, program(compilation), timeout())
+  rescue
+    error in RuntimeError ->
+      options = applied_options(compilation)
+
+      case error.message =~ "would crash XLA" && Repairs.retreat(options, compilation.source) do
+        fewer when is_list(fewer) ->
+          NIF.executable_compile(client.ref, put_elem(program(compilation), 3, fewer), timeout())
+
+        _no_way_out ->
+          reraise error, __STACKTRACE__
+      end
+  end
+
+  defp timeout do
+    case Application.get_env(:exla, :compile_timeout, :infinity) do
+      milliseconds when milliseconds in 0..0xFFFF_FFFF ->
+        milliseconds
+
+      other ->
+        if other != :infinity,
+          do: Ignored.invalid(:compile_timeout, "milliseconds or :infinity", other)
+
+        nil
+    end
+  end
 
   @doc "Loads machine code that is undamaged, and has this compilation's identity."
   @spec load(t(), binary()) :: code()
@@ -41,12 +66,8 @@ defmodule EXLA.Executable.Compilation do
   defp digest(%{client: client}, facts),
     do: Base.encode16(Digest.of({client.plugin.identity, facts}), case: :lower)
 
-  defp program(%{source: source, options: options} = compilation) do
-    custom_options? = options.xla_options != []
-
-    {source, options.num_replicas, options.num_partitions, applied_options(compilation),
-     custom_options?}
-  end
+  defp program(%{source: source, options: options} = compilation),
+    do: {source, options.num_replicas, options.num_partitions, applied_options(compilation)}
 
   defp applied_options(%{client: client, options: options}),
     do: Repairs.apply_to(options.xla_options, client.plugin, options.disabled_passes)

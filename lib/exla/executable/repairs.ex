@@ -2,6 +2,8 @@ defmodule EXLA.Executable.Repairs do
   @moduledoc false
   # The XLA options that turn off the parts of the CPU plugin that give wrong results.
 
+  require Logger
+
   alias EXLA.Client.{Flags, Plugin}
 
   @disable "xla_disable_hlo_passes"
@@ -42,6 +44,24 @@ defmodule EXLA.Executable.Repairs do
       |> Enum.sort()
     else
       xla_options
+    end
+  end
+
+  @doc """
+  The options to try again with, for a program that has crashed the compiler. A text that has not
+  had the pass `:empty_products` may need the simplifier. For any other they are `nil`.
+  """
+  @spec retreat(EXLA.NIF.pairs(), source :: binary()) :: EXLA.NIF.pairs() | nil
+  def retreat(options, source) do
+    passes = given(Map.new(options), "", @disable)
+
+    if "algsimp" in passes and String.contains?(source, ["triangular_solve", "<0x", "x0x"]) do
+      Logger.warning(
+        "EXLA compiles this program with XLA's simplifier, which may round differently, since " <>
+          "the compiler crashed without it. Build the program again to avoid that"
+      )
+
+      List.keystore(options, @disable, 0, {@disable, Enum.join(passes -- ["algsimp"], ",")})
     end
   end
 

@@ -21,7 +21,18 @@ pub trait Handler {
 /// An XLA FFI handler of another library.
 pub type Foreign = abi::Function<abi::Frame>;
 
+/// The handlers by plugin, platform and name. The plugin reports
+/// success even if a name is taken, and keeps the first handler.
+static TAKEN: Mutex<BTreeMap<(usize, Platform, String), usize>> = Mutex::new(BTreeMap::new());
+
 impl Plugin {
+    /// The names that have been registered here.
+    pub fn targets(&self, platform: Platform) -> Vec<String> {
+        let (taken, wanted) = (TAKEN.lock(), (std::ptr::from_ref(self).addr(), platform));
+        let ours = taken.keys().filter(|(plugin, platform, _)| (*plugin, *platform) == wanted);
+        ours.map(|(_, _, name)| name.clone()).collect()
+    }
+
     /// Makes a handler available to programs on a platform. Registering it again does nothing.
     pub fn register<H: Handler>(&self, name: &str, platform: Platform) -> Result<()> {
         // SAFETY: `enter` keeps to the interface.
@@ -37,10 +48,6 @@ impl Plugin {
         platform: Platform,
         handler: Foreign,
     ) -> Result<()> {
-        // The plugin reports success even if the name is taken, and keeps the first handler.
-        type Taken = BTreeMap<(usize, Platform, String), usize>;
-        static TAKEN: Mutex<Taken> = Mutex::new(BTreeMap::new());
-
         let (mut taken, key) =
             (TAKEN.lock(), (std::ptr::from_ref(self).addr(), platform, name.into()));
         if let Some(&first) = taken.get(&key) {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::Scheduler;
 use super::arguments::{Argument, Held};
 use super::borrowed::Borrowed;
 use super::donation::{Operand, donate, donated_bytes, give_back, mark_donated};
 use super::operands::Operands;
 use super::queue::Job;
 use super::run::{Caller, INLINE, Outputs, Run, unregistered_launch_id};
+use super::{Scheduler, StopFlag};
 use crate::error::{Result, require};
 use crate::exit;
 use crate::kernels::packed;
@@ -24,6 +24,8 @@ use crate::runtime::memory::{Buffer, HostData, Pool, Storage, allocator};
 /// Two clients may have the same accelerators, whose collectives deadlock if they interleave.
 static SPANNING: Mutex<()> = Mutex::new(());
 
+static NEVER_RAISED: StopFlag = StopFlag::new();
+
 /// A program on the engine that it was compiled for.
 pub struct Loaded {
     pub pjrt: Deferred<pjrt::Executable>,
@@ -32,6 +34,8 @@ pub struct Loaded {
     pub width: usize,
     /// The bytes that a run needs on each, beside its results, as far as the limit covers them.
     pub counted_temporaries: usize,
+    /// Whether it takes a [`StopFlag`] after the parameters of its signature.
+    pub stoppable: bool,
 }
 
 /// Keeps all that a run needs alive, however long it has to queue.
@@ -41,6 +45,8 @@ pub struct Launch<Data> {
     devices: Range<usize>,
     /// Those of one device after another.
     arguments: Vec<Held<Data>>,
+    /// Only a run that has been submitted can be cancelled.
+    run: Option<Arc<Run>>,
 }
 
 impl<Data: HostData> Launch<Data> {
@@ -67,7 +73,7 @@ impl<Data: HostData> Launch<Data> {
                 held.push(argument.hold(&pool, device, index, &parameters[index])?);
             }
         }
-        Ok(Self { pool, loaded, devices, arguments: held })
+        Ok(Self { pool, loaded, devices, arguments: held, run: None })
     }
 
     /// Runs on this thread. Returns `None` rather than wait for a lane.
@@ -110,7 +116,8 @@ impl<Data: HostData> Launch<Data> {
         let run = Run::register(self.pool.clone(), feeds, depth, caller, withdraw);
 
         let (launch_id, preferred_lane) = (run.launch_id(), self.preferred_lane());
-        let execute = Box::new(move |lane| self.execute(lane, launch_id));
+        let launch = Self { run: Some(run.clone()), ..self };
+        let execute = Box::new(move |lane| launch.execute(lane, launch_id));
         let job = Job { run: run.clone(), preferred_lane, execute };
         let admitted = run.pool.check_running().and_then(|()| queue.submit(job));
         let admitted = admitted.unwrap_or_else(|error| {
@@ -146,7 +153,7 @@ impl<Data: HostData> Launch<Data> {
     }
 
     fn execute_on(self, lane: usize, launch_id: i32) -> Result<Outputs> {
-        let Self { pool, loaded, devices, arguments } = self;
+        let Self { pool, loaded, devices, arguments, run } = self;
         let signature = &loaded.pjrt.signature;
         let needed = signature.result_bytes().saturating_add(loaded.counted_temporaries);
         let mut room = pool.reserve(needed.saturating_mul(devices.len()), || {
@@ -164,6 +171,11 @@ impl<Data: HostData> Launch<Data> {
         for (n, held) in arguments.into_iter().enumerate() {
             operands.push(Operand::new(held, lanes[n / count], &signature.parameters[n % count])?);
         }
+        let flag = run.as_ref().map_or(&NEVER_RAISED, |run| &run.stop_flag);
+        // SAFETY: `run` is dropped after these.
+        let flags =
+            lanes.iter().filter(|_| loaded.stoppable).map(|&lane| unsafe { flag.argument(lane) });
+        let flags = flags.collect::<Result<PerDevice<_>>>()?;
         mark_donated(signature, &mut operands);
         let operands = Arc::new(Operands::new(pool.clone(), operands));
         let (consumed, keep) = donate(&pool, signature, &operands.all);
@@ -171,7 +183,9 @@ impl<Data: HostData> Launch<Data> {
         let _offer = (pool.on_host && launch_id != INLINE)
             .then(|| packed::offer(launch_id, operands.clone()));
 
-        let buffers = operands.all.iter().map(Operand::buffer);
+        let buffers = (0..lanes.len()).flat_map(|n| {
+            operands.all[n * count..][..count].iter().map(Operand::buffer).chain(flags.get(n))
+        });
         // SAFETY: `new` checked the shapes, and `keep` lists all donated memory that others can see.
         let execute = || unsafe { loaded.pjrt.execute(target, buffers, &keep, launch_id) };
         let outcome = exit::busy(execute);

@@ -8,8 +8,10 @@ mod operands;
 mod queue;
 mod run;
 mod scheduler;
+mod stop_flag;
 
 pub use arguments::Argument;
 pub use launch::{Launch, Loaded};
 pub use run::{Caller, Outputs, Run};
 pub use scheduler::Scheduler;
+pub use stop_flag::StopFlag;

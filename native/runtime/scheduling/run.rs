@@ -10,10 +10,12 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender, bounded};
 use parking_lot::Mutex;
 
+use super::StopFlag;
 use crate::error::{Code, Error, Result};
 use crate::runtime::cleanup;
 use crate::runtime::host_io::{Feeds, Request};
 use crate::runtime::memory::{Buffer, Pool};
+use crate::runtime::timeline::Timeline;
 
 /// One list of results for each device.
 pub type Outputs = Vec<Vec<Buffer>>;
@@ -48,6 +50,9 @@ pub struct Run {
     pub(super) ticket: Ticket,
     /// Disconnects when the run is over, which wakes the handlers that wait on its behalf.
     pub(in crate::runtime) over: Receiver<Infallible>,
+    pub(super) stop_flag: StopFlag,
+    /// The marks that a profiled program has passed.
+    pub timeline: Mutex<Timeline>,
     /// Takes the run out of its queue, if it is still there.
     withdraw: Box<dyn Fn(Ticket) + Send + Sync>,
     submitted: Instant,
@@ -98,6 +103,8 @@ impl Run {
             feeds,
             ticket: (Reverse(depth), serial),
             over,
+            stop_flag: StopFlag::new(),
+            timeline: Mutex::default(),
             withdraw: Box::new(withdraw),
             submitted: Instant::now(),
             queued_for: OnceLock::new(),
@@ -156,11 +163,13 @@ impl Run {
         self.queued_for.get().copied().unwrap_or_default()
     }
 
-    /// Ends the run at its next contact with the host. The first reason given stands.
+    /// Ends the run at its next contact with the host, and its loops at once. The first reason given stands.
     pub(in crate::runtime) fn fail(&self, reason: Error) {
         let mut state = self.state.lock();
         if let State::Going(caller, _) = &*state {
             *state = State::Failing(caller.clone(), reason);
+            // Only now, so that nothing that a stopped loop leaves is ever delivered.
+            self.stop_flag.raise();
         }
     }
 

@@ -70,14 +70,9 @@ fn place(client: &Arc<Client>, data: &Shared) -> Result<Buffer> {
 }
 
 fn compile(client: &Arc<Client>, source: &str) -> Result<Executable> {
-    let program = Program {
-        source: source.into(),
-        replicas: 1,
-        partitions: 1,
-        xla_options: vec![],
-        custom_options: false,
-    };
-    Executable::compile(client, program)
+    let program =
+        Program { source: source.into(), replicas: 1, partitions: 1, xla_options: vec![] };
+    Executable::compile(client, program, &Patience::ENDLESS)
 }
 
 fn increment(client: &Arc<Client>, buffer: &Buffer) -> Result<Buffer> {

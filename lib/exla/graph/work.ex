@@ -1,0 +1,62 @@
+defmodule EXLA.Graph.Work do
+  @moduledoc false
+  # A rough upper bound on what code computes, in operations on single elements.
+
+  alias EXLA.Graph
+  alias EXLA.Graph.{Factor, Operation, Region}
+  alias EXLA.StableHLO.Value
+
+  @type t :: non_neg_integer() | :infinity
+
+  # They touch only the part that they read or write.
+  @partial %{dynamic_update_slice: 1, scatter: 2}
+  @reads ~w(slice dynamic_slice gather)a
+  @superlinear ~w(custom_call convolution reduce_window select_and_scatter sort fft cholesky triangular_solve)a
+
+  @doc "It is `:infinity` if there is a loop whose steps cannot be counted."
+  @spec of(Operation.t() | Region.t(), Graph.t()) :: t()
+  def of(%Region{operations: operations}, graph), do: sum(Enum.map(operations, &of(&1, graph)))
+
+  def of(%{name: :while, regions: regions} = loop, graph) do
+    with steps when is_integer(steps) <- steps(loop, graph),
+         each when is_integer(each) <- sum(Enum.map(regions, &of(&1, graph))),
+         do: (steps + 1) * each
+  end
+
+  def of(%{name: :if, regions: regions}, graph), do: sum(Enum.map(regions, &of(&1, graph)))
+
+  def of(%{name: :dot_general, results: [result]} = product, _graph),
+    do: Value.size(result) * Factor.size(elem(Factor.pair(product), 0), :contract)
+
+  def of(%{name: name, operands: operands}, _graph) when is_map_key(@partial, name),
+    do: elements(Enum.drop(operands, @partial[name]))
+
+  def of(%{name: name, results: results}, _graph) when name in @reads, do: elements(results)
+
+  def of(%{name: name, operands: operands, results: results}, _graph) when name in @superlinear,
+    do: round(elements(operands ++ results) ** 1.5)
+
+  def of(operation, _graph), do: elements(operation.operands ++ operation.results)
+
+  defp elements(values), do: Enum.sum(Enum.map(values, &Value.size/1))
+  defp sum(parts), do: if(:infinity in parts, do: :infinity, else: Enum.sum(parts))
+
+  # Of a loop that counts up by one, from a constant to a constant.
+  defp steps(%{operands: initial, regions: [condition, body]}, graph) do
+    with %{name: :compare, operands: [counter, limit], attributes: attributes} <-
+           Graph.producer(graph, hd(condition.results)),
+         true <- attributes[:comparison_direction] in [:lt, :le],
+         {kind, bits} when kind in [:s, :u] <- Value.type(counter),
+         index when index != nil <- Enum.find_index(condition.parameters, &(&1 == counter)),
+         %{name: :add, operands: terms} <- Graph.producer(graph, Enum.at(body.results, index)),
+         [step] <- terms -- [Enum.at(body.parameters, index)],
+         [1, first, last] <-
+           Enum.map([step, Enum.at(initial, index), limit], &Graph.splat(graph, &1)),
+         # Elsewhere in the type's range, a constant or the counter may wrap around.
+         true <- Enum.all?([first, last], &(&1 in 0..(2 ** (bits - 1) - 2))) do
+      max(last - first + 1, 0)
+    else
+      _unknown -> :infinity
+    end
+  end
+end

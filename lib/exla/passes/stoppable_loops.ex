@@ -1,0 +1,104 @@
+defmodule EXLA.Passes.StoppableLoops do
+  @moduledoc false
+  # Has each loop also end when its run is cancelled. The program gains a last parameter, which the
+  # runtime supplies and changes from outside: see `native/runtime/scheduling/stop_flag.rs`.
+  # A call in each step would do too, but then XLA makes no native code of a small loop.
+
+  @behaviour EXLA.Pass
+
+  import EXLA.StableHLO.Elementwise, only: [add: 2, bitwise_and: 2, compare: 3]
+
+  alias EXLA.{Graph, Pass, Typespec}
+  alias EXLA.Graph.{Region, Work}
+  alias EXLA.StableHLO.{Builder, Constants, Control, Indexing, Shaping, Value}
+
+  @flag_size 64
+  @counter Typespec.tensor({:u, 32}, {})
+
+  # So much work is over in a few tens of milliseconds at the most.
+  @short 4_000_000
+
+  # A device that stopped a step before another would leave that one waiting for ever.
+  @collectives ~w(all_reduce all_gather all_to_all collective_permute reduce_scatter)a
+
+  @in_place "[#stablehlo.output_operand_alias<output_tuple_indices = [], " <>
+              "operand_index = 0, operand_tuple_indices = []>]"
+
+  @doc "What tells the runtime that a parameter is the flag."
+  @spec attributes() :: keyword(true)
+  def attributes, do: ["exla.stop_flag": true]
+
+  @impl true
+  def run(%Graph{body: body} = graph, _target) do
+    with true <- :while in graph.names and not Enum.any?(@collectives, &(&1 in graph.names)),
+         [_ | _] = long <- long_loops(body, graph) do
+      flag = %Value{id: graph.next_id, typespec: Typespec.tensor({:u, 8}, {@flag_size}), scope: 0}
+
+      graph = %{
+        graph
+        | body: %{body | parameters: body.parameters ++ [flag]},
+          next_id: flag.id + 1
+      }
+
+      {long, guard?} = {MapSet.new(long), not Region.all?(body, &ours?/1)}
+
+      Pass.rewrite_each(graph, [:while], __MODULE__, fn loop, _graph ->
+        if loop.results in long,
+          do: loop |> heeding(flag) |> Enum.map(&if(guard?, do: unless_stopped(&1), else: &1))
+      end)
+    else
+      _none -> graph
+    end
+  end
+
+  defp long_loops(region, graph) do
+    for %{name: name} = operation when name in [:while, :if] <- region.operations,
+        work = Work.of(operation, graph),
+        work == :infinity or work > @short,
+        own = if(name == :while, do: [operation.results], else: []),
+        results <- own ++ Enum.flat_map(operation.regions, &long_loops(&1, graph)),
+        do: results
+  end
+
+  defp heeding(%{regions: [condition, body]} = loop, flag) do
+    going? = fn [step] ->
+      byte = Indexing.dynamic_slice(flag, [bitwise_and(step, @flag_size - 1)], [1])
+      bitwise_and(hd(condition.results), compare(Shaping.reshape(byte, {}), :eq, 0))
+    end
+
+    operands = loop.operands ++ [Constants.constant(0, @counter.type)]
+    regions = [counting(condition, going?), counting(body, &(body.results ++ [add(hd(&1), 1)]))]
+
+    loop
+    |> Pass.again(
+      operands: operands,
+      typespecs: Enum.map(operands, & &1.typespec),
+      regions: regions
+    )
+    |> Enum.drop(-1)
+  end
+
+  # The region with the counter as one more parameter, and the results that `finish` gives.
+  defp counting(region, finish) do
+    more = Builder.region([@counter], finish)
+
+    %Region{
+      parameters: region.parameters ++ more.parameters,
+      operations: region.operations ++ more.operations,
+      results: more.results
+    }
+  end
+
+  defp ours?(%{name: :custom_call, attributes: attributes}),
+    do: match?("exla_" <> _name, attributes[:call_target_name])
+
+  defp ours?(_operation), do: true
+
+  # The runtime discards what a stopped loop leads to. Another library's handler must not see it.
+  defp unless_stopped(%{typespec: %{type: :token}} = token), do: token
+
+  defp unless_stopped(x) do
+    attributes = [output_operand_aliases: @in_place]
+    hd(Control.custom_call("exla_unless_stopped", [x], [x.typespec], attributes: attributes))
+  end
+end

@@ -1,0 +1,73 @@
+//! The processes that compile for the CPU, since XLA answers much bad input by ending its process.
+//! One is started when all are busy, and kept for the next compilation.
+
+mod worker;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::cleanup;
+use crate::error::{Code, Error, Result};
+use crate::pjrt::messages::{COMPILE, Outcome, Refusal, Request};
+pub use worker::Patience;
+use worker::{Failure, Worker};
+
+/// All but the latest worker for a plugin end after this long without work.
+const KEEP_SPARE: Duration = Duration::from_secs(10);
+
+/// Those without work, and since when, oldest first.
+static IDLE: Mutex<Vec<(Worker, Instant)>> = Mutex::new(Vec::new());
+
+/// The serialized executable, or `None` if the worker survived the program and could not return it.
+pub fn compile(program: &Path, request: &Request, patience: &Patience) -> Result<Option<Vec<u8>>> {
+    let (worker, outcome) = loop {
+        let kept = take_idle(request);
+        let is_new = kept.is_none();
+        let mut worker = kept.map_or_else(|| Worker::start(program, request), Ok)?;
+        match worker.ask(request, patience) {
+            Ok(outcome) => break (worker, outcome),
+            // It died while it was idle, so this program is not to blame.
+            Err(Failure::Unread) if !is_new => {}
+            Err(failure) => return Err(worker.explain(failure, "the program or its :xla_options")),
+        }
+    };
+    worker.pass_on_output();
+    IDLE.lock().push((worker, Instant::now()));
+    cleanup::repeat(end_spare);
+    match outcome {
+        Some(Outcome::Serialized(bytes)) => Ok(Some(bytes)),
+        Some(Outcome::Refused(Refusal { code, message })) => {
+            Err(Error::from_plugin(COMPILE, Code(code), message))
+        }
+        None => Ok(None),
+    }
+}
+
+/// Fails if a worker of its own does not survive the request, which is about `what`.
+pub fn preflight(program: &Path, request: &Request, what: &str) -> Result<()> {
+    let mut worker = Worker::start(program, request)?;
+    let outcome = worker.ask(request, &Patience::ENDLESS);
+    outcome.map(drop).map_err(|failure| worker.explain(failure, what))
+}
+
+fn take_idle(request: &Request) -> Option<Worker> {
+    let mut idle = IDLE.lock();
+    let index = idle.iter().rposition(|(worker, _)| worker.suits(request))?;
+    Some(idle.remove(index).0)
+}
+
+fn end_spare() -> Option<Instant> {
+    let mut idle = IDLE.lock();
+    loop {
+        let has_successor =
+            |&n: &usize| idle[n + 1..].iter().any(|(later, _)| later.plugin == idle[n].0.plugin);
+        let oldest = (0..idle.len()).find(has_successor)?;
+        let due = idle[oldest].1 + KEEP_SPARE;
+        if due > Instant::now() {
+            return Some(due);
+        }
+        idle.remove(oldest);
+    }
+}

@@ -1,0 +1,36 @@
+//! Handlers through which a program on the host consults its run, and never waits.
+
+use super::scheduling::Run;
+use crate::error::Result;
+use crate::pjrt::ffi::{Call, Handler};
+use crate::pjrt::{Platform, Plugin};
+
+pub fn register(plugin: &Plugin) -> Result<()> {
+    plugin.register::<UnlessStopped>(UnlessStopped::NAME, Platform::Cpu)?;
+    plugin.register::<Mark>(Mark::NAME, Platform::Cpu)
+}
+
+/// Fails in a run that has been cancelled. Its result is its operand's memory.
+struct UnlessStopped;
+
+impl Handler for UnlessStopped {
+    const NAME: &str = "exla_unless_stopped";
+
+    fn call(call: &Call) -> Result<()> {
+        let going = Run::find(call.launch_id()?).is_some_and(|run| !run.is_over());
+        going.then_some(()).ok_or_else(Run::cancelled)
+    }
+}
+
+/// Notes the time at which its operands were ready.
+struct Mark;
+
+impl Handler for Mark {
+    const NAME: &str = "exla_mark";
+
+    fn call(call: &Call) -> Result<()> {
+        let run = Run::find(call.launch_id()?).ok_or_else(Run::cancelled)?;
+        run.timeline.lock().pass(call.integer("mark")?);
+        Ok(())
+    }
+}
