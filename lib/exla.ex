@@ -40,7 +40,9 @@ defmodule EXLA do
 
     * `:xla_options` - as in `EXLA.Executable.compile/3`
 
-    * `:debug` - logs the time of each step, at the debug level
+    * `:debug` - logs the time of each step, and why a function is compiled again, at the debug level
+
+    * `:debug_nans` - raises at the first operation that [makes a NaN](debugging.md#finding-a-nan)
 
   `:callback_errors`, `:float_to_integer` and `:disabled_passes` are also keys of the
   [configuration](configuration.md), over which the option wins.
@@ -55,7 +57,7 @@ defmodule EXLA do
   @behaviour Nx.Defn.Compiler
   @before_compile EXLA.UnknownCallbacks
 
-  alias EXLA.Defn.{Compiler, Options, Program, Runner, Sharding, Tracer}
+  alias EXLA.Defn.{Compiler, Options, Profiler, Program, Runner, Sharding, Tracer}
   alias EXLA.{Backend, Target}
 
   @doc "`Nx.Defn.jit/2` with this compiler."
@@ -90,6 +92,24 @@ defmodule EXLA do
   @spec shard_jit(function(), Nx.Mesh.t(), keyword()) :: ([[term()]] -> [Nx.Container.t()])
   def shard_jit(fun, mesh, opts \\ []),
     do: Nx.Defn.shard_jit(fun, mesh, Keyword.put(opts, :compiler, EXLA))
+
+  @doc """
+  Runs `fun`, and returns an `EXLA.Profile` of where the time went, which also holds its result.
+
+      iex> profile = EXLA.profile(&Nx.dot(&1, &1), [Nx.iota({100, 100}, type: :f32)])
+      iex> Nx.shape(profile.result)
+      {100, 100}
+
+  It takes the options of `jit/2`, and as `:trace` the path of a file to write for Perfetto. The function is
+  compiled afresh and run six times, with its hooks. No argument is donated.
+  """
+  @spec profile(function(), [term()], keyword()) :: EXLA.Profile.t()
+  def profile(fun, args, opts \\ []) do
+    {path, opts} = Keyword.pop(opts, :trace)
+    profile = Tracer.with_trace(fun, args, opts, &Profiler.run/4)
+    if path, do: EXLA.Profile.write_trace(profile, path)
+    profile
+  end
 
   @doc "See `EXLA.FFI.load_dylib/1`."
   @spec load_dylib(Path.t()) :: :ok

@@ -61,6 +61,14 @@ defmodule EXLA.Cache do
     {:hit, value}
   end
 
+  @doc "Keeps `value`, and returns the one that it replaces, or `nil`."
+  @spec swap(term(), value) :: value | nil when value: term()
+  def swap(key, value) do
+    earlier = with {earlier, _last_use} <- lookup(key), do: earlier
+    :ets.insert(__MODULE__, {key, {value, touch(:atomics.new(2, []))}})
+    earlier
+  end
+
   @spec member?(term()) :: boolean()
   def member?(key), do: :ets.member(__MODULE__, key)
 

@@ -74,7 +74,7 @@ defmodule EXLA.Pass do
   end
 
   defp ask(operation, %{pass: pass, rewrite: rewrite, graph: graph}) do
-    if values = rewrite.(operation, graph) do
+    if values = Builder.from(operation.source, fn -> rewrite.(operation, graph) end) do
       values = List.wrap(values)
       Builder.expect!(values, Enum.map(operation.results, & &1.typespec), "the results")
       values
@@ -150,7 +150,12 @@ defmodule EXLA.Pass do
       end
 
     copy = %{operation | operands: replace(operation.operands, copies), regions: regions}
-    bind(copies, operation.results, emit.(copy, operation))
+
+    bind(
+      copies,
+      operation.results,
+      Builder.from(operation.source, fn -> emit.(copy, operation) end)
+    )
   end
 
   defp bind(map, old, new), do: Enum.into(Enum.zip_with(old, new, &{&1.id, &2}), map)

@@ -27,7 +27,7 @@ defmodule EXLA.StableHLO do
     * `EXLA.StableHLO.Host` - infeed, outfeed and callbacks
   """
 
-  alias EXLA.{Passes, Target, Typespec}
+  alias EXLA.{Graph, Passes, Target, Typespec}
   alias EXLA.Graph.Printer
   alias EXLA.StableHLO.{Builder, Sharding, Value}
 
@@ -50,6 +50,14 @@ defmodule EXLA.StableHLO do
   """
   @spec program([Typespec.t()], ([Value.t()] -> Value.t() | [Value.t()]), keyword()) :: String.t()
   def program(typespecs, fun, opts \\ []) when is_list(typespecs) and is_function(fun, 1) do
+    {graph, print} = graph(typespecs, fun, opts)
+    print.(graph)
+  end
+
+  # The program after its passes, and the function that writes it.
+  @doc false
+  @spec graph([Typespec.t()], Builder.body(), keyword()) :: {Graph.t(), (Graph.t() -> String.t())}
+  def graph(typespecs, fun, opts) do
     defaults = [donate: [], mesh_name: "mesh"]
 
     opts =
@@ -80,7 +88,7 @@ defmodule EXLA.StableHLO do
           do: Passes.StoppableLoops.attributes()
 
     preamble = if mesh, do: Sharding.declaration(mesh, opts[:mesh_name]), else: []
-    Printer.text(graph, preamble, attributes ++ hidden)
+    {graph, &Printer.text(&1, preamble, attributes ++ hidden)}
   end
 
   defp shardings(typespecs, nil, nil, _name), do: Enum.map(typespecs, fn _ -> [] end)

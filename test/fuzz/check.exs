@@ -20,7 +20,10 @@ defmodule EXLA.Fuzz.Check do
     end
   rescue
     error ->
-      {:finding, :error, gist(Exception.message(error)),
+      message = Exception.message(error)
+      kind = if message =~ "would crash XLA", do: :abort, else: :error
+
+      {:finding, kind, gist(message),
        Exception.format(:error, error, Enum.take(__STACKTRACE__, 5))}
   catch
     {:disagreement, name, expected, found} ->

@@ -4,11 +4,11 @@ defmodule EXLA.Defn.Callback do
   # templates and no expressions. The hooks and the arguments of a run are bound to it later.
 
   alias EXLA.{BinaryBuffer, Compat, Tensors}
-  alias EXLA.Defn.Nodes
+  alias EXLA.Defn.{Nans, Nodes}
   alias Nx.Defn.{Composite, Expr}
   alias Nx.Tensor, as: T
 
-  @type t :: call() | {:input, non_neg_integer()}
+  @type t :: call() | {:input, non_neg_integer()} | :nan
   @type call ::
           {:hook, atom() | function(), Nx.Container.t()}
           | {:runtime_call, function(), keyword(), Nx.Container.t(), Nx.Container.t()}
@@ -41,6 +41,8 @@ defmodule EXLA.Defn.Callback do
       for leaf <- Composite.flatten_list([result]), do: Tensors.binary_buffer(Nx.to_tensor(leaf))
     end
   end
+
+  def bind(:nan, _args, _hooks), do: &Nans.report/1
 
   def bind({:input, index}, args, _hooks) do
     arg = elem(args, index)

@@ -6,7 +6,7 @@ defmodule EXLA.Defn.Compiler do
   require Logger
 
   alias EXLA.{Cache, Compat, Digest, Executable}
-  alias EXLA.Defn.{Closure, Options, Program}
+  alias EXLA.Defn.{Closure, Options, Program, Recompilation}
   alias EXLA.Executable.CacheFile
   alias Nx.Defn.Composite
 
@@ -19,7 +19,7 @@ defmodule EXLA.Defn.Compiler do
 
     compile = fn ->
       Options.warn(options)
-      check_recompilation(key, templates)
+      Recompilation.note(key, vars, options)
       build(key, options, fn -> Program.build(vars, trace, options) end)
     end
 
@@ -95,25 +95,6 @@ defmodule EXLA.Defn.Compiler do
   defp cache_key(key, templates, %{cache: cache} = options) do
     {:function, key, Closure.version(key), templates, Options.key(options),
      is_binary(cache) and {cache, CacheFile.stamp(cache)}}
-  end
-
-  defp check_recompilation(key, templates) do
-    with limit when is_integer(limit) <-
-           Application.get_env(:exla, :check_recompilation, :infinity),
-         true <- is_function(key) do
-      code = key |> Function.info() |> Keyword.take([:module, :name, :arity])
-
-      {_status, counter} =
-        Cache.fetch({:compilations, code, templates}, fn -> :atomics.new(1, []) end)
-
-      if :atomics.add_get(counter, 1, 1) == limit do
-        Logger.warning(
-          "EXLA has compiled #{inspect(key)} #{limit} times with the same input shapes. " <>
-            "It probably captures a value that changes. " <>
-            "Pass changing tensors as explicit function arguments"
-        )
-      end
-    end
   end
 
   defp log(step, key, status, microseconds) do

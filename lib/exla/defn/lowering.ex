@@ -5,10 +5,10 @@ defmodule EXLA.Defn.Lowering do
   import EXLA.Compat, only: [is_hook: 1]
 
   alias EXLA.{Compat, Ops, Tensors}
-  alias EXLA.Defn.{Blocks, Nodes, Options, Plan}
+  alias EXLA.Defn.{Blocks, Nans, Nodes, Options, Plan}
   alias EXLA.Ops.Types
   alias EXLA.StableHLO, as: HLO
-  alias EXLA.StableHLO.Value
+  alias EXLA.StableHLO.{Builder, Value}
   alias Nx.Defn.{Composite, Expr}
   alias Nx.Tensor, as: T
 
@@ -52,8 +52,23 @@ defmodule EXLA.Defn.Lowering do
         state
 
       %T{data: %Expr{id: id, op: op, args: args}} = node, state ->
-        put_in(state.values[id], lower(op, args, node, state))
+        put_in(state.values[id], observed(op, args, node, state))
     end)
+  end
+
+  defp observed(op, args, node, %{options: %{profile: false, debug_nans: false}} = state),
+    do: lower(op, args, node, state)
+
+  defp observed(op, args, node, state) do
+    {name, operands} = {Nodes.name(node), List.flatten(values(state, Nodes.operands(node)))}
+    results = if match?({:tuple, _size}, node.type), do: [], else: [Tensors.typespec(node)]
+    source = state.options.profile && {name, Enum.map(operands, & &1.typespec), results}
+    lowered = Builder.from(source || nil, fn -> lower(op, args, node, state) end)
+
+    if state.options.debug_nans and operands != [],
+      do: Nans.check(name, operands, List.wrap(lowered))
+
+    lowered
   end
 
   defp value(_state, %T{data: %Expr{op: :constant, args: [number]}} = node) do
@@ -110,7 +125,10 @@ defmodule EXLA.Defn.Lowering do
   defp lower(:block, [_struct, inputs | _], node, state) do
     [plan] = state.plan.bodies[node.data.id]
     operands = values(state, Enum.take_while(inputs, &(not is_list(&1))))
-    pack(Blocks.lower(node, operands, state.options) || body(plan, operands, state), node)
+
+    # A block may make a NaN and discard it, so it is checked as a whole.
+    inner = put_in(state.options.debug_nans, false)
+    pack(Blocks.lower(node, operands, state.options) || body(plan, operands, inner), node)
   end
 
   defp lower(op, _args, node, state) when is_hook(op) do
@@ -137,10 +155,13 @@ defmodule EXLA.Defn.Lowering do
     )
   end
 
-  # XLA lets the function of a reduction see nothing but its parameters.
+  # XLA lets the function of a reduction see nothing but its parameters, and call nothing.
   defp operand(%T{data: %Expr{op: :fun}}, node, state) do
     [plan] = state.plan.bodies[node.data.id]
-    &hd(body(plan, [&1, &2], %{state | values: %{}}))
+
+    &hd(
+      body(plan, [&1, &2], %{state | values: %{}, options: %{state.options | debug_nans: false}})
+    )
   end
 
   defp operand(%T{} = operand, _node, state), do: value(state, operand)

@@ -122,14 +122,29 @@ defmodule EXLA.Defn.Nodes do
        do: within(first, [])
 
   defp uses(%T{data: %Expr{op: :block, args: [_struct, inputs | _]}}, _hooks),
-    do: operands(inputs)
+    do: tensors(inputs)
 
-  defp uses(%T{data: %Expr{args: args}}, _hooks), do: operands(args)
+  defp uses(%T{data: %Expr{args: args}}, _hooks), do: tensors(args)
 
-  defp operands(args),
+  defp tensors(args),
     do: for(%T{data: %Expr{op: op}} = node when op != :fun <- List.flatten(args), do: {node, []})
 
   defp within(container, scope), do: for(node <- leaves(container), do: {node, scope})
+
+  @doc "What a node is called in Nx."
+  @spec name(T.t()) :: atom()
+  def name(%T{data: %Expr{op: :block, args: [%module{} | _]}}),
+    do: module |> Module.split() |> List.last() |> Macro.underscore() |> String.to_atom()
+
+  def name(%T{data: %Expr{op: op}}), do: op
+
+  @doc "What a node computes with. One that only steers or passes values on has none."
+  @spec operands(T.t()) :: [T.t()]
+  def operands(%T{data: %Expr{op: op}})
+      when op in [:tensor, :elem, :metadata, :cond, :while] or is_hook(op),
+      do: []
+
+  def operands(node), do: for({operand, _scope} <- uses(node, %{}), do: operand)
 
   @doc "The results of each function that a node holds."
   @spec bodies(T.t()) :: [[T.t()]]

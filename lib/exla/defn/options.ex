@@ -15,6 +15,8 @@ defmodule EXLA.Defn.Options do
                 lazy_transfers: :opt_in,
                 xla_options: [],
                 debug: false,
+                debug_nans: false,
+                profile: false,
                 disabled_passes: [],
                 float_to_integer: :wrap,
                 mesh: nil,
@@ -23,7 +25,7 @@ defmodule EXLA.Defn.Options do
               ]
 
   @known ~w(client device_id precision cache hooks callback_errors lazy_transfers xla_options debug
-            disabled_passes float_to_integer weights mesh input_shardings)a
+            debug_nans disabled_passes float_to_integer weights mesh input_shardings)a
 
   @type t :: %__MODULE__{
           client: Client.t(),
@@ -36,6 +38,8 @@ defmodule EXLA.Defn.Options do
           lazy_transfers: :always | :never | :opt_in,
           xla_options: keyword(),
           debug: boolean(),
+          debug_nans: boolean(),
+          profile: boolean(),
           disabled_passes: [atom()],
           float_to_integer: :wrap | :saturate,
           mesh: Nx.Mesh.t() | nil,
@@ -90,7 +94,7 @@ defmodule EXLA.Defn.Options do
   def key(%__MODULE__{} = options) do
     {options.client.ref, options.precision, options.lazy_transfers, options.xla_options,
      hook_names(options.hooks), options.mesh, options.input_shardings, options.disabled_passes,
-     options.float_to_integer, options.target.weights}
+     options.float_to_integer, options.target.weights, options.debug_nans}
   end
 
   defp hook_names(none) when none == %{}, do: []
@@ -107,6 +111,8 @@ defmodule EXLA.Defn.Options do
 
   defp put!({:xla_options, flags}, options), do: %{options | xla_options: flags}
   defp put!({:debug, debug?}, options), do: %{options | debug: !!debug?}
+
+  defp put!({:debug_nans, check?}, options), do: %{options | debug_nans: !!check?}
 
   defp put!({:lazy_transfers, mode}, options) when mode in [:always, :never, :opt_in],
     do: %{options | lazy_transfers: mode}

@@ -2,19 +2,20 @@ defmodule EXLA.Defn.Program do
   @moduledoc false
   # A traced function as StableHLO, with what it takes to call it.
 
-  alias EXLA.{Compat, StableHLO, Tensors}
-  alias EXLA.Defn.{Blocks, Callback, Effects, Lowering, Options, Plan}
+  alias EXLA.{Compat, Marks, StableHLO, Tensors}
+  alias EXLA.Defn.{Blocks, Callback, Effects, Lowering, Nans, Options, Plan}
   alias Nx.Defn.Composite
 
   @enforce_keys [:text]
-  defstruct [:text, inputs: [], callbacks: %{}, output: {}]
+  defstruct [:text, inputs: [], callbacks: %{}, output: {}, marks: %{}]
 
   @typedoc "`inputs` are the indices of the arguments that it takes, and `output` holds templates."
   @type t :: %__MODULE__{
           text: String.t() | nil,
           inputs: [non_neg_integer()],
           callbacks: %{String.t() => Callback.t()},
-          output: Nx.Container.t()
+          output: Nx.Container.t(),
+          marks: %{pos_integer() => Marks.label()}
         }
 
   @spec build([Nx.Container.t()], function(), Options.t()) :: t()
@@ -51,13 +52,16 @@ defmodule EXLA.Defn.Program do
 
     callbacks =
       for({node, name} <- calls, do: {name, Callback.of(node, options.hooks)}) ++
-        for {index, name} <- lazy, do: {name, {:input, index}}
+        for({index, name} <- lazy, do: {name, {:input, index}}) ++
+        if(options.debug_nans, do: [Nans.callback()], else: [])
 
     opts = [donate: donations(used, results)] ++ passes(options) ++ mesh(inputs, options)
-    text = StableHLO.program(Enum.map(used, &Tensors.typespec/1), lower, opts)
+    {graph, print} = StableHLO.graph(Enum.map(used, &Tensors.typespec/1), lower, opts)
+    {graph, marks} = if options.profile, do: Marks.insert(graph), else: {graph, %{}}
 
     %__MODULE__{
-      text: text,
+      text: print.(graph),
+      marks: marks,
       inputs: inputs,
       callbacks: Map.new(callbacks),
       output: Composite.traverse(output, &Tensors.template/1)

@@ -13,8 +13,10 @@ defmodule EXLA.Defn.Runner do
   @typedoc "The templates of the results, and a buffer for each."
   @type result :: {Nx.Container.t(), [DeviceBuffer.t()]}
 
-  @spec run(Compiler.compiled(), [argument()], Options.t()) :: result()
-  def run({program, executable}, args, options) do
+  @doc "`observer` is shown the run when that is over."
+  @spec run(Compiler.compiled(), [argument()], Options.t(), (Executable.Run.t() -> term()) | nil) ::
+          result()
+  def run({program, executable}, args, options, observer \\ nil) do
     # The function may have been compiled on another node.
     %{client: client} = executable = Executable.local(executable)
     {args, device_id} = {List.to_tuple(args), options.device_id}
@@ -22,13 +24,19 @@ defmodule EXLA.Defn.Runner do
 
     [buffers] =
       if program.callbacks == %{} do
-        execute(executable, [inputs], [device_id: device_id], options.debug)
+        execute(executable, [inputs], [device_id: device_id], observer || options.debug)
       else
         callbacks =
           for {name, call} <- program.callbacks,
               do: {name, Callback.bind(call, args, options.hooks)}
 
-        run = &execute(executable, [inputs], [device_id: device_id, callbacks: &1], options.debug)
+        run =
+          &execute(
+            executable,
+            [inputs],
+            [device_id: device_id, callbacks: &1],
+            observer || options.debug
+          )
 
         options.callback_errors
         |> CallbackErrors.mode!()
@@ -57,6 +65,11 @@ defmodule EXLA.Defn.Runner do
     do: Enum.map(program.inputs, &Placement.input!(elem(args, &1).(), {client, device_id}))
 
   defp execute(executable, inputs, opts, false), do: Executable.run(executable, inputs, opts)
+
+  defp execute(executable, inputs, opts, observer) when is_function(observer) do
+    run = Executable.run_async(executable, inputs, opts)
+    tap(Executable.await(run), fn _outputs -> observer.(run) end)
+  end
 
   defp execute(executable, inputs, opts, true) do
     {starting, run} = :timer.tc(fn -> Executable.run_async(executable, inputs, opts) end)

@@ -2,7 +2,10 @@ defmodule EXLA.Defn.Tracer do
   @moduledoc false
   # Gets hold of what Nx gives a compiler, without compiling anything.
 
-  @doc "Returns what `use` makes of the key, the variables, the tracing function and the options."
+  @doc """
+  Returns what `use` makes of the key, the variables, the tracing function and the options.
+  Among those, `:arguments` has a function for each tensor.
+  """
   @spec with_trace(function(), [term()], keyword(), (term(), [term()], function(), keyword() ->
                                                        result)) :: result
         when result: term()
@@ -15,5 +18,6 @@ defmodule EXLA.Defn.Tracer do
   end
 
   @spec __jit__(term(), [term()], function(), term(), keyword()) :: [term()]
-  def __jit__(key, vars, trace, _args_list, opts), do: [opts[:use].(key, vars, trace, opts)]
+  def __jit__(key, vars, trace, [arguments], opts),
+    do: [opts[:use].(key, vars, trace, [{:arguments, arguments} | opts])]
 end

@@ -145,6 +145,11 @@ defmodule EXLA.Executable.Run do
   @spec queued_microseconds(t()) :: non_neg_integer()
   def queued_microseconds(%__MODULE__{handle: handle}), do: NIF.run_queued_microseconds(handle)
 
+  # How often each mark of a profile was passed and its nanoseconds in all, and when the first were.
+  @doc false
+  @spec timeline(t()) :: {[{integer(), {integer(), integer()}}], [{integer(), integer()}]}
+  def timeline(%__MODULE__{handle: handle}), do: NIF.run_timeline(handle)
+
   defp collect(%{executable: executable} = run) do
     count = output_count(executable)
 

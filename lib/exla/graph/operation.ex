@@ -8,16 +8,19 @@ defmodule EXLA.Graph.Operation do
   alias EXLA.StableHLO.Value
 
   @enforce_keys [:name, :operands, :results]
-  defstruct @enforce_keys ++ [attributes: [], regions: []]
+  defstruct @enforce_keys ++ [attributes: [], regions: [], source: nil]
 
   @type name :: atom()
   @type attributes :: [{atom() | String.t(), term()}]
+  @typedoc "The operation of Nx that it stands for, with its operands and results. A profile asks for it."
+  @type source :: {atom(), [EXLA.Typespec.t()], [EXLA.Typespec.t()]}
   @type t :: %__MODULE__{
           name: name(),
           operands: [Value.t()],
           results: [Value.t()],
           attributes: attributes(),
-          regions: [EXLA.Graph.Region.t()]
+          regions: [EXLA.Graph.Region.t()],
+          source: source() | nil
         }
 
   @doc "Whether it has to run even if its results are unused."

@@ -28,7 +28,16 @@ defmodule EXLA.StableHLO.Builder do
   def extend(graph, fun), do: within(graph.next_id, :all, fun)
 
   defp within(next_id, open, fun) do
-    state = %{next_id: next_id, operations: [], scope: 0, open: open, token: nil, raised: nil}
+    state = %{
+      next_id: next_id,
+      operations: [],
+      scope: 0,
+      open: open,
+      token: nil,
+      raised: nil,
+      source: nil
+    }
+
     outer = Process.put(__MODULE__, state)
 
     try do
@@ -112,7 +121,8 @@ defmodule EXLA.StableHLO.Builder do
       operands: operands,
       results: results,
       attributes: attributes,
-      regions: regions
+      regions: regions,
+      source: state.source
     }
 
     Process.put(__MODULE__, %{
@@ -129,6 +139,16 @@ defmodule EXLA.StableHLO.Builder do
   def composite(kind, operands, attributes, plain) do
     %{results: [result]} = region = region([], fn [] -> plain.() end)
     op(:composite, operands, result.typespec, [{:kind, kind} | attributes], [region])
+  end
+
+  @doc "Gives the operations that `fun` adds this source, if there is one."
+  @spec from(Operation.source() | nil, (-> result)) :: result when result: term()
+  def from(nil, fun), do: fun.()
+
+  def from(source, fun) do
+    %{source: outer} = state = state!()
+    Process.put(__MODULE__, %{state | source: source})
+    tap(fun.(), fn _result -> Process.put(__MODULE__, %{state!() | source: outer}) end)
   end
 
   @doc "Takes the operations that have been added outside any region since the last call."

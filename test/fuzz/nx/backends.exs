@@ -65,6 +65,10 @@ defmodule EXLA.Fuzz.Nx.Backends do
   defp differs?(name, [x, opts]) when name in [:fft, :ifft],
     do: opts[:axis] < Tensor.rank(x) - 2
 
+  # It misreads the updates that Nx has flattened under a vectorized axis.
+  defp differs?(name, [_x, indices, updates, _opts]) when name in [:indexed_add, :indexed_put],
+    do: elem(updates.shape, 0) != elem(indices.shape, 0)
+
   # It compares and adds their elements as s32 or f32, whatever their type.
   defp differs?(name, [%{type: type} | _]) when name in @scatters,
     do: type == {:u, 32} or elem(type, 1) == 64
