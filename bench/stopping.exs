@@ -34,7 +34,8 @@ defmodule Bench.Stopping do
       run = &timed(fn -> Executable.run(&1, inputs(shape, steps)) end)
       [with_flag, without] = in_turn([run.(ours), run.(plain)])
       stop = Enum.max(for _ <- 1..20, do: seconds_to_stop(ours, inputs(shape, 2_000_000_000)))
-      each = "#{figure(median(with_flag) / steps * 1.0e9, 1)} ns"
+      each = median(with_flag) / steps
+      each = if each < 1.0e-6, do: "#{figure(each * 1.0e9, 1)} ns", else: duration(each)
       line([name, each] ++ ratio(with_flag, without, 1.1) ++ [duration(stop)])
     end
 

@@ -41,19 +41,28 @@ defmodule EXLA.Graph.Work do
   defp elements(values), do: Enum.sum(Enum.map(values, &Value.size/1))
   defp sum(parts), do: if(:infinity in parts, do: :infinity, else: Enum.sum(parts))
 
-  # Of a loop that counts up by one, from a constant to a constant.
-  defp steps(%{operands: initial, regions: [condition, body]}, graph) do
+  @doc "The places in a loop's state of the integers that grow by one at each step."
+  @spec counters(Operation.t(), Graph.t()) :: [non_neg_integer()]
+  def counters(%{regions: [_condition, body]}, graph) do
+    for {{%{typespec: %{type: {kind, bits}, shape: {}}} = before, next}, index} <-
+          Enum.with_index(Enum.zip(body.parameters, body.results)),
+        kind in [:s, :u] and bits >= 8,
+        %{name: :add, operands: terms} <- [Graph.producer(graph, next)],
+        match?([1], Enum.map(terms -- [before], &Graph.splat(graph, &1))),
+        do: index
+  end
+
+  # Of a loop that counts from a constant to a constant.
+  defp steps(%{operands: initial, regions: [condition, _body]} = loop, graph) do
     with %{name: :compare, operands: [counter, limit], attributes: attributes} <-
            Graph.producer(graph, hd(condition.results)),
          true <- attributes[:comparison_direction] in [:lt, :le],
-         {kind, bits} when kind in [:s, :u] <- Value.type(counter),
-         index when index != nil <- Enum.find_index(condition.parameters, &(&1 == counter)),
-         %{name: :add, operands: terms} <- Graph.producer(graph, Enum.at(body.results, index)),
-         [step] <- terms -- [Enum.at(body.parameters, index)],
-         [1, first, last] <-
-           Enum.map([step, Enum.at(initial, index), limit], &Graph.splat(graph, &1)),
+         index = Enum.find_index(condition.parameters, &(&1 == counter)),
+         true <- index in counters(loop, graph),
+         [first, last] = Enum.map([Enum.at(initial, index), limit], &Graph.splat(graph, &1)),
          # Elsewhere in the type's range, a constant or the counter may wrap around.
-         true <- Enum.all?([first, last], &(&1 in 0..(2 ** (bits - 1) - 2))) do
+         true <-
+           Enum.all?([first, last], &(&1 in 0..(2 ** (elem(Value.type(counter), 1) - 1) - 2))) do
       max(last - first + 1, 0)
     else
       _unknown -> :infinity

@@ -44,7 +44,10 @@ defmodule EXLA.Passes.StoppableLoops do
 
       Pass.rewrite_each(graph, [:while], __MODULE__, fn loop, _graph ->
         if loop.results in long,
-          do: loop |> heeding(flag) |> Enum.map(&if(guard?, do: unless_stopped(&1), else: &1))
+          do:
+            loop
+            |> heeding(flag, graph)
+            |> Enum.map(&if(guard?, do: unless_stopped(&1), else: &1))
       end)
     else
       _none -> graph
@@ -60,27 +63,37 @@ defmodule EXLA.Passes.StoppableLoops do
         do: results
   end
 
-  defp heeding(%{regions: [condition, body]} = loop, flag) do
-    going? = fn [step] ->
+  # The byte to read is chosen by the loop's own counter, or else by a new one.
+  defp heeding(%{regions: [condition, body]} = loop, flag, graph) do
+    going? = fn step ->
       byte = Indexing.dynamic_slice(flag, [bitwise_and(step, @flag_size - 1)], [1])
       bitwise_and(hd(condition.results), compare(Shaping.reshape(byte, {}), :eq, 0))
     end
 
-    operands = loop.operands ++ [Constants.constant(0, @counter.type)]
-    regions = [counting(condition, going?), counting(body, &(body.results ++ [add(hd(&1), 1)]))]
+    case Work.counters(loop, graph) do
+      [index | _] ->
+        step = Enum.at(condition.parameters, index)
+        Pass.again(loop, regions: [extend(condition, [], fn [] -> going?.(step) end), body])
 
-    loop
-    |> Pass.again(
-      operands: operands,
-      typespecs: Enum.map(operands, & &1.typespec),
-      regions: regions
-    )
-    |> Enum.drop(-1)
+      [] ->
+        operands = loop.operands ++ [Constants.constant(0, @counter.type)]
+
+        regions = [
+          extend(condition, [@counter], fn [step] -> going?.(step) end),
+          extend(body, [@counter], fn [step] -> body.results ++ [add(step, 1)] end)
+        ]
+
+        typespecs = Enum.map(operands, & &1.typespec)
+
+        loop
+        |> Pass.again(operands: operands, typespecs: typespecs, regions: regions)
+        |> Enum.drop(-1)
+    end
   end
 
-  # The region with the counter as one more parameter, and the results that `finish` gives.
-  defp counting(region, finish) do
-    more = Builder.region([@counter], finish)
+  # The region with more parameters, and the results that `finish` gives for those.
+  defp extend(region, typespecs, finish) do
+    more = Builder.region(typespecs, finish)
 
     %Region{
       parameters: region.parameters ++ more.parameters,

@@ -24,6 +24,13 @@ defmodule EXLA.Passes.StoppableLoopsTest do
       tensors: &forever(wide.(&1)),
       kernels: &forever(wide.(&1), fn x -> HLO.tanh(HLO.dot(x, x)) end),
       counted: &times(2_000_000_000, &1, fn x -> times(1000, x, fn y -> HLO.cosine(y) end) end),
+      counting_bytes:
+        &HLO.while([HLO.constant(0, {:u, 8}), &1], fn [_n, x] -> HLO.compare(x, :gt, -2) end, fn [
+                                                                                                   n,
+                                                                                                   x
+                                                                                                 ] ->
+          [HLO.add(n, 1), HLO.cosine(x)]
+        end),
       in_a_short_loop: &times(3, &1, fn x -> forever(x) end),
       in_a_loop_of_tensors: &times(3, wide.(&1), fn x -> HLO.add(x, forever(first(x))) end),
       three_deep: &forever(&1, fn x -> forever(x, fn y -> forever(y) end) end),
