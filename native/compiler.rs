@@ -11,7 +11,7 @@ mod limits;
 mod pjrt;
 
 use std::ffi::OsStr;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -31,6 +31,7 @@ const MOST_CLIENTS: usize = 4;
 const IDLE: Duration = Duration::from_secs(2);
 
 fn main() -> std::io::Result<()> {
+    close_inherited()?;
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     // If memory runs out, the kernel is to choose this process and not the VM.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
@@ -48,6 +49,20 @@ fn main() -> std::io::Result<()> {
         }
         exit::at_once(0)
     })
+}
+
+/// The VM's sockets and files survive an `exec`, and would stay open for as long as this process.
+fn close_inherited() -> std::io::Result<()> {
+    let paths: Vec<_> =
+        std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.path()).collect();
+    // The listing's own descriptor is gone by now.
+    for path in paths.iter().filter(|path| path.is_symlink()) {
+        if let Some(fd @ 3..) = path.file_name().and_then(|name| name.to_str()?.parse().ok()) {
+            // SAFETY: it is open, and nothing in this process owns it.
+            drop(unsafe { OwnedFd::from_raw_fd(fd) });
+        }
+    }
+    Ok(())
 }
 
 fn serve(requests: &Receiver<Request>, socket: &UnixStream) -> std::io::Result<()> {

@@ -118,7 +118,7 @@ defmodule EXLA.CompilerProcessTest do
     task = Task.async(fn -> assert_raise RuntimeError, ~r/may have been killed/, slow end)
     await_work.()
     signal.("KILL", worker)
-    Task.await(task)
+    Task.await(task, 60_000)
     quick.()
 
     [idle] = workers.()
@@ -172,5 +172,29 @@ defmodule EXLA.CompilerProcessTest do
         with {:ok, stat} <- File.read("/proc/#{pid}/stat"), do: assert(stat =~ ") Z ")
       end)
     end
+  end
+
+  test "the compiler keeps none of the VM's sockets open" do
+    code = """
+    {:ok, listener} = :gen_tcp.listen(0, ip: :loopback)
+    {:ok, port} = :inet.port(listener)
+    EXLA.Case.compile([EXLA.Case.u8({})], & &1, disk_cache: false)
+    :ok = :gen_tcp.close(listener)
+    {:ok, _again} = :gen_tcp.listen(port, ip: :loopback)
+    """
+
+    assert in_new_vm(code) == {"", 0}
+  end
+
+  test "a compiler that runs out of memory is an error" do
+    code = """
+    task = Task.async(fn -> assert_raise RuntimeError, ~r/memory/, slow end)
+    await_work.()
+    {"", 0} = System.cmd("prlimit", ["--pid", worker, "--data=1"])
+    Task.await(task, 120_000)
+    quick.()
+    """
+
+    assert in_new_vm(@prelude <> code) == {"", 0}
   end
 end

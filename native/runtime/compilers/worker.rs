@@ -95,6 +95,8 @@ impl Worker {
         let silence = "it ended without a word. It may have been killed, as for lack of memory";
         let words = log.lines().find(fatal).or(log.lines().last()).unwrap_or(silence);
         let words = words.split_once("] ").map_or(words, |(_place, words)| words);
+        let thrown = "it threw a C++ exception, as it does when memory runs out";
+        let words = if words.contains("foreign exception") { thrown } else { words };
         Error::Fatal { what: what.into(), words: words.chars().take(500).collect() }
     }
 
