@@ -1,4 +1,5 @@
 # A million mixed calls from 100 processes, while others kill them and deallocate their buffers.
+# Meanwhile endless loops are abandoned, and the compiler's process is killed.
 # It fails if memory, threads or descriptors grow, or a call gives a wrong result.
 #
 #     bin/mix run bench/soak.exs [calls]
@@ -29,14 +30,17 @@ defmodule Bench.Soak do
     timer = Process.spawn(fn -> tick([]) end, [:link, priority: :high])
 
     IO.puts(
-      "| Calls | Kills | Resident | Threads | Descriptors | Delay of a 1 ms timer: 99% | Worst |"
+      "| Calls | Kills | Loops abandoned, and compilers killed | Resident | Threads | Descriptors | Delay of a 1 ms timer: 99% | Worst |"
     )
 
-    IO.puts("|--:|--:|--:|--:|--:|--:|--:|")
+    IO.puts("|--:|--:|--:|--:|--:|--:|--:|--:|")
 
     samples =
       for phase <- 1..@phases do
+        saboteur = Task.async(fn -> sabotage(state, 0) end)
         kills = phase(state, div(calls, @phases))
+        send(saboteur.pid, :stop)
+        sabotages = Task.await(saboteur, :infinity)
         send(timer, {:report, self()})
         delays = receive do: ({:delays, delays} -> Enum.sort(delays))
 
@@ -46,7 +50,7 @@ defmodule Bench.Soak do
         %{resident: resident, threads: threads, descriptors: descriptors} = usage = Usage.now()
 
         IO.puts(
-          "| #{div(calls, @phases) * phase} | #{kills} | #{resident} MiB | #{threads} | #{descriptors} | #{usual} ms | #{worst} ms |"
+          "| #{div(calls, @phases) * phase} | #{kills} | #{sabotages} | #{resident} MiB | #{threads} | #{descriptors} | #{usual} ms | #{worst} ms |"
         )
 
         usage
@@ -65,13 +69,50 @@ defmodule Bench.Soak do
   defp programs(client) do
     compile = &Executable.compile(client, HLO.program([&1], &2), &3)
 
+    endless =
+      HLO.program(
+        [],
+        fn [] ->
+          HLO.while(
+            [HLO.constant(1, {:f, 32})],
+            &HLO.compare(hd(&1), :gt, 0),
+            &[HLO.cosine(hd(&1))]
+          )
+        end, platform: :host)
+
     %{
       client: client,
+      endless: Executable.compile(client, endless),
       small: compile.(@small, &HLO.add(hd(&1), 1), []),
       large: compile.(@large, &HLO.add(hd(&1), 1), []),
       callback: compile.(@small, &HLO.callback(:same, &1, [@small]), []),
       replicas: compile.(@small, &HLO.all_reduce(hd(&1), 2), num_replicas: 2)
     }
+  end
+
+  defp sabotage(state, count) do
+    caller = spawn(fn -> Executable.run(state.endless, [[]]) end)
+
+    victim =
+      Task.async(fn -> allowing("may have been killed", fn -> compile_and_run(state) end) end)
+
+    Process.sleep(:rand.uniform(30))
+    Process.exit(caller, :kill)
+    System.shell("pkill -KILL -P #{System.pid()} -x exla_compiler")
+    Task.await(victim, :infinity)
+    compile_and_run(state)
+
+    receive do
+      :stop -> count + 1
+    after
+      200 -> sabotage(state, count + 1)
+    end
+  end
+
+  defp compile_and_run(state) do
+    program = HLO.program([@small], &HLO.multiply(hd(&1), 3))
+    executable = Executable.compile(state.client, program, disk_cache: false)
+    expect(Executable.run(executable, [[filled(2, @small)]]), 6)
   end
 
   defp phase(state, calls) do

@@ -118,8 +118,8 @@ defmodule EXLA.Executable do
   @doc """
   Cancels a run, from any process. Unless it was over already, `await/2` then raises.
 
-  A run that is queued never starts. One that is computing stops at
-  its next infeed, outfeed or callback, and its results are discarded.
+  A run that is queued never starts. One that is computing stops at its next infeed, outfeed or
+  callback, or [in its loops](concurrency.md#stopping-a-loop), and its results are discarded.
   """
   @spec cancel(Run.t()) :: :ok
   defdelegate cancel(run), to: Run
