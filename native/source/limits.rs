@@ -36,7 +36,7 @@ pub fn check(source: &[u8]) -> Result<(), (usize, String)> {
 }
 
 /// The sizes at the start of `2x?x3xf32`, where one that is dynamic counts as 1.
-fn dims(text: &[u8]) -> impl Iterator<Item = u64> {
+pub(super) fn dims(text: &[u8]) -> impl Iterator<Item = u64> {
     let mut bytes = Lexer::new(text).map(|(token, _)| token[0]);
     std::iter::from_fn(move || {
         let mut size = None;

@@ -2,6 +2,7 @@
 //! Every change keeps each line's number, for the sake of XLA's errors.
 
 pub mod feeds;
+mod layouts;
 mod lexer;
 pub mod limits;
 mod names;
@@ -17,16 +18,20 @@ pub fn prepare(source: &[u8]) -> Result<Cow<'_, [u8]>, String> {
     if is_bytecode(source) {
         return Ok(source.into());
     }
-    let prepared = match names::to_ascii(source) {
-        Cow::Borrowed(source) => feeds::rewrite(source),
-        Cow::Owned(source) => feeds::rewrite(&source).into_owned().into(),
-    };
+    let prepared = then(then(names::to_ascii(source), feeds::rewrite), layouts::constrain);
     // Last, because a change can make a tensor of what was none.
     limits::check(&prepared).map_err(|(offset, why)| {
         let line = memchr::memchr_iter(b'\n', &prepared[..offset]).count() + 1;
         format!("{why}{}", quote(source, line).unwrap_or_default())
     })?;
     Ok(prepared)
+}
+
+fn then<'a>(text: Cow<'a, [u8]>, change: fn(&[u8]) -> Cow<'_, [u8]>) -> Cow<'a, [u8]> {
+    match text {
+        Cow::Borrowed(text) => change(text),
+        Cow::Owned(text) => change(&text).into_owned().into(),
+    }
 }
 
 pub fn is_bytecode(source: &[u8]) -> bool {
