@@ -69,20 +69,12 @@ defmodule Bench.Soak do
   defp programs(client) do
     compile = &Executable.compile(client, HLO.program([&1], &2), &3)
 
-    endless =
-      HLO.program(
-        [],
-        fn [] ->
-          HLO.while(
-            [HLO.constant(1, {:f, 32})],
-            &HLO.compare(hd(&1), :gt, 0),
-            &[HLO.cosine(hd(&1))]
-          )
-        end, platform: :host)
+    positive? = &HLO.compare(hd(&1), :gt, 0)
+    loop = fn [] -> HLO.while([HLO.constant(1, {:f, 32})], positive?, &[HLO.cosine(hd(&1))]) end
 
     %{
       client: client,
-      endless: Executable.compile(client, endless),
+      endless: Executable.compile(client, HLO.program([], loop, platform: :host)),
       small: compile.(@small, &HLO.add(hd(&1), 1), []),
       large: compile.(@large, &HLO.add(hd(&1), 1), []),
       callback: compile.(@small, &HLO.callback(:same, &1, [@small]), []),
