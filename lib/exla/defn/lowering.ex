@@ -62,8 +62,8 @@ defmodule EXLA.Defn.Lowering do
   defp observed(op, args, node, state) do
     {name, operands} = {Nodes.name(node), List.flatten(values(state, Nodes.operands(node)))}
     results = if match?({:tuple, _size}, node.type), do: [], else: [Tensors.typespec(node)]
-    source = state.options.profile && {name, Enum.map(operands, & &1.typespec), results}
-    lowered = Builder.from(source || nil, fn -> lower(op, args, node, state) end)
+    source = if state.options.profile, do: {name, Enum.map(operands, & &1.typespec), results}
+    lowered = Builder.from(source, fn -> lower(op, args, node, state) end)
 
     if state.options.debug_nans and operands != [],
       do: Nans.check(name, operands, List.wrap(lowered))

@@ -6,18 +6,13 @@ defmodule EXLA.Direct.Rows do
   import EXLA.Direct.Steps
 
   alias EXLA.Direct.{Elementwise, Indexed, Movement, Steps}
-  alias EXLA.Ops.{Aggregate, Types}
+  alias EXLA.Ops.{Aggregate, Types, Windows}
   alias EXLA.Typespec
 
   @reducing %{sum: :sum, product: :product, reduce_max: :max, reduce_min: :min}
   @testing %{all: :min, any: :max}
-  @sliding %{window_sum: :sum, window_product: :product, window_max: :max, window_min: :min}
-  @growing %{
-    cumulative_sum: :sum,
-    cumulative_product: :product,
-    cumulative_max: :max,
-    cumulative_min: :min
-  }
+  @sliding Windows.sliding()
+  @growing Windows.growing()
 
   @spec names() :: [atom()]
   def names do

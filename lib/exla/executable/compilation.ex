@@ -22,19 +22,17 @@ defmodule EXLA.Executable.Compilation do
   end
 
   @spec compile(t()) :: code()
-  def compile(%{client: client} = compilation) do
-    NIF.executable_compile(client.ref, program(compilation), timeout())
-  rescue
-    error in RuntimeError ->
-      options = applied_options(compilation)
+  def compile(%{client: client, source: source} = compilation) do
+    compile = &NIF.executable_compile(client.ref, program(compilation, &1), timeout())
+    xla_options = applied_options(compilation)
 
-      case error.message =~ "would crash XLA" && Repairs.retreat(options, compilation.source) do
-        fewer when is_list(fewer) ->
-          NIF.executable_compile(client.ref, put_elem(program(compilation), 3, fewer), timeout())
-
-        _no_way_out ->
-          reraise error, __STACKTRACE__
-      end
+    try do
+      compile.(xla_options)
+    rescue
+      error in RuntimeError ->
+        fewer = error.message =~ "would crash XLA" && Repairs.retreat(xla_options, source)
+        if fewer, do: compile.(fewer), else: reraise(error, __STACKTRACE__)
+    end
   end
 
   defp timeout do
@@ -66,8 +64,10 @@ defmodule EXLA.Executable.Compilation do
   defp digest(%{client: client}, facts),
     do: Base.encode16(Digest.of({client.plugin.identity, facts}), case: :lower)
 
-  defp program(%{source: source, options: options} = compilation),
-    do: {source, options.num_replicas, options.num_partitions, applied_options(compilation)}
+  defp program(compilation), do: program(compilation, applied_options(compilation))
+
+  defp program(%{source: source, options: options}, xla_options),
+    do: {source, options.num_replicas, options.num_partitions, xla_options}
 
   defp applied_options(%{client: client, options: options}),
     do: Repairs.apply_to(options.xla_options, client.plugin, options.disabled_passes)

@@ -18,6 +18,14 @@ defmodule EXLA.Ops.Windows do
   }
   @scattering %{window_scatter_max: :ge, window_scatter_min: :le}
 
+  @doc "What each operation on windows combines their elements with."
+  @spec sliding() :: %{atom() => atom()}
+  def sliding, do: @sliding
+
+  @doc "The same for the cumulative operations."
+  @spec growing() :: %{atom() => atom()}
+  def growing, do: @growing
+
   @spec names() :: [atom()]
   def names, do: [:window_reduce | Enum.flat_map([@sliding, @growing, @scattering], &Map.keys/1)]
 
