@@ -81,9 +81,8 @@ impl Error {
             Self::AfterEffects(cause) => cause.code(),
             Self::Xla { code, .. } => *code,
             Self::OutOfMemory(_) | Self::OverLimit { .. } => Code::RESOURCE_EXHAUSTED,
-            Self::Argument(_) | Self::WrongDevice { .. } | Self::Fatal { .. } => {
-                Code::INVALID_ARGUMENT
-            }
+            Self::Argument(_) | Self::WrongDevice { .. } => Code::INVALID_ARGUMENT,
+            Self::Fatal { .. } => Code::ABORTED,
             Self::Deleted { .. } | Self::Collected { .. } | Self::Stopped => {
                 Code::FAILED_PRECONDITION
             }

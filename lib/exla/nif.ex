@@ -1,7 +1,8 @@
 defmodule EXLA.NIF do
   @moduledoc false
   # The functions of `native/nif`. Failures raise `ArgumentError` or `RuntimeError`, except that
-  # those in `@allocating` raise `EXLA.NIF.Error`, and must be called through `EXLA.Memory`.
+  # `executable_compile/3` and those in `@allocating` raise `EXLA.NIF.Error`. The latter must be called
+  # through `EXLA.Memory`.
   #
   # Each calls the function of its name in `:exla_nif`: see `EXLA.NIF.Library`.
 
@@ -108,7 +109,7 @@ defmodule EXLA.NIF do
         do: {name, Macro.generate_arguments(length(arguments), __MODULE__)}
 
   for {name, arguments} <- functions do
-    if name in @allocating do
+    if name in [:executable_compile | @allocating] do
       def unquote(name)(unquote_splicing(arguments)),
         do: :exla_nif.unquote(name)(unquote_splicing(arguments))
     else

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::ptr;
 
@@ -19,6 +20,8 @@ pub struct Plugin {
     pub(super) api: sys::PJRT_Api,
     /// The `XLA_FLAGS` that it was loaded with. XLA reads them only once.
     pub flags: String,
+    /// The inode of its file. The library stays mapped, so no other file can get that number.
+    inode: Option<u64>,
 }
 
 // SAFETY: the table is never written after loading, and PJRT's functions are thread-safe.
@@ -54,7 +57,8 @@ impl Plugin {
         }
 
         // SAFETY: `GetPjrtApi` returns a table that lives as long as its library.
-        let plugin = Self { api: unsafe { copy_versioned(table) }, flags: flags.into() };
+        let plugin =
+            Self { api: unsafe { copy_versioned(table) }, flags: flags.into(), inode: inode(path) };
         let (major, minor) = plugin.api_version();
         if major != sys::PJRT_API_MAJOR as i32 {
             let ours = sys::PJRT_API_MAJOR;
@@ -65,6 +69,11 @@ impl Plugin {
         // SAFETY: no pointers are passed.
         unsafe { call!(&plugin, PJRT_Plugin_Initialize {}) }?;
         Ok(loaded.entry(table.addr()).or_insert(Box::leak(Box::new(plugin))))
+    }
+
+    /// Whether another process would load this very library from `path`.
+    pub fn is_at(&self, path: &Path) -> bool {
+        self.inode == inode(path)
     }
 
     pub fn api_version(&self) -> (i32, i32) {
@@ -168,6 +177,10 @@ impl Plugin {
     }
 }
 
+fn inode(path: &Path) -> Option<u64> {
+    path.metadata().ok().map(|metadata| metadata.ino())
+}
+
 fn open(path: &Path) -> std::result::Result<*const sys::PJRT_Api, String> {
     let library = library::load(path)?;
     // SAFETY: `GetPjrtApi` has this signature in every plugin.
@@ -198,8 +211,9 @@ mod tests {
             let mut api = sys::PJRT_Api { PJRT_Buffer_IsOnCpu: Some(grown), ..Default::default() };
             api.pjrt_api_version.minor_version = sys::PJRT_API_MINOR as i32 + later;
             // SAFETY: `grown` follows no pointer in its arguments.
-            let out =
-                unsafe { call!(&Plugin { api, flags: String::new() }, PJRT_Buffer_IsOnCpu {}) }?;
+            let out = unsafe {
+                call!(&Plugin { api, flags: String::new(), inode: None }, PJRT_Buffer_IsOnCpu {})
+            }?;
             assert_eq!(out.is_on_cpu, padded);
         }
         Ok(())
@@ -210,7 +224,8 @@ mod tests {
         let mut table = sys::PJRT_Api { PJRT_Buffer_IsOnCpu: Some(grown), ..Default::default() };
         table.struct_size = std::mem::offset_of!(sys::PJRT_Api, PJRT_Buffer_IsOnCpu);
         // SAFETY: the table is whole.
-        let plugin = Plugin { api: unsafe { copy_versioned(&table) }, flags: String::new() };
+        let plugin =
+            Plugin { api: unsafe { copy_versioned(&table) }, flags: String::new(), inode: None };
         // SAFETY: the function is not reached.
         let outcome = unsafe { call!(&plugin, PJRT_Buffer_IsOnCpu {}) };
         assert!(outcome.is_err_and(|error| error.to_string().contains("does not have")));

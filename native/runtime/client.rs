@@ -69,7 +69,9 @@ impl Client {
         let targets = self.plugin.targets(Platform::Cpu);
         let request = Request { targets, ..self.settings.request(client, source, options) };
         let check = &|| self.pool.check_running().and_then(|()| (patience.check)());
-        compilers::compile(compiler, &request, &Patience { check, ..*patience })
+        let compiled = compilers::compile(compiler, &request, &Patience { check, ..*patience })?;
+        // After an upgrade under a running VM, the worker may have another plugin than ours.
+        Ok(compiled.filter(|_| self.plugin.is_at(&self.settings.plugin)))
     }
 
     /// Whether a device can run a program while another waits for the host.

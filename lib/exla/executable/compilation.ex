@@ -22,17 +22,15 @@ defmodule EXLA.Executable.Compilation do
   end
 
   @spec compile(t()) :: code()
-  def compile(%{client: client, source: source} = compilation) do
-    compile = &NIF.executable_compile(client.ref, program(compilation, &1), timeout())
-    xla_options = applied_options(compilation)
+  def compile(compilation), do: compile(compilation, applied_options(compilation))
 
-    try do
-      compile.(xla_options)
-    rescue
-      error in RuntimeError ->
-        fewer = error.message =~ "would crash XLA" && Repairs.retreat(xla_options, source)
-        if fewer, do: compile.(fewer), else: reraise(error, __STACKTRACE__)
-    end
+  defp compile(%{client: client, source: source} = compilation, xla_options) do
+    NIF.executable_compile(client.ref, program(compilation, xla_options), timeout())
+  rescue
+    error in NIF.Error ->
+      if fewer = error.code == :aborted && Repairs.retreat(xla_options, source),
+        do: compile(compilation, fewer),
+        else: reraise(NIF.Error.to_public(error), __STACKTRACE__)
   end
 
   defp timeout do

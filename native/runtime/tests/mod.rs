@@ -223,3 +223,14 @@ fn each_kernel_fills_its_results() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_plugin_knows_that_its_file_has_been_replaced() -> Result<()> {
+    let (plugin, directory) = (client()?.plugin, tempfile::tempdir().unwrap());
+    let path = directory.path().join("plugin");
+    std::os::unix::fs::symlink(env!("INSTALLED_PLUGIN"), &path).unwrap();
+    assert!(plugin.is_at(&path));
+    std::fs::remove_file(&path).and_then(|()| std::fs::write(&path, "newer")).unwrap();
+    assert!(!plugin.is_at(&path));
+    Ok(())
+}
