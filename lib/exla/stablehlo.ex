@@ -81,14 +81,22 @@ defmodule EXLA.StableHLO do
     target = opts[:target] || Target.new(opts[:platform])
     disabled = opts[:disabled_passes] || Application.get_env(:exla, :disabled_passes, [])
 
-    graph = Passes.run(graph, if(mesh, do: Target.sharded(target), else: target), disabled)
+    target = if mesh, do: Target.sharded(target, Sharding.count!(mesh)), else: target
+    graph = Passes.run(graph, target, disabled)
 
     hidden =
-      for _flag <- Enum.drop(graph.body.parameters, length(parameters)),
-          do: Passes.StoppableLoops.attributes()
+      for flag <- Enum.drop(graph.body.parameters, length(parameters)),
+          do: divided(flag, mesh, opts[:mesh_name]) ++ Passes.StoppableLoops.attributes()
 
     preamble = if mesh, do: Sharding.declaration(mesh, opts[:mesh_name]), else: []
     {graph, &Printer.text(&1, preamble, attributes ++ hidden)}
+  end
+
+  defp divided(_value, nil, _name), do: []
+
+  defp divided(value, mesh, name) do
+    sharding = %{0 => Enum.to_list(0..(tuple_size(mesh) - 1)//1)}
+    hd(shardings([value.typespec], mesh, [sharding], name))
   end
 
   defp shardings(typespecs, nil, nil, _name), do: Enum.map(typespecs, fn _ -> [] end)

@@ -9,6 +9,7 @@ defmodule EXLA.Target do
             stop_flag?: false,
             narrow_products?: true,
             cpu_plugin?: true,
+            partitions: 1,
             weights: :exact
 
   @typedoc """
@@ -19,6 +20,7 @@ defmodule EXLA.Target do
     * `:stop_flag?` - a program can read that its run has been cancelled
     * `:narrow_products?` - 16-bit floats are multiplied as they are, and added up in f32
     * `:cpu_plugin?` - the CPU plugin may get the program, so its faults need repairs
+    * `:partitions` - how many devices XLA divides the program over
     * `:weights` - the form in which kernels may multiply large matrices that are arguments
   """
   @type t :: %__MODULE__{
@@ -29,6 +31,7 @@ defmodule EXLA.Target do
           stop_flag?: boolean(),
           narrow_products?: boolean(),
           cpu_plugin?: boolean(),
+          partitions: pos_integer(),
           weights: :exact | :bf16 | :int8
         }
 
@@ -51,8 +54,11 @@ defmodule EXLA.Target do
   def new(_any_plugin), do: %__MODULE__{}
 
   @doc "XLA cannot divide a kernel's call or a whole window, and would run it on every device."
-  @spec sharded(t()) :: t()
-  def sharded(target), do: %__MODULE__{cpu_plugin?: target.cpu_plugin?}
+  @spec sharded(t(), pos_integer()) :: t()
+  def sharded(target, partitions \\ 1) do
+    kept = Map.take(target, [:cpu_plugin?, :stop_flag?])
+    struct!(%__MODULE__{partitions: partitions}, kept)
+  end
 
   @doc "For a program that leaves as text, but keeps the linear algebra of `target`."
   @spec exported(t()) :: t()

@@ -65,6 +65,9 @@ pub type Fill<'a> = &'a mut dyn FnMut(&mut [u8]);
 
 /// Those of a run in progress.
 pub trait Arguments: Send + Sync {
+    /// Whether the run has been cancelled.
+    fn are_abandoned(&self) -> bool;
+
     /// As [`copy_of`].
     fn copy_of(&self, operand: &[u8], wanted: Wanted, fill: Fill) -> Option<Arc<Packed>>;
 }
@@ -72,7 +75,7 @@ pub trait Arguments: Send + Sync {
 /// With their launch ids. There is at most one for each lane, so a search is short.
 static OFFERED: Mutex<Vec<(i64, Arc<dyn Arguments>)>> = Mutex::new(Vec::new());
 
-fn offered_by(launch_id: i64) -> Option<Arc<dyn Arguments>> {
+pub(super) fn offered_by(launch_id: i64) -> Option<Arc<dyn Arguments>> {
     OFFERED.lock().iter().find(|(id, _)| *id == launch_id).map(|(_, found)| found.clone())
 }
 

@@ -1,8 +1,11 @@
 //! Every kernel, under the names that programs call it by.
 
+use std::marker::PhantomData;
+
+use super::packed::offered_by;
 use super::{fold, fused, linalg, matmul, matvec, order, scan, sliding, softmax};
-use crate::error::Result;
-use crate::pjrt::ffi::{Handler, export_api};
+use crate::error::{Code, Result};
+use crate::pjrt::ffi::{Call, Handler, export_api};
 use crate::pjrt::{Platform, Plugin};
 
 pub fn register(plugin: &Plugin) -> Result<()> {
@@ -35,9 +38,24 @@ pub fn register(plugin: &Plugin) -> Result<()> {
 
 /// A handler sees its types for itself, but the names of some targets end in one.
 fn add<H: Handler>(plugin: &Plugin, suffixes: &[&str]) -> Result<()> {
+    let register = |name: &str| plugin.register::<UnlessCancelled<H>>(name, Platform::Cpu);
     if suffixes.is_empty() {
-        return plugin.register::<H>(H::NAME, Platform::Cpu);
+        return register(H::NAME);
     }
-    let register = |suffix| plugin.register::<H>(&format!("{}_{suffix}", H::NAME), Platform::Cpu);
-    suffixes.iter().try_for_each(register)
+    suffixes.iter().try_for_each(|suffix| register(&format!("{}_{suffix}", H::NAME)))
+}
+
+/// Ends a cancelled run at its next kernel, wherever in the program that is.
+struct UnlessCancelled<H>(PhantomData<H>);
+
+impl<H: Handler> Handler for UnlessCancelled<H> {
+    const NAME: &str = H::NAME;
+
+    fn call(call: &Call) -> Result<()> {
+        let arguments = call.launch_id().ok().and_then(offered_by);
+        if arguments.is_some_and(|arguments| arguments.are_abandoned()) {
+            return Err(Code::CANCELLED.error("run", "it was cancelled"));
+        }
+        H::call(call)
+    }
 }

@@ -11,7 +11,7 @@ use super::metadata::Metadata;
 use super::plugin::call;
 use super::raw::sized;
 use super::{Buffer, Client, CompileOptions, Device, Shape, Signature, sys};
-use crate::error::{Result, require};
+use crate::error::{Error, Result};
 
 /// A run on one device allocates nothing for these.
 pub type PerDevice<T> = SmallVec<[T; 1]>;
@@ -102,14 +102,13 @@ impl Executable {
     }
 
     /// Takes the last parameter out of the signature, though a run must still pass it.
-    pub fn hide_last_parameter(&mut self, shape: &Shape) -> Result<()> {
+    pub fn hide_last_parameter(&mut self) -> Result<Arc<Shape>> {
         let Signature { parameters, donated, .. } = &mut self.signature;
-        let fits = parameters.pop().is_some_and(|last| *last == *shape);
-        require!(
-            fits && !donated.contains(&parameters.len()),
-            "expected the program's last parameter to be a {shape} that is not donated"
-        );
-        Ok(())
+        let is_small = |last: &Arc<Shape>| last.bytes() <= 1 << 20;
+        let last = parameters.pop().filter(is_small);
+        let refusal = "expected the program's last parameter to be a flag that is not donated";
+        last.filter(|_| !donated.contains(&parameters.len()))
+            .ok_or_else(|| Error::Argument(refusal.into()))
     }
 
     /// Runs the program and waits for it. Arguments and results are those of one device after another.

@@ -87,21 +87,21 @@ impl Executable {
         let options = program.options(engine)?;
         let (mut pjrt, serialized) = on_large_stack(|| build(engine, &source, &options))
             .map_err(|error| program.quoted_in(error))?;
-        let stoppable = StopFlag::is_in(&source);
-        if stoppable {
-            pjrt.hide_last_parameter(&StopFlag::shape())?;
-        }
+        let stop_flag = StopFlag::is_in(&source).then(|| pjrt.hide_last_parameter()).transpose()?;
         program.check_runnable(client, engine, &pjrt.signature)?;
 
-        let thread =
-            if stoppable { Thread::Lane } else { Thread::of(&pjrt, engine, program.width()) };
+        let thread = if stop_flag.is_some() {
+            Thread::Lane
+        } else {
+            Thread::of(&pjrt, engine, program.width())
+        };
         let counted_temporaries = if client.settings.limit_temporaries {
             pjrt.metadata.memory_analysis()?.temporaries.max(0) as usize
         } else {
             0
         };
         let (pjrt, width) = (Deferred::new(pjrt), program.width());
-        let loaded = Loaded { pjrt, scheduler, width, counted_temporaries, stoppable };
+        let loaded = Loaded { pjrt, scheduler, width, counted_temporaries, stop_flag };
         let loaded = Arc::new(Revocable::new(loaded));
         let registry_key = client.executables.lock().insert(loaded.clone());
         let executable =

@@ -7,6 +7,7 @@ use crate::pjrt::{Platform, Plugin};
 
 pub fn register(plugin: &Plugin) -> Result<()> {
     plugin.register::<UnlessStopped>(UnlessStopped::NAME, Platform::Cpu)?;
+    plugin.register::<IsStopped>(IsStopped::NAME, Platform::Cpu)?;
     plugin.register::<Mark>(Mark::NAME, Platform::Cpu)
 }
 
@@ -17,9 +18,25 @@ impl Handler for UnlessStopped {
     const NAME: &str = "exla_unless_stopped";
 
     fn call(call: &Call) -> Result<()> {
-        let going = Run::find(call.launch_id()?).is_some_and(|run| !run.is_over());
-        going.then_some(()).ok_or_else(Run::cancelled)
+        is_going(call)?.then_some(()).ok_or_else(Run::cancelled)
     }
+}
+
+/// Gives a byte that is 1 in a run that has been cancelled. Its operand only places it in time.
+struct IsStopped;
+
+impl Handler for IsStopped {
+    const NAME: &str = "exla_is_stopped";
+
+    fn call(call: &Call) -> Result<()> {
+        let ([_round], [answer]) = call.host_buffers()?;
+        answer.bytes.fill((!is_going(call)?).into());
+        Ok(())
+    }
+}
+
+fn is_going(call: &Call) -> Result<bool> {
+    Ok(Run::find(call.launch_id()?).is_some_and(|run| !run.is_over()))
 }
 
 /// Notes the time at which its operands were ready.

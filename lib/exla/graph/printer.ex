@@ -105,7 +105,10 @@ defmodule EXLA.Graph.Printer do
   defp spell(_name, {:mlir, text}, _operation), do: text
   defp spell(:value, contents, %{results: [result]}), do: Syntax.dense(contents, result.typespec)
   defp spell(:backend_config, entries, _operation), do: Syntax.dictionary(entries)
-  defp spell(:replica_groups, groups, _operation), do: Syntax.matrix(groups, length(hd(groups)))
+
+  defp spell(:replica_groups, groups, _operation),
+    do: Syntax.matrix(groups, length(List.first(groups, [])))
+
   defp spell(:dot_dimension_numbers, numbers, _operation), do: Syntax.numbers("dot", numbers)
   defp spell(:scatter_dimension_numbers, numbers, _), do: Syntax.numbers("scatter", numbers)
   defp spell(:dimension_numbers, numbers, %{name: :gather}), do: Syntax.numbers("gather", numbers)

@@ -13,6 +13,10 @@ defmodule EXLA.Graph.Work do
   @reads ~w(slice dynamic_slice gather)a
   @superlinear ~w(custom_call convolution reduce_window select_and_scatter sort fft cholesky triangular_solve)a
 
+  @doc "So much work is over in a few tens of milliseconds at the most."
+  @spec short() :: pos_integer()
+  def short, do: 4_000_000
+
   @doc "It is `:infinity` if there is a loop whose steps cannot be counted."
   @spec of(Operation.t() | Region.t(), Graph.t()) :: t()
   def of(%Region{operations: operations}, graph), do: sum(Enum.map(operations, &of(&1, graph)))

@@ -10,54 +10,57 @@ defmodule EXLA.Passes.StoppableLoops do
 
   alias EXLA.{Graph, Pass, Typespec}
   alias EXLA.Graph.{Region, Work}
-  alias EXLA.StableHLO.{Builder, Constants, Control, Indexing, Shaping, Value}
+  alias EXLA.Passes.StoppableLoops.{Checkpoints, Lockstep}
+  alias EXLA.StableHLO.{Builder, Constants, Indexing, Shaping, Value}
 
   @flag_size 64
   @counter Typespec.tensor({:u, 32}, {})
 
-  # So much work is over in a few tens of milliseconds at the most.
-  @short 4_000_000
-
-  # A device that stopped a step before another would leave that one waiting for ever.
-  @collectives ~w(all_reduce all_gather all_to_all collective_permute reduce_scatter)a
-
-  @in_place "[#stablehlo.output_operand_alias<output_tuple_indices = [], " <>
-              "operand_index = 0, operand_tuple_indices = []>]"
-
-  @doc "What tells the runtime that a parameter is the flag."
+  @doc "What tells the runtime that a parameter is the flag. It has to be the last attribute."
   @spec attributes() :: keyword(true)
   def attributes, do: ["exla.stop_flag": true]
 
   @impl true
-  def run(%Graph{body: body} = graph, _target) do
-    with true <- :while in graph.names and not Enum.any?(@collectives, &(&1 in graph.names)),
-         [_ | _] = long <- long_loops(body, graph) do
-      flag = %Value{id: graph.next_id, typespec: Typespec.tensor({:u, 8}, {@flag_size}), scope: 0}
+  def run(%Graph{body: body} = graph, target) do
+    with true <- :while in graph.names,
+         [_ | _] = long <- long_loops(body, graph),
+         together? = target.partitions > 1 or Lockstep.collectives(body) != [],
+         foreign? = not Region.all?(body, &ours?/1),
+         true <- not together? or (Lockstep.possible?(body) and not foreign?) do
+      typespec = Typespec.tensor({:u, 8}, {@flag_size * target.partitions})
+      flag = %Value{id: graph.next_id, typespec: typespec, scope: 0}
+      body = %{body | parameters: body.parameters ++ [flag]}
+      {graph, long} = {%{graph | body: body, next_id: flag.id + 1}, MapSet.new(long)}
 
-      graph = %{
-        graph
-        | body: %{body | parameters: body.parameters ++ [flag]},
-          next_id: flag.id + 1
-      }
+      graph =
+        Pass.rewrite_each(graph, [:while], __MODULE__, fn loop, _graph ->
+          loop.results in long and stopping(loop, flag, graph, target, foreign?)
+        end)
 
-      {long, guard?} = {MapSet.new(long), not Region.all?(body, &ours?/1)}
-
-      Pass.rewrite_each(graph, [:while], __MODULE__, fn loop, _graph ->
-        if loop.results in long,
-          do:
-            loop
-            |> heeding(flag, graph)
-            |> Enum.map(&if(guard?, do: unless_stopped(&1), else: &1))
-      end)
+      if together?, do: graph, else: Checkpoints.insert(graph)
     else
       _none -> graph
+    end
+  end
+
+  defp stopping(loop, flag, graph, target, foreign?) do
+    cond do
+      target.partitions > 1 or Lockstep.collectives(loop) != [] ->
+        Lockstep.heeding(loop, flag, graph)
+
+      # The runtime discards what a stopped loop leads to. Another library's handler must not see it.
+      foreign? ->
+        loop |> heeding(flag, graph) |> Enum.map(&Checkpoints.unless_stopped/1)
+
+      true ->
+        heeding(loop, flag, graph)
     end
   end
 
   defp long_loops(region, graph) do
     for %{name: name} = operation when name in [:while, :if] <- region.operations,
         work = Work.of(operation, graph),
-        work == :infinity or work > @short,
+        work == :infinity or work > Work.short(),
         own = if(name == :while, do: [operation.results], else: []),
         results <- own ++ Enum.flat_map(operation.regions, &long_loops(&1, graph)),
         do: results
@@ -106,12 +109,4 @@ defmodule EXLA.Passes.StoppableLoops do
     do: match?("exla_" <> _name, attributes[:call_target_name])
 
   defp ours?(_operation), do: true
-
-  # The runtime discards what a stopped loop leads to. Another library's handler must not see it.
-  defp unless_stopped(%{typespec: %{type: :token}} = token), do: token
-
-  defp unless_stopped(x) do
-    attributes = [output_operand_aliases: @in_place]
-    hd(Control.custom_call("exla_unless_stopped", [x], [x.typespec], attributes: attributes))
-  end
 end

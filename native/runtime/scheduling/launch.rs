@@ -15,7 +15,7 @@ use super::{Scheduler, StopFlag};
 use crate::error::{Result, require};
 use crate::exit;
 use crate::kernels::packed;
-use crate::pjrt::{self, PerDevice, Platform, Target};
+use crate::pjrt::{self, PerDevice, Platform, Shape, Target};
 use crate::runtime::cleanup::Deferred;
 use crate::runtime::engine::{Lane, Role};
 use crate::runtime::host_io::{self, Feeds};
@@ -34,8 +34,8 @@ pub struct Loaded {
     pub width: usize,
     /// The bytes that a run needs on each, beside its results, as far as the limit covers them.
     pub counted_temporaries: usize,
-    /// Whether it takes a [`StopFlag`] after the parameters of its signature.
-    pub stoppable: bool,
+    /// The shape of the [`StopFlag`], if it takes one after the parameters of its signature.
+    pub stop_flag: Option<Arc<Shape>>,
 }
 
 /// Keeps all that a run needs alive, however long it has to queue.
@@ -172,12 +172,15 @@ impl<Data: HostData> Launch<Data> {
             operands.push(Operand::new(held, lanes[n / count], &signature.parameters[n % count])?);
         }
         let flag = run.as_ref().map_or(&NEVER_RAISED, |run| &run.stop_flag);
-        // SAFETY: `run` is dropped after these.
-        let flags =
-            lanes.iter().filter(|_| loaded.stoppable).map(|&lane| unsafe { flag.argument(lane) });
+        let flags = loaded.stop_flag.iter().flat_map(|shape| {
+            // SAFETY: `run` is dropped after these.
+            lanes.iter().map(|&lane| unsafe { flag.argument(lane, shape) })
+        });
         let flags = flags.collect::<Result<PerDevice<_>>>()?;
         mark_donated(signature, &mut operands);
-        let operands = Arc::new(Operands::new(pool.clone(), operands));
+        // A device whose kernel failed would leave the others waiting.
+        let interruptible = run.clone().filter(|_| !signature.collectives);
+        let operands = Arc::new(Operands::new(pool.clone(), operands, interruptible));
         let (consumed, keep) = donate(&pool, signature, &operands.all);
         // An inline run calls no kernel.
         let _offer = (pool.on_host && launch_id != INLINE)

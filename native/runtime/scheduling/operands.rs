@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::Run;
 use super::donation::Operand;
 use crate::kernels::packed::{Arguments, Fill, Packed, Wanted};
 use crate::runtime::memory::Pool;
@@ -9,14 +10,16 @@ use crate::runtime::memory::Pool;
 pub struct Operands {
     pub pool: Arc<Pool>,
     pub all: Vec<Operand>,
+    /// The run, if its kernels are to fail once it has been cancelled.
+    interruptible: Option<Arc<Run>>,
     /// The address and length of each that cannot change, with its index, in order.
     /// Most runs never ask, so it is made by the first kernel that does.
     by_address: OnceLock<Vec<((usize, usize), usize)>>,
 }
 
 impl Operands {
-    pub fn new(pool: Arc<Pool>, all: Vec<Operand>) -> Self {
-        Self { pool, all, by_address: OnceLock::new() }
+    pub fn new(pool: Arc<Pool>, all: Vec<Operand>, interruptible: Option<Arc<Run>>) -> Self {
+        Self { pool, all, interruptible, by_address: OnceLock::new() }
     }
 
     fn holding(&self, bytes: &[u8]) -> Option<&Operand> {
@@ -35,6 +38,10 @@ impl Operands {
 }
 
 impl Arguments for Operands {
+    fn are_abandoned(&self) -> bool {
+        self.interruptible.as_ref().is_some_and(|run| run.stop_flag.is_raised())
+    }
+
     fn copy_of(&self, operand: &[u8], wanted: Wanted, fill: Fill) -> Option<Arc<Packed>> {
         let room = || self.pool.room_for_copies();
         self.holding(operand)?.copies().get(&self.pool.packed, room, wanted, fill)

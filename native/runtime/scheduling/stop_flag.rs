@@ -4,7 +4,7 @@
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 
 use crate::error::Result;
-use crate::pjrt::{self, Element, Shape};
+use crate::pjrt::{self, Shape};
 use crate::runtime::engine::Lane;
 
 const SIZE: usize = 64;
@@ -20,25 +20,27 @@ impl StopFlag {
 
     /// Whether a program's last parameter is the flag.
     pub fn is_in(source: &[u8]) -> bool {
-        memchr::memmem::find(source, b": tensor<64xui8> {exla.stop_flag = true}) -> ").is_some()
-    }
-
-    pub fn shape() -> Shape {
-        let byte = Element::named("u", 8).expect("an element type");
-        Shape::new(byte, &[SIZE as i64]).expect("a small shape")
+        memchr::memmem::find(source, b"exla.stop_flag = true}) -> ").is_some()
     }
 
     pub(super) fn raise(&self) {
         self.0.iter().for_each(|byte| byte.store(1, SeqCst));
     }
 
+    pub(super) fn is_raised(&self) -> bool {
+        self.0[0].load(SeqCst) != 0
+    }
+
+    /// A sharded program that is compiled for one device has a longer parameter, and never stops.
+    ///
     /// # Safety
     ///
     /// The argument must not be used once the flag is gone.
-    pub(super) unsafe fn argument(&self, lane: Lane) -> Result<pjrt::Buffer> {
-        let (client, device, shape) = (lane.client(), lane.pjrt(), &Self::shape());
-        if !lane.engine.on_host {
-            return pjrt::Buffer::copy_from(client, device, shape, &[0; SIZE]);
+    pub(super) unsafe fn argument(&self, lane: Lane, shape: &Shape) -> Result<pjrt::Buffer> {
+        let (client, device) = (lane.client(), lane.pjrt());
+        if !lane.engine.on_host || shape.unpacked_bytes() != SIZE {
+            let zeros = vec![0; shape.unpacked_bytes()];
+            return pjrt::Buffer::copy_from(client, device, shape, &zeros);
         }
         // SAFETY: the bytes are the host's, and the caller keeps them alive. A program only
         // compares single ones with zero, so it is right whichever value it sees.

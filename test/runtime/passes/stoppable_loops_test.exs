@@ -175,13 +175,93 @@ defmodule EXLA.Passes.StoppableLoopsTest do
     assert fires?(:stoppable_loops, @one, wrapping)
   end
 
-  test "it holds back without a platform, and among devices that wait for each other" do
-    refute fires?(:stoppable_loops, @one, &forever/1, platform: nil)
+  test "a step ends between its costly operations" do
+    client = private_client(max_inflight: 1)
+    spectrum = &HLO.real(HLO.fft(HLO.convert(&1, {:c, 64}), :fft, [300]))
 
-    refute fires?(
-             :stoppable_loops,
-             @one,
-             &forever(&1, fn x -> HLO.all_reduce(x, [[0, 1]], fn a, b -> HLO.add(a, b) end) end)
-           )
+    for operation <- [&HLO.dot(&1, &1), spectrum] do
+      step = &HLO.cosine(operation.(&1))
+      program = &forever(HLO.broadcast(&1, {300, 300}), step)
+      # With its check of the flag made always true, only the operations themselves can stop it.
+      deaf =
+        String.replace(text(@one, program), "comparison_direction EQ", "comparison_direction GE")
+
+      assert deaf != text(@one, program)
+
+      run = Executable.run_async(Executable.compile(client, deaf), [[buffer([1.0], f32({}))]])
+      assert_raise RuntimeError, ~r/did not finish/, fn -> Executable.await(run, 50) end
+      Executable.cancel(run)
+      assert_free(client)
+    end
+  end
+
+  describe "among devices that wait for each other" do
+    setup do: %{client: private_client(device_count: 4)}
+
+    defp mean(x, groups), do: x |> HLO.all_reduce(groups) |> HLO.divide(4) |> HLO.cosine()
+
+    defp assert_stops(client, program, input, opts) do
+      executable = Executable.compile(client, program, opts)
+      inputs = List.duplicate([input], 4)
+
+      # Such programs run one at a time, so each start shows that the run before has ended.
+      for wait <- [30, 1, 2, 3, 0] do
+        run = Executable.run_async(executable, inputs)
+        eventually(fn -> assert started?(run) end)
+        assert_raise RuntimeError, ~r/did not finish/, fn -> Executable.await(run, wait) end
+        Executable.cancel(run)
+      end
+    end
+
+    test "replicas stop together", %{client: client} do
+      ring = &HLO.collective_permute(&1, [{0, 1}, {1, 2}, {2, 3}, {3, 0}])
+
+      for fun <- [
+            &forever(&1, fn x -> mean(x, 4) end),
+            &forever(&1, fn x -> mean(x, [[0, 2], [1, 3]]) end),
+            &forever(&1, ring),
+            &forever(&1, fn x -> mean(forever(x), 4) end),
+            &forever(&1, fn x -> forever(x, fn y -> mean(y, 4) end) end),
+            &mean(forever(&1), 4),
+            &forever(HLO.broadcast(&1, {64, 64}), fn x -> mean(HLO.dot(x, x), 4) end)
+          ],
+          do: assert_stops(client, text(@one, fun), buffer([1.0], f32({})), num_replicas: 4)
+    end
+
+    test "partitions stop together", %{client: client} do
+      for step <- [&HLO.cosine/1, &HLO.cosine(HLO.add(&1, HLO.sum(&1))), &forever/1] do
+        opts = [mesh: {2, 2}, shardings: [%{0 => [0]}]]
+        program = text([counting({8})], &forever(&1, step), opts)
+        assert_stops(client, program, buffer([1, 1, 1, 1], f32({4})), num_partitions: 4)
+      end
+    end
+
+    test "a loop that ends takes each of its steps once", %{client: client} do
+      up_to = &hd(HLO.while([&1], fn [x] -> HLO.compare(HLO.sum(x), :lt, &2) end, &3))
+      results = &Enum.map(Executable.run(&1, &2), fn [result] -> values(result) end)
+
+      for limit <- [0, 1, 2047, 2048, 2049, 5000] do
+        step = fn [x] -> [HLO.add(HLO.all_reduce(x, 4, &HLO.maximum/2), 1)] end
+        program = text(@one, &up_to.(&1, limit, step))
+        replicated = Executable.compile(client, program, num_replicas: 4)
+        inputs = List.duplicate([buffer([0], f32({}))], 4)
+        assert results.(replicated, inputs) == List.duplicate([limit], 4)
+      end
+
+      opts = [mesh: {4}, shardings: [%{0 => [0]}]]
+      program = text([counting({4})], &up_to.(&1, 20_000, fn [x] -> [HLO.add(x, 1)] end), opts)
+      sharded = Executable.compile(client, program, num_partitions: 4)
+      inputs = for n <- 0..3, do: [buffer([n], f32({1}))]
+      assert results.(sharded, inputs) == [[4999], [5000], [5001], [5002]]
+    end
+
+    test "it holds back where a branch has a collective" do
+      branch = &hd(HLO.branch(HLO.compare(&1, :gt, 0), fn -> [mean(&1, 4)] end, fn -> [&1] end))
+      refute fires?(:stoppable_loops, @one, &forever(&1, branch))
+    end
+  end
+
+  test "it holds back without a platform" do
+    refute fires?(:stoppable_loops, @one, &forever/1, platform: nil)
   end
 end

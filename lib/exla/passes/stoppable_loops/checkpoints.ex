@@ -1,0 +1,50 @@
+defmodule EXLA.Passes.StoppableLoops.Checkpoints do
+  @moduledoc false
+  # Ends a cancelled run between the costly operations of one long step. Our own kernels look for
+  # themselves, and a chain of elementwise operations is one operation to XLA.
+
+  alias EXLA.{Graph, Pass}
+  alias EXLA.Graph.Work
+  alias EXLA.StableHLO.{Control, Value}
+
+  # XLA writes their results to memory in any case, so a call after them prevents no fusion.
+  @costly ~w(dot_general convolution fft sort reduce reduce_window scatter select_and_scatter cholesky triangular_solve)a
+
+  @in_place "[#stablehlo.output_operand_alias<output_tuple_indices = [], " <>
+              "operand_index = 0, operand_tuple_indices = []>]"
+
+  @spec insert(Graph.t()) :: Graph.t()
+  def insert(graph) do
+    places = MapSet.new(places(graph.body, graph, false))
+
+    Pass.rewrite_each(graph, @costly, __MODULE__, fn operation, _graph ->
+      operation.results in places and List.update_at(Pass.again(operation), 0, &unless_stopped/1)
+    end)
+  end
+
+  defp places(region, graph, in_loop?) do
+    {places, _work} =
+      Enum.flat_map_reduce(region.operations, 0, fn
+        %{name: name, regions: regions}, work when name in [:while, :if] ->
+          {Enum.flat_map(regions, &places(&1, graph, in_loop? or name == :while)), work}
+
+        %{name: name} = operation, work when in_loop? and name in @costly ->
+          work = work + Work.of(operation, graph)
+          if work > Work.short(), do: {[operation.results], 0}, else: {[], work}
+
+        _other, work ->
+          {[], work}
+      end)
+
+    places
+  end
+
+  @doc "The value itself. In a run that has been cancelled, the program fails here."
+  @spec unless_stopped(Value.t()) :: Value.t()
+  def unless_stopped(%{typespec: %{type: :token}} = token), do: token
+
+  def unless_stopped(x) do
+    attributes = [output_operand_aliases: @in_place]
+    hd(Control.custom_call("exla_unless_stopped", [x], [x.typespec], attributes: attributes))
+  end
+end
