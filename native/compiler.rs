@@ -22,8 +22,9 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 
 use error::{Error, Result};
 use pjrt::ffi::{Call, Handler};
-use pjrt::messages::{self, COMPILE, ClientKind, Outcome, Refusal, Reply, Request};
-use pjrt::{Client, Executable, Platform, Plugin, Value};
+use pjrt::messages::{self, AbsentGpus, COMPILE, ClientKind, Outcome, Refusal, Reply, Request};
+use pjrt::topology::Topology;
+use pjrt::{Client, Executable, MemoryAnalysis, Platform, Plugin, Value};
 
 /// Each has a pool of threads.
 const MOST_CLIENTS: usize = 4;
@@ -32,6 +33,8 @@ const IDLE: Duration = Duration::from_secs(2);
 
 fn main() -> std::io::Result<()> {
     close_inherited()?;
+    // SAFETY: no handler is installed. XLA waits for `ptxas`, which the VM's setting would prevent.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     // If memory runs out, the kernel is to choose this process and not the VM.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
@@ -77,21 +80,47 @@ fn serve(requests: &Receiver<Request>, socket: &UnixStream) -> std::io::Result<(
             glibc::trim();
             requests.recv()
         });
-        let compiled = compile(&request.map_err(std::io::Error::other)?, &mut clients);
+        let request = request.map_err(std::io::Error::other)?;
+        let _ = std::env::set_current_dir(OsStr::from_bytes(&request.directory));
+        if let Some(gpus) = &request.absent {
+            let outcome = analyse(&request, gpus).map_or_else(|e| refusal(&e), Outcome::Analysed);
+            messages::send(socket, &Reply { outcome: Some(outcome) })?;
+            continue;
+        }
+        let compiled = compile(&request, &mut clients);
         // The VM meets any other error for itself.
         let outcome = match &compiled {
             Ok(executable) => executable.metadata.serialize().ok().map(Outcome::Serialized),
-            Err(Error::Xla { operation: COMPILE, code, message, .. }) => {
-                Some(Outcome::Refused(Refusal { code: code.0, message: message.clone() }))
-            }
+            Err(error @ Error::Xla { operation: COMPILE, .. }) => Some(refusal(error)),
             Err(_) => None,
         };
         messages::send(socket, &Reply { outcome })?;
     }
 }
 
+fn refusal(error: &Error) -> Outcome {
+    let message =
+        if let Error::Xla { message, .. } = error { message.clone() } else { error.to_string() };
+    Outcome::Refused(Refusal { code: error.code().0, message })
+}
+
+fn analyse(request: &Request, gpus: &AbsentGpus) -> Result<MemoryAnalysis> {
+    let plugin = load_plugin(request)?;
+    request.targets.iter().try_for_each(|name| plugin.register::<Stub>(name, Platform::Cuda))?;
+    let options = [
+        ("topology", Value::String(format!("1x1x{}", gpus.count))),
+        ("target_config", Value::String(gpus.description.clone())),
+    ];
+    Topology::create(plugin, &options)?
+        .compile(&request.source, &request.options)?
+        .memory_analysis()
+}
+
+fn load_plugin(request: &Request) -> Result<&'static Plugin> {
+    Plugin::load(OsStr::from_bytes(&request.plugin).as_ref(), &request.flags)
+}
+
 fn compile(request: &Request, clients: &mut Vec<(ClientKind, Arc<Client>)>) -> Result<Executable> {
-    let _ = std::env::set_current_dir(OsStr::from_bytes(&request.directory));
     let client = match clients.iter().position(|(kind, _)| *kind == request.client) {
         Some(index) => clients.remove(index).1,
         None => create_client(request)?,
@@ -114,7 +143,7 @@ fn compile(request: &Request, clients: &mut Vec<(ClientKind, Arc<Client>)>) -> R
 }
 
 fn create_client(request: &Request) -> Result<Arc<Client>> {
-    let plugin = Plugin::load(OsStr::from_bytes(&request.plugin).as_ref(), &request.flags)?;
+    let plugin = load_plugin(request)?;
     let ClientKind { cpu_devices, threads, is_gpu } = request.client;
     let devices = cpu_devices.map(|count| ("cpu_device_count".into(), Value::Int(count)));
     let frugal = is_gpu.then(|| ("preallocate".into(), Value::Bool(false)));

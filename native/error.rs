@@ -48,6 +48,13 @@ pub enum Error {
     #[error("{action}: {source}")]
     Io { action: String, source: std::io::Error },
 
+    /// The failure of a run that had returned already.
+    #[error("{run} failed after it had returned: {reason}")]
+    Late { run: String, code: Code, reason: String },
+
+    #[error("the buffer is not ready: EXLA.DeviceBuffer.await/2 waits for it")]
+    Pending,
+
     /// The failure of a run that may have had an effect, and so must not be repeated: it has reached
     /// a feed, a callback or another library's side effect, or consumed a donated argument.
     #[error(transparent)]
@@ -79,11 +86,11 @@ impl Error {
     pub fn code(&self) -> Code {
         match self {
             Self::AfterEffects(cause) => cause.code(),
-            Self::Xla { code, .. } => *code,
+            Self::Xla { code, .. } | Self::Late { code, .. } => *code,
             Self::OutOfMemory(_) | Self::OverLimit { .. } => Code::RESOURCE_EXHAUSTED,
             Self::Argument(_) | Self::WrongDevice { .. } => Code::INVALID_ARGUMENT,
             Self::Fatal { .. } => Code::ABORTED,
-            Self::Deleted { .. } | Self::Collected { .. } | Self::Stopped => {
+            Self::Deleted { .. } | Self::Collected { .. } | Self::Stopped | Self::Pending => {
                 Code::FAILED_PRECONDITION
             }
             Self::Plugin { .. } | Self::Cuda(_) | Self::Io { .. } => Code::INTERNAL,

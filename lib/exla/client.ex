@@ -9,11 +9,11 @@ defmodule EXLA.Client do
   See [Configuration](configuration.md) for the options.
   """
 
-  alias EXLA.{NIF, Transfer, Typespec}
+  alias EXLA.{NIF, Pending, Transfer, Typespec}
   alias EXLA.Client.{Config, Connection, Feeds, Platform, Registry}
 
   @enforce_keys [:ref, :platform, :name, :device_count, :default_device_id, :automatic_transfers]
-  defstruct @enforce_keys ++ [:target, :plugin]
+  defstruct @enforce_keys ++ [:target, :plugin, async: false]
 
   @type device_id :: non_neg_integer()
   @type platform :: :host | :cuda | :rocm | :tpu | :pjrt_plugin
@@ -24,6 +24,7 @@ defmodule EXLA.Client do
           device_count: pos_integer(),
           default_device_id: device_id(),
           automatic_transfers: boolean(),
+          async: boolean(),
           target: EXLA.Target.t(),
           plugin: EXLA.Client.Plugin.t()
         }
@@ -161,16 +162,30 @@ defmodule EXLA.Client do
 
   @doc "The same as `EXLA.DeviceBuffer.copy_to_device/3`."
   @spec copy_buffer_to_device(t(), EXLA.DeviceBuffer.t(), device_id()) :: EXLA.DeviceBuffer.t()
-  def copy_buffer_to_device(
-        %__MODULE__{} = client,
-        %{ref: ref, typespec: typespec} = buffer,
-        device_id
-      ) do
+  def copy_buffer_to_device(client, buffer, device_id), do: copy(client, buffer, device_id, nil)
+
+  @doc false
+  @spec copy(t(), EXLA.DeviceBuffer.t(), device_id(), String.t() | nil) :: EXLA.DeviceBuffer.t()
+  def copy(%__MODULE__{} = client, %{ref: ref, typespec: typespec} = buffer, device_id, space) do
     {ref, device_id} = {Transfer.local!(ref), check_device!(client, device_id)}
-    copy = fn -> NIF.buffer_copy(ref, client.ref, device_id) end
+    copy = fn -> NIF.buffer_copy(Pending.settled(ref), client.ref, device_id, space) end
     ref = Transfer.to_device(client, device_id, typespec, :copy, copy)
     %{buffer | ref: ref, client_name: client.name, device_id: device_id}
   end
+
+  @doc """
+  Lets the client's devices read a binary directly, until `dma_unmap/1` is given the reference that
+  this returns, or that is garbage collected. Transfers from the binary then skip a copy on the host.
+
+  It raises if the plugin cannot do that, as the CPU's cannot.
+  """
+  @spec dma_map(t(), binary()) :: reference()
+  def dma_map(%__MODULE__{ref: ref}, data) when is_binary(data) and data != "",
+    do: NIF.dma_map(ref, data)
+
+  @doc "Undoes `dma_map/2`. Doing so again has no effect."
+  @spec dma_unmap(reference()) :: :ok
+  def dma_unmap(mapping) when is_reference(mapping), do: NIF.dma_unmap(mapping)
 
   @doc false
   @spec check_device!(t(), term()) :: device_id()

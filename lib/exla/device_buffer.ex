@@ -20,7 +20,8 @@ defmodule EXLA.DeviceBuffer do
   Neither kind of binary ever changes: a program that would overwrite it gets a copy.
   """
 
-  alias EXLA.{BinaryBuffer, Client, Memory, NIF, Transfer, Typespec}
+  alias EXLA.{BinaryBuffer, Client, Memory, NIF, Pending, Transfer, Typespec}
+  alias EXLA.DeviceBuffer.Chunks
 
   @enforce_keys [:ref, :client_name, :device_id, :typespec]
   defstruct [:ref, :client_name, :device_id, :typespec]
@@ -54,6 +55,7 @@ defmodule EXLA.DeviceBuffer do
   Reads a file onto a device, with no binary in between.
 
   The data starts at the byte `:offset`, by default 0. The file may go on after it.
+  On its way to a GPU, no more than 16 MiB of it are in the host's memory.
   """
   @spec from_file(Path.t(), Typespec.t(), Client.t(), Client.device_id(), keyword()) :: t()
   def from_file(path, %Typespec{} = typespec, %Client{} = client, device_id, opts \\ []) do
@@ -66,6 +68,54 @@ defmodule EXLA.DeviceBuffer do
     create(client, device_id, typespec, fn ->
       NIF.buffer_from_file(client.ref, device_id, typespec, NIF.path!(path), offset)
     end)
+  end
+
+  @doc """
+  Puts data on a device as it comes, from a list or a stream of binaries.
+
+  Each chunk is on the device before the next is asked for, so the whole is never held twice.
+  It raises on a device that cannot take chunks, such as a TPU.
+
+      iex> client = EXLA.Client.fetch!(:host)
+      iex> typespec = EXLA.Typespec.tensor({:u, 8}, {3})
+      iex> buffer = EXLA.DeviceBuffer.from_chunks([<<1>>, <<2, 3>>], typespec, client, 0)
+      iex> EXLA.DeviceBuffer.read(buffer)
+      <<1, 2, 3>>
+  """
+  @spec from_chunks(Enumerable.t(binary()), Typespec.t(), Client.t(), Client.device_id()) :: t()
+  def from_chunks(chunks, %Typespec{} = typespec, %Client{} = client, device_id) do
+    create(client, device_id, typespec, fn ->
+      Chunks.upload(NIF.upload_begin(client.ref, device_id, typespec), chunks)
+    end)
+  end
+
+  @doc """
+  Whether the run that makes the buffer is over. Only a client with
+  [`async: true`](concurrency.md#asynchronous-clients) returns a buffer before that.
+
+      iex> client = EXLA.Client.fetch!(:host)
+      iex> byte = EXLA.Typespec.tensor({:u, 8}, {})
+      iex> EXLA.DeviceBuffer.ready?(EXLA.DeviceBuffer.place_on_device(<<1>>, byte, client, 0))
+      true
+  """
+  @spec ready?(t()) :: boolean()
+  def ready?(%__MODULE__{} = buffer), do: not NIF.buffer_pending?(local_ref!(buffer))
+
+  @doc """
+  Returns the buffer once it is ready, or raises the failure of the run that was to make it.
+
+  After `timeout` milliseconds it raises, and the run goes on.
+
+      iex> client = EXLA.Client.fetch!(:host)
+      iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1>>, EXLA.Typespec.tensor({:u, 8}, {}), client, 0)
+      iex> buffer |> EXLA.DeviceBuffer.await() |> EXLA.DeviceBuffer.read()
+      <<1>>
+  """
+  @spec await(t(), timeout()) :: t()
+  def await(%__MODULE__{} = buffer, timeout \\ :infinity)
+      when timeout == :infinity or timeout in 0..0xFFFF_FFFF do
+    Pending.await(local_ref!(buffer), timeout)
+    buffer
   end
 
   @doc """
@@ -84,7 +134,7 @@ defmodule EXLA.DeviceBuffer do
     {bytes, timer} = {div(bits + 7, 8), Transfer.timer()}
 
     <<data::bitstring-size(^bits), _padding::bitstring>> =
-      NIF.buffer_read_in_place(ref, bytes) || NIF.buffer_read(ref, bytes)
+      NIF.buffer_read_in_place(ref, bytes) || NIF.buffer_read(Pending.settled(ref), bytes)
 
     Transfer.report(timer, buffer.client_name, buffer.device_id, :to_host, bytes)
     if bytes >= @copied_below, do: Memory.charge(bytes, ref)
@@ -95,6 +145,38 @@ defmodule EXLA.DeviceBuffer do
   @spec copy_to_device(t(), Client.t(), Client.device_id()) :: t()
   def copy_to_device(%__MODULE__{} = buffer, client, device_id),
     do: Client.copy_buffer_to_device(client, buffer, device_id)
+
+  @doc """
+  Copies the buffer to one of the memory spaces that `EXLA.Client.devices/1` lists for its device.
+
+  A GPU reads `"pinned_host"` memory at the full speed of its bus, so that is the place for weights
+  that take turns on it. A run takes only buffers in `"device"` memory.
+
+      iex> client = EXLA.Client.fetch!(:host)
+      iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1>>, EXLA.Typespec.tensor({:u, 8}, {}), client, 0)
+      iex> pinned = EXLA.DeviceBuffer.copy_to_memory_space(buffer, "pinned_host")
+      iex> {EXLA.DeviceBuffer.memory_space(pinned), EXLA.DeviceBuffer.read(pinned)}
+      {"pinned_host", <<1>>}
+  """
+  @spec copy_to_memory_space(t(), String.t()) :: t()
+  def copy_to_memory_space(%__MODULE__{} = buffer, space) when is_binary(space) do
+    unless String.valid?(space),
+      do: raise(ArgumentError, "expected the name of a memory space, got: #{inspect(space)}")
+
+    Client.copy(Client.fetch!(buffer.client_name), buffer, buffer.device_id, space)
+  end
+
+  @doc """
+  The memory space that the buffer is in.
+
+      iex> client = EXLA.Client.fetch!(:host)
+      iex> byte = EXLA.Typespec.tensor({:u, 8}, {})
+      iex> EXLA.DeviceBuffer.memory_space(EXLA.DeviceBuffer.place_on_device(<<1>>, byte, client, 0))
+      "device"
+  """
+  @spec memory_space(t()) :: String.t()
+  def memory_space(%__MODULE__{} = buffer),
+    do: NIF.buffer_memory_space(Pending.settled(local_ref!(buffer)))
 
   @doc """
   Frees the buffer without waiting for garbage collection.

@@ -5,7 +5,7 @@ defmodule EXLA.Direct do
   # Each family turns an operation into the steps of `native/direct`, with the meaning that its
   # namesake in `EXLA.Ops` gives it, and one call of the NIF takes them all.
 
-  alias EXLA.{Client, DeviceBuffer, Executable, Memory, NIF, Ops, Placement, Typespec}
+  alias EXLA.{Client, DeviceBuffer, Executable, Memory, NIF, Ops, Pending, Placement, Typespec}
   alias EXLA.Direct.{Budget, Elementwise, Indexed, Linear, Movement, Rows, Steps}
 
   @families for family <- [Elementwise, Indexed, Linear, Movement, Rows],
@@ -64,13 +64,22 @@ defmodule EXLA.Direct do
 
     ref =
       Memory.retrying(client, fn -> bytes end, fn ->
-        quickly(client, device_id, out, step, work) ||
-          NIF.direct_run_dirty(client.ref, device_id, out, step)
+        quickly(client, device_id, out, step, work) || slowly(client, device_id, out, step)
       end)
 
     Memory.charge(bytes)
     DeviceBuffer.from_ref(ref, client, device_id, out)
   end
+
+  defp slowly(client, device_id, out, step) do
+    if client.async, do: await_operands(step)
+    NIF.direct_run_dirty(client.ref, device_id, out, step)
+  end
+
+  defp await_operands(ref) when is_reference(ref), do: Pending.settled(ref)
+  defp await_operands(step) when is_tuple(step), do: await_operands(Tuple.to_list(step))
+  defp await_operands(steps) when is_list(steps), do: Enum.each(steps, &await_operands/1)
+  defp await_operands(_setting), do: :ok
 
   defp quickly(client, device_id, out, step, work) when work <= @most_on_scheduler,
     do: NIF.direct_run(client.ref, device_id, out, step, 1 + div(work, @percent_of_timeslice))

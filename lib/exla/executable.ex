@@ -27,10 +27,14 @@ defmodule EXLA.Executable do
                 input_shardings: nil,
                 xla_options: [],
                 disabled_passes: [],
-                output_bytes: 0
+                output_bytes: 0,
+                name: "a program"
               ]
 
-  @typedoc "`device_id` is -1 when the executable spans several devices."
+  @typedoc """
+  `device_id` is -1 when the executable spans several devices. `name` is what the failure of an
+  [asynchronous run](concurrency.md#asynchronous-clients) calls it, and you may change it.
+  """
   @type t :: %__MODULE__{
           client: Client.t(),
           ref: reference(),
@@ -42,6 +46,7 @@ defmodule EXLA.Executable do
           input_shardings: term(),
           disabled_passes: [atom()],
           output_bytes: non_neg_integer(),
+          name: String.t(),
           xla_options: [{String.t(), boolean() | number() | String.t()}]
         }
   @type input :: DeviceBuffer.t() | BinaryBuffer.t()
@@ -79,7 +84,8 @@ defmodule EXLA.Executable do
   end
 
   @doc """
-  Runs the program, and waits for its results.
+  Runs the program, and waits for its results unless its client is
+  [asynchronous](concurrency.md#asynchronous-clients).
 
   `inputs` holds one list of arguments for each device that the program spans, and the result
   one list of buffers for each. An executable of another node runs on this one: see
@@ -225,7 +231,8 @@ defmodule EXLA.Executable do
     devices = options.num_replicas * options.num_partitions
     bytes = devices * Enum.sum(Enum.map(typespecs, &Typespec.bytes/1))
     fields = %{client: client, ref: ref, output_typespecs: typespecs, output_bytes: bytes}
-    struct!(__MODULE__, Map.merge(options, fields))
+    name = "the program that returns (#{Enum.join(Enum.take(typespecs, 4), ", ")})"
+    struct!(__MODULE__, options |> Map.merge(fields) |> Map.put(:name, name))
   end
 
   defp compilation(%{client: client, ref: ref} = executable) do

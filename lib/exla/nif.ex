@@ -12,8 +12,9 @@ defmodule EXLA.NIF do
   @compile [autoload: false, no_warn_undefined: :exla_nif]
   @on_load :load
 
-  @allocating ~w(buffer_place_small buffer_place buffer_from_file buffer_copy
-                 direct_run direct_run_dirty run_inline run_dirty run_collect run_collect_wide)a
+  @allocating ~w(buffer_place_small buffer_place buffer_from_file buffer_copy upload_begin
+                 direct_run direct_run_dirty run_inline run_dirty run_collect run_collect_wide
+                 run_promise run_promise_wide)a
 
   @type shape :: {Typespec.type(), Typespec.shape()}
   @type pairs :: [{String.t(), term()}]
@@ -34,11 +35,13 @@ defmodule EXLA.NIF do
           limit_temporaries: boolean(),
           threads: pos_integer() | nil,
           packed_limit: non_neg_integer(),
-          feed_capacity: pos_integer()
+          feed_capacity: pos_integer(),
+          async: boolean()
         }
   @type pointer :: {:local, size()} | {:ipc, binary()}
   @type step :: reference() | tuple()
   @typep start :: {id(), tag :: reference(), depth :: size(), callbacks :: {pid(), pid()} | nil}
+  @typep promised :: {[[reference()]], admitted? :: boolean()} | nil
   @typep id :: non_neg_integer()
   @typep size :: non_neg_integer()
 
@@ -57,10 +60,16 @@ defmodule EXLA.NIF do
   @spec buffer_deallocate(reference()) :: boolean()
   @spec buffer_state(reference()) :: :live | :deallocated | :donated
   @spec buffer_zero_copy?(reference()) :: boolean()
+  @spec buffer_memory_space(reference()) :: String.t()
+  @spec buffer_pending?(reference()) :: boolean()
+  @spec buffer_watch(reference(), tag :: reference(), in_callback? :: boolean()) :: :ok
+  @spec buffer_check(reference()) :: :ok
+  @spec executable_untuned?(reference()) :: boolean()
   @spec direct_run(reference(), id(), Typespec.t(), step(), percent :: 1..100) ::
           reference() | nil
   @spec run_inline(reference(), id(), [[argument()]]) :: [[reference()]] | :finite | nil
   @spec run_start(reference(), [[argument()]], start()) :: {reference(), admitted? :: boolean()}
+  @spec run_promise(reference(), [[argument()]], {id(), reference(), String.t()}) :: promised()
   @spec run_finished?(reference()) :: boolean()
   @spec run_collect(reference()) :: [[reference()]]
   @spec run_cancel(reference()) :: :ok
@@ -95,12 +104,26 @@ defmodule EXLA.NIF do
   @spec client_handle_counts(reference()) :: {buffers :: size(), executables :: size()}
   @spec buffer_place(reference(), id(), Typespec.t(), binary()) :: reference()
   @spec buffer_from_file(reference(), id(), Typespec.t(), binary(), size()) :: reference()
-  @spec buffer_copy(reference(), reference(), id()) :: reference()
+  @spec buffer_copy(reference(), reference(), id(), space :: String.t() | nil) :: reference()
   @spec buffer_read(reference(), size()) :: binary()
+  @spec upload_begin(reference(), id(), Typespec.t()) :: reference()
+  @spec upload_write(reference(), binary()) :: :ok
+  @spec upload_finish(reference()) :: reference()
+  @spec upload_abandon(reference()) :: :ok
+  @spec dma_map(reference(), binary()) :: reference()
+  @spec dma_unmap(reference()) :: :ok
+  @spec dry_run(
+          {binary(), binary(), String.t()},
+          {String.t(), [String.t()]},
+          program(),
+          size() | nil
+        ) :: pairs()
   @spec executable_compile(reference(), program(), milliseconds :: size() | nil) ::
           {reference(), [shape()]}
   @spec executable_load(reference(), program(), binary()) :: {reference(), [shape()]}
   @spec run_start_wide(reference(), [[argument()]], start()) :: {reference(), boolean()}
+  @spec run_promise_wide(reference(), [[argument()]], {id(), reference(), String.t()}) ::
+          promised()
   @spec run_collect_wide(reference()) :: [[reference()]]
 
   functions =

@@ -13,7 +13,7 @@ defmodule EXLA.Pointer do
       :ok
   """
 
-  alias EXLA.{Client, DeviceBuffer, NIF, Typespec}
+  alias EXLA.{Client, DeviceBuffer, NIF, Pending, Typespec}
 
   defstruct [:kind, :address, :handle, :data_size]
 
@@ -49,7 +49,7 @@ defmodule EXLA.Pointer do
 
     pointer = %__MODULE__{kind: mode, data_size: Typespec.bytes(buffer.typespec)}
 
-    case NIF.pointer_export(DeviceBuffer.local_ref!(buffer), mode, permissions) do
+    case NIF.pointer_export(Pending.settled(DeviceBuffer.local_ref!(buffer)), mode, permissions) do
       {:local, address} -> %{pointer | address: address}
       {:ipc, handle} -> %{pointer | handle: handle}
     end

@@ -22,8 +22,22 @@ defmodule Mix.Exla.Accelerator do
     end
   end
 
-  # Returns the directory in the download cache that holds the target.
-  defp fetch(target, priv, env) do
+  @doc "What to tell someone who has NVIDIA's tools, and has not said which plugin they want."
+  @spec advice(Path.t(), %{String.t() => String.t()}) :: String.t() | nil
+  def advice(priv, env) do
+    path = String.to_charlist(env["PATH"] || "")
+    found? = Enum.any?([~c"nvcc", ~c"nvidia-smi"], &:os.find_executable(&1, path))
+
+    if env["XLA_TARGET"] in [nil, ""] and not File.dir?(Path.join(priv, "accelerator")) and
+         (found? or File.exists?("/dev/nvidiactl")) do
+      "EXLA is installed for the CPU alone, though this machine has NVIDIA's driver or compiler. " <>
+        "For its GPU, run `XLA_TARGET=cuda13 mix deps.compile exla`, or with a driver before 580, cuda12"
+    end
+  end
+
+  @doc "Returns the directory in the download cache that holds the target."
+  @spec fetch(String.t(), Path.t(), %{String.t() => String.t()}) :: Path.t()
+  def fetch(target, priv, env) do
     pins = for name <- [target | libraries(target, env)], do: Path.join(@pins, "#{name}.txt")
     digest = pins |> Enum.map(&File.read!/1) |> :erlang.md5() |> Base.encode16(case: :lower)
     name = "#{target}-#{binary_part(digest, 0, 16)}"
@@ -42,9 +56,17 @@ defmodule Mix.Exla.Accelerator do
 
   defp libraries("cuda" <> _version = target, env) do
     case env["EXLA_CUDA_LIBRARIES"] do
-      "system" -> []
-      pinned when pinned in [nil, "", "pinned"] -> ["#{target}-libraries"]
-      other -> Mix.raise("EXLA_CUDA_LIBRARIES is #{other}, and must be pinned or system")
+      "system" ->
+        []
+
+      "compiler" ->
+        ["#{target}-compiler"]
+
+      pinned when pinned in [nil, "", "pinned"] ->
+        ["#{target}-compiler", "#{target}-libraries"]
+
+      other ->
+        Mix.raise("EXLA_CUDA_LIBRARIES is #{other}, and must be pinned, compiler or system")
     end
   end
 

@@ -38,6 +38,9 @@ defmodule Mix.Tasks.Compile.Exla do
       )
     end
 
+    if advice = Enum.any?(installed) && Mix.Exla.Accelerator.advice(priv, System.get_env()),
+      do: Mix.shell().info(advice)
+
     {if(Enum.any?(installed), do: :ok, else: :noop), []}
   end
 

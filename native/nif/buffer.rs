@@ -6,11 +6,12 @@ use rustler::{Atom, Binary, Env, NifResult, Resource, ResourceArc};
 
 use super::client::ClientHandle;
 use super::handle::{Handle, Live};
+use super::message::Tag;
 use super::{binary, terms};
 use crate::pjrt::Shape;
-use crate::runtime::{Buffer, Gone, settle};
+use crate::runtime::{Buffer, Gone, Stage, settle};
 
-rustler::atoms! { live, deallocated, donated }
+rustler::atoms! { live, deallocated, donated, settled }
 
 #[rustler::resource_impl]
 impl Resource for Buffer {}
@@ -55,8 +56,43 @@ fn buffer_from_file(
 }
 
 #[rustler::nif(schedule = "DirtyIo")]
-fn buffer_copy(buffer: Live<Buffer>, client: Live<ClientHandle>, device: usize) -> Created {
-    Ok(buffer.copy_to(&client.pool, device)?.into())
+fn buffer_copy(
+    buffer: Live<Buffer>,
+    client: Live<ClientHandle>,
+    device: usize,
+    space: Option<&str>,
+) -> Created {
+    Ok(buffer.copy_to(&client.pool, device, space)?.into())
+}
+
+#[rustler::nif]
+fn buffer_memory_space(buffer: Live<Buffer>) -> NifResult<String> {
+    Ok(buffer.memory_kind()?)
+}
+
+#[rustler::nif(name = "buffer_pending?")]
+fn buffer_pending(buffer: Live<Buffer>) -> bool {
+    buffer.pending().is_some()
+}
+
+/// Sends `{tag, :settled}` once the buffer is no longer pending.
+#[rustler::nif]
+fn buffer_watch(env: Env, buffer: Live<Buffer>, tag: Tag, in_callback: bool) -> NifResult<Atom> {
+    let caller = env.pid();
+    let notify = move || tag.notify(caller, settled());
+    match buffer.pending() {
+        Some(promise) => {
+            buffer.check_can_wait(in_callback)?;
+            promise.when(Stage::Settled, notify);
+        }
+        None => notify(),
+    }
+    Ok(rustler::types::atom::ok())
+}
+
+#[rustler::nif]
+fn buffer_check(buffer: Live<Buffer>) -> NifResult<Atom> {
+    Ok(buffer.check("await").map(|()| rustler::types::atom::ok())?)
 }
 
 #[rustler::nif]

@@ -50,6 +50,7 @@ impl<'a> Decoder<'a> for Settings {
             host_io_lanes: field("lanes")?.decode()?,
             max_inflight: field("max_inflight")?.decode()?,
             feed_capacity: field("feed_capacity")?.decode()?,
+            asynchronous: field("async")?.decode()?,
         })
     }
 }
@@ -73,7 +74,7 @@ fn client_devices(client: Live<ClientHandle>) -> NifResult<Vec<DeviceInfo>> {
         Ok(DeviceInfo {
             id,
             kind: device.kind.clone(),
-            memory_spaces: device.memory_spaces.clone(),
+            memory_spaces: device.memory_spaces.iter().map(|space| space.kind.clone()).collect(),
         })
     };
     (0..client.pool.device_count()).map(describe).collect()

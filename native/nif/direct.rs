@@ -12,7 +12,7 @@ use crate::pjrt::{Element, Shape};
 use crate::runtime::{AlignedBytes, Buffer, HostBytes};
 use crate::subnormals::without_subnormals;
 
-/// `nil` if an operand has a pointer. It is copied first, which takes longer than foreseen.
+/// `nil` if an operand has a pointer, and so is copied first, or has yet to be computed.
 #[rustler::nif]
 fn direct_run(
     client: Live<ClientHandle>,

@@ -59,10 +59,21 @@ fn executable_compile(
     program: Program,
     timeout_ms: Option<u64>,
 ) -> Compiled {
+    compiled(patiently(env, timeout_ms, |patience| {
+        Executable::compile(&client, program, patience)
+    })?)
+}
+
+/// Waits for as long as the caller lives, and the timeout allows.
+pub fn patiently<T>(env: Env, timeout_ms: Option<u64>, wait: impl FnOnce(&Patience) -> T) -> T {
     let caller = env.pid();
     let check = &|| message::is_alive(caller).then_some(()).ok_or_else(Run::cancelled);
-    let patience = Patience { timeout: timeout_ms.map(Duration::from_millis), check };
-    compiled(Executable::compile(&client, program, &patience)?)
+    wait(&Patience { timeout: timeout_ms.map(Duration::from_millis), check })
+}
+
+#[rustler::nif(name = "executable_untuned?")]
+fn executable_untuned(executable: Live<ExecutableHandle>) -> bool {
+    executable.untuned
 }
 
 #[rustler::nif(schedule = "DirtyIo")]
@@ -93,8 +104,11 @@ fn executable_cost_analysis(executable: Live<ExecutableHandle>) -> NifResult<Vec
 fn executable_memory_analysis(
     executable: Live<ExecutableHandle>,
 ) -> NifResult<Vec<(&'static str, i64)>> {
-    let MemoryAnalysis { arguments, outputs, aliased, temporaries, code, peak } =
-        executable.loaded()?.pjrt.metadata.memory_analysis()?;
+    Ok(named(executable.loaded()?.pjrt.metadata.memory_analysis()?))
+}
+
+pub fn named(analysis: MemoryAnalysis) -> Vec<(&'static str, i64)> {
+    let MemoryAnalysis { arguments, outputs, aliased, temporaries, code, peak } = analysis;
     let names = ["arguments", "outputs", "aliased", "temporaries", "code", "peak"];
-    Ok(names.into_iter().zip([arguments, outputs, aliased, temporaries, code, peak]).collect())
+    names.into_iter().zip([arguments, outputs, aliased, temporaries, code, peak]).collect()
 }

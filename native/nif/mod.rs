@@ -4,6 +4,7 @@ mod binary;
 mod buffer;
 mod client;
 mod direct;
+mod dry_run;
 mod exception;
 mod executable;
 mod feed;
@@ -14,6 +15,7 @@ mod message;
 mod pointer;
 mod run;
 mod terms;
+mod transfer;
 
 fn load(env: rustler::Env, _info: rustler::Term) -> bool {
     halt::listen(env);

@@ -182,6 +182,58 @@ fn begin(executable: Live<ExecutableHandle>, arguments: Term, start: Start) -> S
     Ok((ResourceArc::new(RunHandle(run)), admitted))
 }
 
+/// The caller of a run that returns early. Its results may outlive that process, so the run does too.
+struct Departing(LocalPid, Tag);
+
+impl Caller for Departing {
+    fn is_alive(&self) -> bool {
+        true
+    }
+
+    fn admitted(&self) {
+        self.1.notify(self.0, admitted());
+    }
+
+    fn done(&self) {}
+
+    fn call(&self, _request: Request) -> Result<()> {
+        Err(Code::INTERNAL.error("callback", "a run that returns early has none"))
+    }
+}
+
+/// The results and whether the run has been admitted, or `nil` if it has to be waited for.
+type Promised<'a> = NifResult<Option<(Term<'a>, bool)>>;
+
+#[rustler::nif]
+fn run_promise<'a>(
+    executable: Live<ExecutableHandle>,
+    arguments: Term<'a>,
+    start: (usize, Tag, String),
+) -> Promised<'a> {
+    promise(executable, arguments, start)
+}
+
+#[rustler::nif(schedule = "DirtyIo")]
+fn run_promise_wide<'a>(
+    executable: Live<ExecutableHandle>,
+    arguments: Term<'a>,
+    start: (usize, Tag, String),
+) -> Promised<'a> {
+    promise(executable, arguments, start)
+}
+
+fn promise<'a>(
+    executable: Live<ExecutableHandle>,
+    arguments: Term<'a>,
+    (device, tag, name): (usize, Tag, String),
+) -> Promised<'a> {
+    let env = arguments.get_env();
+    let arguments: Arguments<PinnedBinary> = arguments.decode()?;
+    let promised =
+        executable.promise(device, arguments, name, Arc::new(Departing(env.pid(), tag)))?;
+    Ok(promised.map(|(outputs, admitted)| (resources(env, outputs), admitted)))
+}
+
 #[rustler::nif(name = "run_finished?")]
 fn run_finished(run: Live<RunHandle>) -> bool {
     run.is_finished()

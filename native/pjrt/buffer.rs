@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::event::Event;
 use super::plugin::call;
 use super::raw::{array, sized};
-use super::{Client, Device, Plugin, Shape, sys};
+use super::{Client, Device, MemorySpace, Platform, Plugin, Shape, sys};
 use crate::error::Result;
 
 /// The CPU plugin shares host memory at this alignment, and silently copies any other.
@@ -24,7 +24,7 @@ pub unsafe trait HostMemory: Deref<Target = [u8]> + Send + 'static {
     fn exclusive(&mut self) -> Option<*mut u8>;
 }
 
-/// A buffer whose contents are ready: every way to make one waits for them.
+/// Every way to make one waits for its contents, except that a run's results come before its end.
 pub struct Buffer {
     client: Arc<Client>,
     pub(super) raw: *mut sys::PJRT_Buffer,
@@ -52,9 +52,19 @@ impl Buffer {
         data: &[u8],
     ) -> Result<Self> {
         assert_eq!(data.len(), shape.unpacked_bytes());
-        let semantics = sys::PJRT_HostBufferSemantics_kImmutableOnlyDuringCall;
-        // SAFETY: the data has the shape's size, and is not used after the call.
-        unsafe { Self::from_host(client, device, shape, data.as_ptr(), semantics) }?.0.ready()
+        // Told that the data is valid only during the call, a GPU's plugin copies it once
+        // more, even from memory that is mapped for DMA.
+        let semantics = match client.platform {
+            Platform::Cpu => sys::PJRT_HostBufferSemantics_kImmutableOnlyDuringCall,
+            _ => sys::PJRT_HostBufferSemantics_kImmutableUntilTransferCompletes,
+        };
+        // SAFETY: the data has the shape's size, and stays borrowed until the plugin is done.
+        let (buffer, released) =
+            unsafe { Self::from_host(client, device, shape, data.as_ptr(), semantics) }?;
+        if client.platform != Platform::Cpu {
+            released.wait()?;
+        }
+        buffer.ready()
     }
 
     /// Makes a buffer of `memory` itself, where the device can, and drops `memory` once the
@@ -150,6 +160,24 @@ impl Buffer {
         }
     }
 
+    /// Copies the buffer to another memory space of the same client.
+    pub fn copy_to_space(&self, space: &MemorySpace) -> Result<Self> {
+        let (buffer, dst_memory) = (self.raw, space.raw);
+        // SAFETY: both handles are live, and the copy is ours.
+        unsafe {
+            let out = call!(self.plugin(), PJRT_Buffer_CopyToMemory { buffer, dst_memory })?;
+            Self::own(&self.client, out.dst_buffer).ready()
+        }
+    }
+
+    pub fn memory_kind(&self) -> Result<String> {
+        // SAFETY: the buffer is live, and so is its client, which owns the memory space.
+        unsafe {
+            let memory = call!(self.plugin(), PJRT_Buffer_Memory { buffer: self.raw })?.memory;
+            Ok(MemorySpace::describe(self.plugin(), memory)?.kind)
+        }
+    }
+
     /// Copies the contents out in row-major order, with at least a byte for each element.
     pub fn copy_into(&self, shape: &Shape, target: &mut [u8]) -> Result<()> {
         if target.is_empty() {
@@ -204,7 +232,7 @@ impl Buffer {
         out.map_or(true, |out| out.is_deleted)
     }
 
-    fn ready(self) -> Result<Self> {
+    pub(super) fn ready(self) -> Result<Self> {
         // SAFETY: the buffer is live, and the event is ours.
         unsafe {
             let out = call!(self.plugin(), PJRT_Buffer_ReadyEvent { buffer: self.raw })?;

@@ -20,6 +20,7 @@ pub enum Platform {
 
 pub struct Client {
     pub plugin: &'static Plugin,
+    pub platform: Platform,
     pub(super) raw: *mut sys::PJRT_Client,
     devices: Vec<Device>,
     pub(super) buffer_handles: AtomicUsize,
@@ -50,6 +51,7 @@ impl Client {
         let created = environment::with_threads(threads, create)?;
         let mut client = Self {
             plugin,
+            platform: Platform::Other,
             raw: created.client,
             devices: Vec::new(),
             buffer_handles: AtomicUsize::new(0),
@@ -61,6 +63,7 @@ impl Client {
             let devices = array(out.addressable_devices, out.num_addressable_devices).iter();
             devices.map(|&raw| Device::describe(plugin, raw)).collect::<Result<_>>()?
         };
+        client.platform = client.ask_platform()?;
         Ok(Arc::new(client))
     }
 
@@ -68,7 +71,7 @@ impl Client {
         &self.devices
     }
 
-    pub fn platform(&self) -> Result<Platform> {
+    fn ask_platform(&self) -> Result<Platform> {
         // SAFETY: the client is live, and owns the string.
         let name = unsafe {
             let out = call!(self.plugin, PJRT_Client_PlatformName { client: self.raw })?;

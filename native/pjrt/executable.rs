@@ -39,20 +39,13 @@ impl Executable {
     }
 
     pub fn compile_encoded(client: &Arc<Client>, source: &[u8], options: &[u8]) -> Result<Self> {
-        let format = "mlir";
-        let program = sized!(PJRT_Program {
-            code: source.as_ptr().cast_mut().cast(),
-            code_size: source.len(),
-            format: format.as_ptr().cast(),
-            format_size: format.len(),
-        });
         // SAFETY: the plugin only reads the program and the options, which outlive the call.
         unsafe {
             let out = call!(
                 client.plugin,
                 PJRT_Client_Compile {
                     client: client.raw,
-                    program: &program,
+                    program: &mlir(source),
                     compile_options: options.as_ptr().cast(),
                     compile_options_size: options.len(),
                 }
@@ -111,21 +104,22 @@ impl Executable {
             .ok_or_else(|| Error::Argument(refusal.into()))
     }
 
-    /// Runs the program and waits for it. Arguments and results are those of one device after another.
+    /// Hands the program to its devices. Arguments and results are those of one device after another.
     /// The parameters in `keep` are copied rather than donated. Handlers and collectives tell
     /// concurrent runs apart by their `launch_id`.
     ///
     /// # Safety
     ///
     /// The arguments must match the signature, since the plugin checks sizes only. A buffer that is
-    /// donated and not in `keep` is overwritten, so nothing may be borrowing its memory.
+    /// donated and not in `keep` is overwritten, so nothing may be borrowing its memory. Until
+    /// the run has been waited for, its arguments must live, and only the plugin may use its results.
     pub unsafe fn execute<'a>(
         &self,
         target: Target,
         arguments: impl Iterator<Item = &'a Buffer>,
         keep: &[i64],
         launch_id: i32,
-    ) -> Result<Vec<Buffer>> {
+    ) -> Result<(Vec<Buffer>, Running)> {
         let client = &self.loaded.client;
         let (num_devices, execute_device) = match target {
             Target::Device(device) => (1, device.raw),
@@ -150,7 +144,7 @@ impl Executable {
 
         // SAFETY: every list has the length given for it, and outlives the call.
         // On success the plugin has filled in each output and event, and they are ours.
-        let (outputs, events) = unsafe {
+        unsafe {
             client.plugin.with_room(&mut options, |options| {
                 call!(
                     client.plugin,
@@ -168,11 +162,32 @@ impl Executable {
             })?;
             let operation = "PJRT_LoadedExecutable_Execute";
             let events = events.into_iter().map(|raw| Event::own(client.plugin, operation, raw));
-            (outputs.into_iter().map(|raw| Buffer::own(client, raw)).collect(), events)
-        };
-        // Every device is waited for, even after one has failed: it may be reading its arguments.
-        events.map(Event::wait).fold(Ok(()), Result::and).map(|()| outputs)
+            let outputs = outputs.into_iter().map(|raw| Buffer::own(client, raw));
+            Ok((outputs.collect(), Running(events.collect())))
+        }
     }
+}
+
+/// A run that its devices may not have finished.
+#[must_use]
+pub struct Running(PerDevice<Event>);
+
+impl Running {
+    /// Every device is waited for, even after one has failed: it may be reading its arguments.
+    pub fn wait(self) -> Result<()> {
+        self.0.into_iter().map(Event::wait).fold(Ok(()), Result::and)
+    }
+}
+
+/// The result points into `source`, and must not outlive it.
+pub(super) fn mlir(source: &[u8]) -> sys::PJRT_Program {
+    let format = "mlir";
+    sized!(PJRT_Program {
+        code: source.as_ptr().cast_mut().cast(),
+        code_size: source.len(),
+        format: format.as_ptr().cast(),
+        format_size: format.len(),
+    })
 }
 
 struct Loaded {

@@ -4,6 +4,8 @@ use std::io::{self, Read, Write};
 
 use prost::{Message, Oneof};
 
+use super::MemoryAnalysis;
+
 /// The operation that the plugin's refusal of a program is reported under.
 pub const COMPILE: &str = "PJRT_Client_Compile";
 
@@ -26,6 +28,18 @@ pub struct Request {
     pub source: Vec<u8>,
     #[prost(bytes, tag = "7")]
     pub options: Vec<u8>,
+    /// With these there is no client, and the program is only analysed.
+    #[prost(message, optional, tag = "8")]
+    pub absent: Option<AbsentGpus>,
+}
+
+#[derive(Clone, Message)]
+pub struct AbsentGpus {
+    /// The text of a `GpuTargetConfigProto`.
+    #[prost(string, tag = "1")]
+    pub description: String,
+    #[prost(uint64, tag = "2")]
+    pub count: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -42,7 +56,7 @@ pub struct ClientKind {
 #[derive(Message)]
 pub struct Reply {
     /// `None` if the process has survived the program, but has nothing to show for it.
-    #[prost(oneof = "Outcome", tags = "1, 2")]
+    #[prost(oneof = "Outcome", tags = "1, 2, 3")]
     pub outcome: Option<Outcome>,
 }
 
@@ -52,6 +66,8 @@ pub enum Outcome {
     Serialized(Vec<u8>),
     #[prost(message, tag = "2")]
     Refused(Refusal),
+    #[prost(message, tag = "3")]
+    Analysed(MemoryAnalysis),
 }
 
 #[derive(Message)]

@@ -8,12 +8,19 @@ use super::{Plugin, Signature, on_large_stack, sys};
 use crate::error::Result;
 
 /// The bytes that one run needs on one device.
+#[derive(prost::Message)]
 pub struct MemoryAnalysis {
+    #[prost(int64, tag = "1")]
     pub arguments: i64,
+    #[prost(int64, tag = "2")]
     pub outputs: i64,
+    #[prost(int64, tag = "3")]
     pub aliased: i64,
+    #[prost(int64, tag = "4")]
     pub temporaries: i64,
+    #[prost(int64, tag = "5")]
     pub code: i64,
+    #[prost(int64, tag = "6")]
     pub peak: i64,
 }
 
@@ -39,6 +46,13 @@ impl Metadata {
         let out =
             unsafe { call!(plugin, PJRT_LoadedExecutable_GetExecutable { loaded_executable }) }?;
         Ok(Self { plugin, raw: out.executable })
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must be an executable of `plugin` that nothing else owns.
+    pub(super) unsafe fn own(plugin: &'static Plugin, raw: *mut sys::PJRT_Executable) -> Self {
+        Self { plugin, raw }
     }
 
     pub(super) fn signature(&self) -> Result<Signature> {

@@ -4,6 +4,7 @@ mod buffer;
 mod client;
 mod compile_options;
 mod device;
+mod dma;
 mod environment;
 mod event;
 mod executable;
@@ -17,11 +18,15 @@ mod raw;
 mod shape;
 mod signature;
 mod stack;
+#[allow(dead_code, reason = "only `exla_compiler` uses it")]
+pub mod topology;
+mod upload;
 
 pub use buffer::{Buffer, HOST_ALIGNMENT, HostMemory};
 pub use client::{Client, Platform};
 pub use compile_options::{CompileOptions, XlaOption};
-pub use device::Device;
+pub use device::{Device, MemorySpace};
+pub use dma::DmaMapping;
 pub use environment::default_threads;
 pub use executable::{Executable, PerDevice, Target};
 pub use metadata::MemoryAnalysis;
@@ -30,6 +35,7 @@ pub use plugin::Plugin;
 pub use shape::{Element, Shape};
 pub use signature::Signature;
 pub use stack::on_large_stack;
+pub use upload::Upload;
 
 #[allow(dead_code, non_camel_case_types, non_snake_case, non_upper_case_globals)]
 #[allow(clippy::undocumented_unsafe_blocks)]

@@ -43,7 +43,7 @@ impl Client {
         }
         Ok(Arc::new(Self {
             plugin,
-            pool: Arc::new(Pool::new(engine.clone(), &settings)?),
+            pool: Arc::new(Pool::new(engine.clone(), &settings)),
             executables: Mutex::default(),
             feeds: (0..engine.devices).map(|_| Feeds::new(settings.feed_capacity)).collect(),
             compute: Revocable::new(Scheduler::new(engine, settings.max_inflight)),
@@ -72,11 +72,6 @@ impl Client {
         let compiled = compilers::compile(compiler, &request, &Patience { check, ..*patience })?;
         // After an upgrade under a running VM, the worker may have another plugin than ours.
         Ok(compiled.filter(|_| self.plugin.is_at(&self.settings.plugin)))
-    }
-
-    /// Whether a device can run a program while another waits for the host.
-    pub(super) fn overlaps_runs(&self) -> bool {
-        self.pool.on_host || self.pool.platform != Platform::Cpu
     }
 
     pub fn feeds(&self, device: usize) -> Result<&Feeds> {

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use super::Settings;
 use super::cleanup::Deferred;
 use super::cores::Cores;
+use super::tuning::Tuning;
 use crate::error::{Result, require};
 use crate::pjrt::{self, Plugin, Value, on_large_stack};
 
@@ -29,6 +30,8 @@ pub struct Engine {
     pub devices: usize,
     /// How many programs run on one device at once.
     pub lanes: usize,
+    /// `None` on the host, where nothing is tuned.
+    pub tuning: Option<Arc<Tuning>>,
 }
 
 impl Engine {
@@ -38,7 +41,10 @@ impl Engine {
             return Self::host(plugin, cores, role, devices, (cores.count / devices).clamp(2, 8));
         }
         let pjrt = create(plugin, &settings.plugin_options, cores)?;
-        Ok(Self { devices: pjrt.devices().len(), pjrt, role, cores, on_host: false, lanes: 1 })
+        let (devices, tuning) = (pjrt.devices().len(), Some(Tuning::of(pjrt.platform)));
+        // A lane waits for its run, so it takes another to hand the device the next one meanwhile.
+        let lanes = if settings.asynchronous { 4 } else { 1 };
+        Ok(Self { devices, pjrt, role, cores, on_host: false, lanes, tuning })
     }
 
     /// The engine for programs with feeds or callbacks, on the same devices.
@@ -47,7 +53,8 @@ impl Engine {
         if self.on_host {
             return Self::host(self.pjrt.plugin, self.cores, Role::HostIo, self.devices, lanes);
         }
-        Ok(Self { pjrt: Deferred::new(Arc::clone(&self.pjrt)), role: Role::HostIo, lanes, ..*self })
+        let (pjrt, tuning) = (Deferred::new(Arc::clone(&self.pjrt)), self.tuning.clone());
+        Ok(Self { pjrt, role: Role::HostIo, lanes, tuning, ..*self })
     }
 
     fn host(
@@ -64,7 +71,7 @@ impl Engine {
             found == count,
             "the plugin is not for the host: it made {found} of {count} devices"
         );
-        Ok(Self { pjrt, role, cores, on_host: true, devices, lanes })
+        Ok(Self { pjrt, role, cores, on_host: true, devices, lanes, tuning: None })
     }
 
     /// The index of the lane for programs that span devices: an extra one, which has no lock.

@@ -8,7 +8,7 @@ use super::engine::{Engine, Role};
 use super::memory::{FREE_IN_PLACE, HostData};
 use super::revocable::Revocable;
 use super::scheduling::{Argument, Caller, Launch, Loaded, Outputs, Run, StopFlag};
-use super::{Client, Patience, host_io};
+use super::{Client, Patience, host_io, tuning};
 use crate::error::{Error, Result, require};
 use crate::pjrt::{self, CompileOptions, Platform, Value, XlaOption, on_large_stack};
 use crate::source;
@@ -36,6 +36,8 @@ pub enum Thread {
 pub struct Executable {
     pub program: Program,
     pub thread: Thread,
+    /// Whether XLA had to choose its kernels without timing them.
+    pub untuned: bool,
     client: Arc<Client>,
     loaded: Arc<Revocable<Loaded>>,
     registry_key: usize,
@@ -48,7 +50,15 @@ type Built = (pjrt::Executable, Option<Vec<u8>>);
 
 impl Executable {
     pub fn compile(client: &Arc<Client>, program: Program, patience: &Patience) -> Result<Self> {
-        Self::new(client, program, |engine, source, options| {
+        let mut untuned = false;
+        let mut executable = Self::new(client, program, |engine, source, options| {
+            let turn = engine.tuning.as_ref().map(|tuning| tuning.begin());
+            untuned = matches!(turn, Some(None));
+            let mut options = options.clone();
+            if untuned {
+                options.overrides.extend(tuning::off());
+            }
+            let options = &options;
             if let Some(bytes) = client.compile_elsewhere(engine, source, options, patience)?
                 // SAFETY: this plugin has just made them, on this machine.
                 && let Ok(loaded) = unsafe { pjrt::Executable::deserialize(&engine.pjrt, &bytes, options) }
@@ -57,7 +67,9 @@ impl Executable {
             }
             // The plugin cannot read all that it writes, but by now it is known to survive.
             Ok((pjrt::Executable::compile(&engine.pjrt, source, options)?, None))
-        })
+        })?;
+        executable.untuned = untuned;
+        Ok(executable)
     }
 
     /// # Safety
@@ -104,8 +116,15 @@ impl Executable {
         let loaded = Loaded { pjrt, scheduler, width, counted_temporaries, stop_flag };
         let loaded = Arc::new(Revocable::new(loaded));
         let registry_key = client.executables.lock().insert(loaded.clone());
-        let executable =
-            Self { program, thread, client: client.clone(), loaded, registry_key, serialized };
+        let executable = Self {
+            program,
+            thread,
+            untuned: false,
+            client: client.clone(),
+            loaded,
+            registry_key,
+            serialized,
+        };
         client.pool.check_running().map(|()| executable)
     }
 
@@ -144,10 +163,26 @@ impl Executable {
     ) -> Result<(Arc<Run>, bool)> {
         let launch = self.prepare(first_device, arguments)?;
         require!(
-            depth == 0 || self.client.overlaps_runs(),
+            depth == 0 || self.client.pool.overlaps_runs(),
             "this plugin runs one program at a time, so a callback cannot run another on it"
         );
         Ok(launch.submit(self.client.feeds.clone(), depth, caller))
+    }
+
+    /// Queues the run as [`Launch::promise`] does. Returns `None` if its effects have to be waited for.
+    pub fn promise<Data: HostData + Send + 'static>(
+        &self,
+        first_device: usize,
+        arguments: Vec<Vec<Argument<Data>>>,
+        name: String,
+        caller: Arc<dyn Caller>,
+    ) -> Result<Option<(Outputs, bool)>> {
+        let signature = &self.loaded()?.pjrt.signature;
+        if signature.results.is_empty() || !signature.side_effects.is_empty() {
+            return Ok(None);
+        }
+        let launch = self.prepare(first_device, arguments)?;
+        launch.promise(self.client.feeds.clone(), name, caller).map(Some)
     }
 
     pub(super) fn prepare<Data: HostData>(
@@ -219,7 +254,7 @@ impl Program {
         self.replicas.saturating_mul(self.partitions)
     }
 
-    fn quoted_in(&self, mut error: Error) -> Error {
+    pub(super) fn quoted_in(&self, mut error: Error) -> Error {
         if let Error::Xla { message, .. } = &mut error
             && let Some(line) = source::offending_line(&self.source, message)
         {
@@ -252,16 +287,23 @@ impl Program {
     }
 
     fn options(&self, engine: &Engine) -> Result<CompileOptions> {
-        let (replicas, partitions, available) = (self.replicas, self.partitions, engine.devices);
+        self.options_for(engine.devices, |id| engine.lane(id, engine.spanning_lane()).pjrt().id)
+    }
+
+    /// `plugin_id` gives the plugin's own number for one of the `available` devices.
+    pub(super) fn options_for(
+        &self,
+        available: usize,
+        plugin_id: impl Fn(usize) -> i32,
+    ) -> Result<CompileOptions> {
+        let (replicas, partitions) = (self.replicas, self.partitions);
         require!(
             (1..=available).contains(&self.width()),
             "{replicas} replica(s) of {partitions} partition(s) do not fit on {available} device(s)"
         );
         let devices = match self.width() {
             1 => Vec::new(),
-            width => {
-                (0..width).map(|id| engine.lane(id, engine.spanning_lane()).pjrt().id).collect()
-            }
+            width => (0..width).map(plugin_id).collect(),
         };
         Ok(CompileOptions { replicas, partitions, devices, overrides: self.xla_options.clone() })
     }

@@ -16,6 +16,8 @@ use crate::source::feeds;
 /// A quick callback answers within this, which is less than going to sleep and being woken takes.
 const SPIN: Duration = Duration::from_micros(50);
 
+pub const NAMES: [&str; 3] = [Infeed::NAME, Outfeed::NAME, Callback::NAME];
+
 pub fn register(plugin: &Plugin, platform: Platform) -> Result<()> {
     plugin.register::<Infeed>(Infeed::NAME, platform)?;
     plugin.register::<Outfeed>(Outfeed::NAME, platform)?;

@@ -7,6 +7,7 @@ pub mod cleanup;
 mod client;
 mod compilers;
 mod cores;
+mod dry_run;
 mod engine;
 mod executable;
 mod handlers;
@@ -17,11 +18,15 @@ mod revocable;
 mod scheduling;
 mod settings;
 mod timeline;
+mod tuning;
 
 pub use client::Client;
 pub use compilers::Patience;
+pub use dry_run::DryRun;
 pub use executable::{Executable, Program, Thread};
-pub use memory::{AlignedBytes, Buffer, Contents, Gone, HostBytes, HostData, Pointer, settle};
+pub use memory::{
+    AlignedBytes, Buffer, Contents, Gone, HostBytes, HostData, Pointer, Stage, Upload, settle,
+};
 pub use scheduling::{Argument, Caller, Outputs, Run};
 pub use settings::Settings;
 

@@ -27,6 +27,8 @@ pub struct Settings {
     pub host_io_lanes: Option<usize>,
     pub max_inflight: Option<usize>,
     pub feed_capacity: usize,
+    /// Whether runs may return before they are over.
+    pub asynchronous: bool,
 }
 
 impl Settings {
@@ -45,6 +47,7 @@ impl Settings {
             directory: std::env::current_dir().unwrap_or_default().into_os_string().into_vec(),
             source: source.into(),
             options: options.encode(),
+            absent: None,
         }
     }
 

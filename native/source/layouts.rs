@@ -1,7 +1,8 @@
 //! Has the custom calls that name no layouts say that their tensors are row-major.
 //!
 //! Handlers read and write in that order. Left free, XLA may expect a result in another,
-//! such as the one that it has chosen for a loop's state. Doing this to the text also reaches
+//! such as the one that it has chosen for a loop's state, and on a GPU it passes operands in any.
+//! Doing this to the text also reaches
 //! feeds, and programs that were dumped before.
 
 use std::borrow::Cow;
@@ -43,7 +44,7 @@ fn missing_layouts(source: &[u8], tokens: &mut Lexer) -> Option<(usize, String)>
     let operands = ranks(source, tokens)?;
     (tokens.next()?.0 == b"-" && tokens.next()?.0 == b">").then_some(())?;
     let results = ranks(source, tokens)?;
-    results.iter().any(|&rank| rank > 1).then_some(())?;
+    operands.iter().chain(&results).any(|&rank| rank > 1).then_some(())?;
     let (operands, results) = (row_major(&operands), row_major(&results));
     Some((place?, format!("operand_layouts = [{operands}], result_layouts = [{results}], ")))
 }
@@ -123,6 +124,12 @@ mod tests {
             );
             assert_eq!(constrain(&source), source.replace('{', &layouts));
         }
+    }
+
+    #[test]
+    fn a_call_without_results_gets_them_too() {
+        let constrained = constrain(&format!("{CALL}(tensor<2x3xf32>) -> ()"));
+        assert!(constrained.contains("[dense<[1, 0]> : tensor<2xindex>], result_layouts = [], "));
     }
 
     #[test]

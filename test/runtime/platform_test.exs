@@ -11,15 +11,25 @@ defmodule EXLA.PlatformTest do
     assert_raise(RuntimeError, fn -> Client.fetch!(name) end).message
   end
 
+  defp later_client(dir) do
+    mappings = tap(Path.join(dir, "mappings"), &File.mkdir!/1)
+
+    env = [
+      {"REAL_PLUGIN", Application.app_dir(:exla, "priv/host_plugin.so")},
+      {"MAPPINGS", mappings}
+    ]
+
+    plugin = rust_library("test/fixtures/later_plugin.rs", dir, env)
+    private_client(platform: :pjrt_plugin, plugin_path: plugin, device_type: "abacus")
+  end
+
   test "a missing plugin names the XLA_TARGET that installs it" do
     for {platform, target} <- [cuda: "cuda12 or cuda13", rocm: "rocm", tpu: "tpu"],
         do: assert(failure(platform: platform) =~ "set XLA_TARGET to #{target} and")
   end
 
   test "a later plugin computes, and says what it cannot do", %{tmp_dir: dir} do
-    real = [{"REAL_PLUGIN", Application.app_dir(:exla, "priv/host_plugin.so")}]
-    plugin = rust_library("test/fixtures/later_plugin.rs", dir, real)
-    client = private_client(platform: :pjrt_plugin, plugin_path: plugin, device_type: "abacus")
+    client = later_client(dir)
     input = place([4], u8({}), client)
 
     assert only(Executable.run(compile([u8({})], &HLO.add(&1, &1), client: client), [[input]])) ==
@@ -32,6 +42,39 @@ defmodule EXLA.PlatformTest do
     assert_raise ArgumentError, ~r/:ipc pointers work only on the CPU and on CUDA/, fn ->
       EXLA.Pointer.from_buffer(input, mode: :ipc)
     end
+
+    assert_raise RuntimeError, ~r/cannot take a buffer in chunks/, fn ->
+      DeviceBuffer.from_chunks(["a"], u8({}), client, 0)
+    end
+
+    assert DeviceBuffer.read(DeviceBuffer.from_file("mix.exs", u8({4}), client, 0)) == "Code"
+  end
+
+  test "a binary is mapped for DMA until it is unmapped or collected", %{tmp_dir: dir} do
+    {client, data} = {later_client(dir), :binary.copy("data", 1000)}
+    mapped = fn -> Enum.map(Path.wildcard("#{dir}/mappings/*"), &File.read!/1) end
+    mapping = Client.dma_map(client, data)
+    assert mapped.() == [data]
+    assert {Client.dma_unmap(mapping), Client.dma_unmap(mapping), mapped.()} == {:ok, :ok, []}
+
+    Task.await(Task.async(fn -> Client.dma_map(client, data) && :dropped end))
+    eventually(fn -> assert File.ls!("#{dir}/mappings") == [] end)
+  end
+
+  test "beside a run that waits for the host, XLA does not tune, and the result is not kept" do
+    plugin = Application.app_dir(:exla, "priv/host_plugin.so")
+    client = private_client(platform: :pjrt_plugin, plugin_path: plugin, device_type: "cpu")
+
+    untuned? = fn ->
+      EXLA.NIF.executable_untuned?(compile([u8({41})], &HLO.add(&1, 77), client: client).ref)
+    end
+
+    call = fn operands -> assert(untuned?.() and untuned?.()) && operands end
+
+    assert only(Executable.run(relay(client), [[buffer([1], u8({}))]], callbacks: [call: call])) ==
+             1
+
+    refute untuned?.()
   end
 
   test "a plugin that runs one program at a time refuses one from a callback" do
@@ -65,6 +108,16 @@ defmodule EXLA.PlatformTest do
     end
   end
 
+  test "where NVIDIA's compiler is, the build says how to turn CUDA on", %{tmp_dir: dir} do
+    File.write!(Path.join(dir, "nvcc"), "")
+    File.chmod!(Path.join(dir, "nvcc"), 0o700)
+    assert Accelerator.advice(dir, %{"PATH" => dir}) =~ "XLA_TARGET=cuda13 mix deps.compile exla"
+    refute Accelerator.advice(dir, %{"PATH" => dir, "XLA_TARGET" => "cpu"})
+    assert is_binary(Accelerator.advice(dir, %{"PATH" => ""})) == File.exists?("/dev/nvidiactl")
+    File.mkdir!(Path.join(dir, "accelerator"))
+    refute Accelerator.advice(dir, %{"PATH" => dir})
+  end
+
   describe "the real CUDA plugin, on a machine with no driver" do
     @describetag :no_gpu
 
@@ -78,7 +131,7 @@ defmodule EXLA.PlatformTest do
       for file <- ~w(libexla.so host_plugin.so exla_compiler exla_install),
           do: File.ln_s!(Application.app_dir(:exla, "priv/#{file}"), Path.join(priv, file))
 
-      env = %{"XLA_TARGET" => "cuda13", "EXLA_CUDA_LIBRARIES" => "system"}
+      env = %{"XLA_TARGET" => "cuda13", "EXLA_CUDA_LIBRARIES" => "compiler"}
 
       sync =
         &Accelerator.sync(priv, Map.merge(System.get_env(), &1), fn a, b -> File.ln_s!(a, b) end)

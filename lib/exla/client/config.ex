@@ -9,7 +9,7 @@ defmodule EXLA.Client.Config do
 
   @known ~w(platform plugin_path device_type default_device_id device_count memory_fraction
             preallocate automatic_transfers max_inflight memory_limit limit_temporaries
-            packed_limit feed_capacity lanes threads)a
+            packed_limit feed_capacity lanes threads async)a
 
   @spec clients() :: keyword(keyword())
   def clients do
@@ -59,7 +59,9 @@ defmodule EXLA.Client.Config do
     end
   end
 
-  defp useless({:limit_temporaries, value}, _options) when not is_boolean(value), do: "a boolean"
+  defp useless({key, value}, _options)
+       when key in [:limit_temporaries, :async] and not is_boolean(value), do: "a boolean"
+
   defp useless(_option, _options), do: nil
 
   defp with_defaults(options) do

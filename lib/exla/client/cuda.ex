@@ -3,7 +3,10 @@ defmodule EXLA.Client.Cuda do
   # The CUDA plugin opens its libraries by name when it first needs them, and ends the process
   # if one is missing. Loaded beforehand by their paths, they are found with no LD_LIBRARY_PATH.
 
+  alias EXLA.Client.Flags
   alias EXLA.NIF
+
+  @data_dir "xla_gpu_cuda_data_dir"
 
   # Each after those that it depends on, with its version under CUDA 12 and 13.
   @libraries [
@@ -44,6 +47,21 @@ defmodule EXLA.Client.Cuda do
     client
   end
 
+  @doc """
+  The XLA options that have it use the `ptxas` and `libdevice` that were installed with the plugin.
+  It would prefer any on the `PATH` or in `CUDA_HOME`. A directory in `flags` stands.
+  """
+  @spec xla_options(Path.t(), String.t()) :: NIF.pairs()
+  def xla_options(plugin, flags) do
+    toolkits = for name <- ~w(cu13 cuda_nvcc), do: Path.join(wheels(plugin), name)
+
+    for toolkit <- toolkits,
+        File.regular?(Path.join(toolkit, "bin/ptxas")) and Flags.values(flags, @data_dir) == [],
+        do: {@data_dir, toolkit}
+  end
+
+  defp wheels(plugin), do: Path.expand("../../../nvidia", plugin)
+
   defp problems(plugin) do
     directories = directories(plugin)
     version = version(plugin, directories)
@@ -68,7 +86,7 @@ defmodule EXLA.Client.Cuda do
 
   # NVIDIA's wheels beside the plugin's, and then the toolkit.
   defp directories(plugin) do
-    wheels = Path.expand("../../../nvidia", plugin)
+    wheels = wheels(plugin)
     names = with {:ok, names} <- File.ls(wheels), do: names, else: (_none -> [])
     toolkits = Enum.map(~w(CUDA_HOME CUDA_PATH), &System.get_env/1) ++ ["/usr/local/cuda"]
 

@@ -8,6 +8,9 @@ defmodule EXLA.Client.Platform do
   # Each takes several of the CPU plugin's devices, and that starts two threads for every one.
   @max_host_devices 128
 
+  # Nothing else would keep the caller of an asynchronous client from running ahead without end.
+  @most_unfinished 32
+
   # Where each plugin lies in its wheel, and the XLA_TARGET that installs it.
   @accelerators %{
     cuda: {"jax_plugins/*/xla_cuda_plugin.so", "cuda12 or cuda13"},
@@ -31,12 +34,13 @@ defmodule EXLA.Client.Platform do
       plugin_options: plugin_options(platform, options),
       host_devices: if(platform == :host, do: host_device_count!(options)),
       lanes: options[:lanes],
-      max_inflight: limit.(:max_inflight),
+      max_inflight: limit.(:max_inflight) || if(options[:async], do: @most_unfinished),
       memory_limit: limit.(:memory_limit),
       limit_temporaries: options[:limit_temporaries] == true,
       threads: options[:threads],
       packed_limit: packed_limit(options[:packed_limit]),
-      feed_capacity: options[:feed_capacity]
+      feed_capacity: options[:feed_capacity],
+      async: options[:async] == true
     }
 
     # The VM ignores this signal, which keeps XLA from waiting for the compilers that it starts.

@@ -59,8 +59,8 @@ defmodule EXLA.Defn.Compiler do
 
     :telemetry.execute([:exla, :compilation], times, %{key: key})
 
-    {%{program | text: nil},
-     %{executable | mesh: options.mesh, input_shardings: options.input_shardings}}
+    executable = %{executable | mesh: options.mesh, input_shardings: options.input_shardings}
+    {%{program | text: nil}, %{executable | name: inspect(key)}}
   end
 
   defp executable(text, %{client: client} = options) do

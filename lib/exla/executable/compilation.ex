@@ -33,7 +33,9 @@ defmodule EXLA.Executable.Compilation do
         else: reraise(NIF.Error.to_public(error), __STACKTRACE__)
   end
 
-  defp timeout do
+  @doc "In milliseconds, if there is one."
+  @spec timeout() :: non_neg_integer() | nil
+  def timeout do
     case Application.get_env(:exla, :compile_timeout, :infinity) do
       milliseconds when milliseconds in 0..0xFFFF_FFFF ->
         milliseconds

@@ -80,7 +80,10 @@ defmodule EXLA.Executable.DiskCache do
       else
         _absent_or_damaged ->
           Telemetry.count(:disk, :misses)
-          {:miss, tap(Compilation.compile(compilation), &keep(path, &1, compilation))}
+          {ref, _results} = code = Compilation.compile(compilation)
+          # A later VM may have the GPU to itself, and do better.
+          unless NIF.executable_untuned?(ref), do: keep(path, code, compilation)
+          {:miss, code}
       end
     else
       _off -> {:off, Compilation.compile(compilation)}

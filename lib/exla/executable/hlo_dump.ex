@@ -7,19 +7,26 @@ defmodule EXLA.Executable.HLODump do
 
   @spec optimized(Compilation.t()) :: String.t()
   def optimized(%Compilation{} = compilation) do
+    compile =
+      &Compilation.compile(update_in(compilation.options.xla_options, fn own -> own ++ &1 end))
+
+    elem(capture(compile), 1)
+  end
+
+  @doc "Returns the result of `compile`, which is given the XLA options to add, and the HLO."
+  @spec capture((EXLA.NIF.pairs() -> result)) :: {result, String.t()} when result: term()
+  def capture(compile) do
     name = "exla-hlo-" <> Base.url_encode64(:crypto.strong_rand_bytes(12))
     directory = Path.join(System.tmp_dir!(), name)
     File.mkdir!(directory)
 
     try do
       File.chmod!(directory, 0o700)
-      dumping = [{"xla_dump_to", directory}, {"xla_dump_hlo_as_text", true}]
-
-      Compilation.compile(update_in(compilation.options.xla_options, &(&1 ++ dumping)))
+      result = compile.([{"xla_dump_to", directory}, {"xla_dump_hlo_as_text", true}])
 
       case Enum.find(File.ls!(directory), &String.ends_with?(&1, "after_optimizations.txt")) do
         nil -> raise "the plugin does not dump its optimised HLO"
-        file -> File.read!(Path.join(directory, file))
+        file -> {result, File.read!(Path.join(directory, file))}
       end
     after
       File.rm_rf(directory)

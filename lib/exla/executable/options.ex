@@ -70,12 +70,13 @@ defmodule EXLA.Executable.Options do
     end
   end
 
-  defp xla_options!(options)
-       when is_list(options) or (is_map(options) and not is_struct(options)) do
+  @spec xla_options!(term()) :: NIF.pairs()
+  def xla_options!(options)
+      when is_list(options) or (is_map(options) and not is_struct(options)) do
     options |> Map.new(&xla_option!/1) |> Enum.sort()
   end
 
-  defp xla_options!(other), do: refuse(other)
+  def xla_options!(other), do: refuse(other)
 
   defp xla_option!({name, value})
        when (is_atom(name) or is_binary(name)) and

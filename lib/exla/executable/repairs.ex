@@ -1,6 +1,6 @@
 defmodule EXLA.Executable.Repairs do
   @moduledoc false
-  # The XLA options that turn off the parts of the CPU plugin that give wrong results.
+  # The XLA options that turn off the parts of a plugin that give wrong results.
 
   require Logger
 
@@ -29,23 +29,32 @@ defmodule EXLA.Executable.Repairs do
     {{:disable_pass, "reshape-mover"}, :any}
   ]
 
+  # A GPU's plugin folds constants with the same code. It cannot do without the simplifier.
+  @for_gpus [{:disable_pass, "constant_folding"}]
+
   @doc """
   The options that the plugin is given. The user's win over ours, but
   the passes that they disable, there or in `XLA_FLAGS`, add to ours.
   """
   @spec apply_to(EXLA.NIF.pairs(), Plugin.t(), disabled_passes :: [atom()]) :: EXLA.NIF.pairs()
   def apply_to(xla_options, %Plugin{} = plugin, disabled_passes) do
-    if plugin.cpu? && :xla_options not in disabled_passes && :repairs not in disabled_passes do
-      rows = for {row, last} <- @repairs, last == :any or plugin.api_version <= last, do: row
-      {passes, options} = Enum.split_with(rows, &match?({:disable_pass, _name}, &1))
+    off? = :xla_options in disabled_passes or :repairs in disabled_passes
 
-      Map.new(options ++ xla_options)
-      |> disable(Keyword.values(passes), plugin.flags)
-      |> Enum.sort()
-    else
-      xla_options
-    end
+    {passes, options} =
+      Enum.split_with(
+        if(off?, do: [], else: repairs(plugin)),
+        &match?({:disable_pass, _name}, &1)
+      )
+
+    Map.new(plugin.xla_options ++ options ++ xla_options)
+    |> disable(Keyword.values(passes), plugin.flags)
+    |> Enum.sort()
   end
+
+  defp repairs(%{cpu?: true, api_version: version}),
+    do: for({row, last} <- @repairs, last == :any or version <= last, do: row)
+
+  defp repairs(%{gpu?: gpu?}), do: if(gpu?, do: @for_gpus, else: [])
 
   @doc """
   The options to try again with, for a program that has crashed the compiler. A text that has not
@@ -64,6 +73,8 @@ defmodule EXLA.Executable.Repairs do
       List.keystore(options, @disable, 0, {@disable, Enum.join(passes -- ["algsimp"], ",")})
     end
   end
+
+  defp disable(options, [], _flags), do: options
 
   defp disable(options, passes, flags) do
     # XLA ends the process if it has both lists.

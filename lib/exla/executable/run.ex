@@ -30,6 +30,7 @@ defmodule EXLA.Executable.Run do
           :num_replicas => pos_integer(),
           :num_partitions => pos_integer(),
           :output_typespecs => [Typespec.t()],
+          :name => String.t(),
           :output_bytes => non_neg_integer(),
           optional(atom()) => term()
         }
@@ -45,7 +46,7 @@ defmodule EXLA.Executable.Run do
     timer = timer()
 
     Memory.retrying(executable.client, fn -> needs(executable) end, fn ->
-      if outputs = on_a_scheduler(executable.ref, first_device, arguments) do
+      if outputs = without_waiting(executable, first_device, arguments) do
         buffers(outputs, executable, first_device, timer)
       else
         # Made here, so that `receive` skips the messages that came before.
@@ -56,13 +57,34 @@ defmodule EXLA.Executable.Run do
     end)
   end
 
+  defp without_waiting(%{client: %{async: true}, ref: ref} = executable, device_id, arguments) do
+    with slow when slow in [nil, :finite] <- NIF.run_inline(ref, device_id, arguments) do
+      wide? = wide?(arguments) or output_count(executable) > @wide
+      promise = if wide?, do: &NIF.run_promise_wide/3, else: &NIF.run_promise/3
+      tag = make_ref()
+
+      with {outputs, admitted?} <- promise.(ref, arguments, {device_id, tag, name(executable)}) do
+        unless admitted?, do: receive(do: ({^tag, :admitted} -> :ok))
+        outputs
+      end
+    end
+  end
+
   # One dirty scheduler is left to the VM, which collects large heaps on them.
-  defp on_a_scheduler(ref, device_id, arguments) do
+  defp without_waiting(%{ref: ref}, device_id, arguments) do
     with :finite <- NIF.run_inline(ref, device_id, arguments) do
       spare = :erlang.system_info(:dirty_cpu_schedulers_online) - 1
       if spare > 0, do: NIF.run_dirty(ref, device_id, arguments, spare)
     end
   end
+
+  defp name(%{name: name}) when is_binary(name) do
+    count = Process.get(__MODULE__, 0) + 1
+    Process.put(__MODULE__, count)
+    "run #{count} of #PID#{:erlang.pid_to_list(self())}, which was of #{name},"
+  end
+
+  defp wide?(arguments), do: Enum.sum(Enum.map(arguments, &length/1)) > @wide
 
   @doc false
   @spec start(executable(), [[input()]], keyword()) :: t()
@@ -81,7 +103,7 @@ defmodule EXLA.Executable.Run do
     callbacks = Callbacks.start(Keyword.get(opts, :callbacks, []), ref)
 
     start =
-      if Enum.sum(Enum.map(arguments, &length/1)) > @wide,
+      if wide?(arguments),
         do: &NIF.run_start_wide/3,
         else: &NIF.run_start/3
 

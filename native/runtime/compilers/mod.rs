@@ -10,11 +10,12 @@ use parking_lot::Mutex;
 
 use super::cleanup;
 use crate::error::{Code, Error, Result};
+use crate::pjrt::MemoryAnalysis;
 use crate::pjrt::messages::{COMPILE, Outcome, Refusal, Request};
 pub use worker::Patience;
 use worker::{Failure, Worker};
 
-/// All but the latest worker for a plugin end after this long without work.
+/// All but the latest worker for a client's plugin end after this long without work.
 const KEEP_SPARE: Duration = Duration::from_secs(10);
 
 /// Those without work, and since when, oldest first.
@@ -22,6 +23,22 @@ static IDLE: Mutex<Vec<(Worker, Instant)>> = Mutex::new(Vec::new());
 
 /// The serialized executable, or `None` if the worker survived the program and could not return it.
 pub fn compile(program: &Path, request: &Request, patience: &Patience) -> Result<Option<Vec<u8>>> {
+    Ok(if let Some(Outcome::Serialized(bytes)) = ask(program, request, patience)? {
+        Some(bytes)
+    } else {
+        None
+    })
+}
+
+/// For a request that describes absent devices.
+pub fn analyse(program: &Path, request: &Request, patience: &Patience) -> Result<MemoryAnalysis> {
+    match ask(program, request, patience)? {
+        Some(Outcome::Analysed(analysis)) => Ok(analysis),
+        _ => Err(Code::INTERNAL.error(COMPILE, "the compiler gave no analysis")),
+    }
+}
+
+fn ask(program: &Path, request: &Request, patience: &Patience) -> Result<Option<Outcome>> {
     let (worker, outcome) = loop {
         let kept = take_idle(request);
         let is_new = kept.is_none();
@@ -37,11 +54,10 @@ pub fn compile(program: &Path, request: &Request, patience: &Patience) -> Result
     IDLE.lock().push((worker, Instant::now()));
     cleanup::repeat(end_spare);
     match outcome {
-        Some(Outcome::Serialized(bytes)) => Ok(Some(bytes)),
         Some(Outcome::Refused(Refusal { code, message })) => {
             Err(Error::from_plugin(COMPILE, Code(code), message))
         }
-        None => Ok(None),
+        other => Ok(other),
     }
 }
 
@@ -62,8 +78,8 @@ fn end_spare() -> Option<Instant> {
     let mut idle = IDLE.lock();
     loop {
         let has_successor =
-            |&n: &usize| idle[n + 1..].iter().any(|(later, _)| later.plugin == idle[n].0.plugin);
-        let oldest = (0..idle.len()).find(has_successor)?;
+            |n: usize| idle[n + 1..].iter().any(|(later, _)| later.plugin == idle[n].0.plugin);
+        let oldest = (0..idle.len()).find(|&n| !idle[n].0.serves_a_client || has_successor(n))?;
         let due = idle[oldest].1 + KEEP_SPARE;
         if due > Instant::now() {
             return Some(due);

@@ -38,6 +38,7 @@ pub enum Failure {
 pub struct Worker {
     /// Its path and its flags, which a process can load only once.
     pub plugin: (Vec<u8>, String),
+    pub serves_a_client: bool,
     socket: UnixStream,
     /// Its standard error.
     output: File,
@@ -58,7 +59,8 @@ impl Worker {
                 .process_group(0)
                 .spawn()?;
             let plugin = (request.plugin.clone(), request.flags.clone());
-            Ok(Self { plugin, socket, output, child: Some(child) })
+            let serves_a_client = request.absent.is_none();
+            Ok(Self { plugin, serves_a_client, socket, output, child: Some(child) })
         };
         let action = format!("cannot run {}", program.display());
         start().map_err(|source| Error::Io { action, source })
@@ -80,9 +82,13 @@ impl Worker {
         Ok(messages::receive::<Reply>(&mut line).map_err(or(Failure::Died))?.outcome)
     }
 
-    /// Writes what XLA has logged where it would have gone from the VM.
+    /// Writes what XLA has logged where it would have gone from the VM. In a dry run,
+    /// that is only its complaints that there is no GPU.
     pub fn pass_on_output(&self) {
-        let _ = io::stderr().write_all(&self.take_output());
+        let output = self.take_output();
+        if self.serves_a_client {
+            let _ = io::stderr().write_all(&output);
+        }
     }
 
     pub fn explain(&self, failure: Failure, what: &str) -> Error {

@@ -2,7 +2,7 @@
 
 use super::storage::Origin;
 use super::{Buffer, HostBytes, Pool, Room, Storage};
-use crate::error::{Result, require};
+use crate::error::{Error, Result, require};
 use crate::pjrt::Shape;
 
 impl Buffer {
@@ -19,9 +19,13 @@ impl Buffer {
     }
 
     /// The buffer's bytes. If it has a pointer they may change, so this takes a copy, or is `None`.
+    /// It is `None` then too if they are not there yet.
     pub fn lend(&self, may_copy: bool) -> Result<Option<HostBytes>> {
         check_on_host(&self.pool, self.shape())?;
-        let storage = self.storage_for("an operation")?;
+        let storage = match self.storage_for("an operation") {
+            Err(Error::Pending) if !may_copy => return Ok(None),
+            storage => storage?,
+        };
         if matches!(storage.origin, Origin::Shared(_)) {
             let copy = || storage.read_elements(self.shape()).map(HostBytes::Own);
             return may_copy.then(copy).transpose();

@@ -77,6 +77,12 @@ impl Buffer {
         Ok(Self::new(&mut Room::none(pool), device, shape.into(), storage))
     }
 
+    fn check_exportable(&self) -> Result<()> {
+        let is_aside = self.storage_for("to_pointer")?.is_aside();
+        require!(!is_aside, "only a buffer in its device's own memory space has a pointer");
+        check_shareable(self.shape())
+    }
+
     /// The buffer's allocation and its address there, if it has one.
     fn shared(&self) -> Result<Option<(Arc<Allocation>, usize)>> {
         let storage = self.storage_for("to_pointer")?;
@@ -87,7 +93,7 @@ impl Buffer {
     /// Makes an allocation of the buffer's memory, or of a copy if a binary may be sharing it.
     fn expose(&self) -> Result<(Arc<Allocation>, usize)> {
         let (shape, engine) = (self.shape(), self.pool.engine()?);
-        check_shareable(shape)?;
+        self.check_exportable()?;
         let lane = engine.lane(self.device(), 0);
         let view_of = |storage: Arc<Storage>| {
             let extent = storage.buffer().extent()?;
@@ -110,7 +116,7 @@ impl Buffer {
 
     /// Returns the name of the shared memory object that the buffer is then a view of.
     fn move_to_object(&self, lane: Lane, permissions: u32) -> Result<Vec<u8>> {
-        check_shareable(self.shape())?;
+        self.check_exportable()?;
         if let Some((allocation, address)) = self.shared()? {
             // Moving the buffer would cut it off from those who share its memory already.
             let object = allocation.object().filter(|object| object.extent().start == address);

@@ -32,9 +32,9 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn new(engine: Arc<Engine>, settings: &Settings) -> Result<Self> {
-        Ok(Self {
-            platform: engine.pjrt.platform()?,
+    pub fn new(engine: Arc<Engine>, settings: &Settings) -> Self {
+        Self {
+            platform: engine.pjrt.platform,
             on_host: engine.on_host,
             statistics: Statistics::new(engine.devices),
             slots: (0..engine.devices).map(|_| Mutex::default()).collect(),
@@ -44,12 +44,17 @@ impl Pool {
             packed_limit: settings.packed_limit,
             engine: Revocable::new(engine),
             stopped: AtomicBool::new(false),
-        })
+        }
     }
 
     /// The engine on which data is placed.
     pub fn engine(&self) -> Result<Arc<Engine>> {
         self.engine.get()
+    }
+
+    /// Whether a device can run a program while another waits for the host.
+    pub fn overlaps_runs(&self) -> bool {
+        self.on_host || self.platform != Platform::Cpu
     }
 
     pub fn device_count(&self) -> usize {

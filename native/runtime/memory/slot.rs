@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::Promise;
 use super::packed::Copies;
 use super::statistics::Statistics;
 use super::storage::{Origin, Storage};
@@ -53,6 +54,11 @@ impl Slot {
     pub(super) fn shares_binary(&self) -> Result<bool, Gone> {
         let held = self.storage.lock();
         held.as_ref().map(|storage| matches!(storage.origin, Origin::Binary)).map_err(|&gone| gone)
+    }
+
+    /// This too takes no reference to the storage.
+    pub(super) fn unkept_promise(&self) -> Option<Arc<Promise>> {
+        self.storage.lock().as_ref().ok()?.unkept_promise().cloned()
     }
 
     pub fn gone(&self) -> Option<Gone> {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::sharing::Allocation;
-use super::{AlignedBytes, packing};
+use super::{AlignedBytes, Promise, packing};
 use crate::error::Result;
 use crate::pjrt::{self, HOST_ALIGNMENT, HostMemory, Shape};
 use crate::runtime::engine::{Lane, LaneId, Role};
@@ -26,7 +26,7 @@ pub struct Storage {
     /// Declared, so dropped, before the memory that they point into.
     views: Mutex<Vec<(LaneId, Arc<pjrt::Buffer>)>>,
     memory: Memory,
-    pub lane: LaneId,
+    lane: LaneId,
     pub(super) origin: Origin,
     pub(super) from_lane_thread: bool,
     /// Where the plugin's buffer lies on the host. To ask takes longer than a tiny operation.
@@ -37,6 +37,8 @@ enum Memory {
     Plugin(pjrt::Buffer),
     /// Most results of direct operations never reach the plugin, so it is not told of them.
     Host(HostBytes),
+    /// The buffer and its lane come later.
+    Promised(Arc<Promise>, Box<OnceLock<(pjrt::Buffer, LaneId)>>),
 }
 
 /// They never change: a storage that is lent cannot be donated, or be given a pointer.
@@ -71,6 +73,8 @@ pub enum Origin {
     Binary,
     /// The result of a direct operation, which programs see through views only.
     Direct,
+    /// In another memory space than the one where programs look.
+    Aside,
     /// Memory that has a pointer, through which it may change at any time.
     Shared(Arc<Allocation>),
 }
@@ -94,6 +98,37 @@ impl Storage {
         Self { from_lane_thread, ..Self::new(lane, buffer) }
     }
 
+    pub fn promised(promise: Arc<Promise>) -> Self {
+        let memory = Memory::Promised(promise, Box::default());
+        Self { from_lane_thread: true, ..Self::of(memory, (Role::Compute, 0), Origin::Own) }
+    }
+
+    pub fn fulfil(&self, lane: Lane, buffer: pjrt::Buffer) {
+        let Memory::Promised(_, place) = &self.memory else { panic!("it has its memory already") };
+        place.get_or_init(|| (buffer, lane.id()));
+    }
+
+    /// `None` if its contents are there.
+    pub fn unkept_promise(&self) -> Option<&Arc<Promise>> {
+        let Memory::Promised(promise, _) = &self.memory else { return None };
+        promise.check().is_err().then_some(promise)
+    }
+
+    pub fn lane(&self) -> LaneId {
+        match &self.memory {
+            Memory::Promised(_, place) => place.get().map_or(self.lane, |&(_, lane)| lane),
+            _ => self.lane,
+        }
+    }
+
+    pub(super) fn aside(lane: Lane, buffer: pjrt::Buffer) -> Self {
+        Self { origin: Origin::Aside, ..Self::new(lane, buffer) }
+    }
+
+    pub fn is_aside(&self) -> bool {
+        matches!(self.origin, Origin::Aside)
+    }
+
     pub fn is_own(&self) -> bool {
         matches!(self.origin, Origin::Own)
     }
@@ -109,29 +144,36 @@ impl Storage {
         if let Memory::Host(HostBytes::Lent(lender)) = &self.memory { Some(lender) } else { None }
     }
 
+    pub(super) fn plugin_buffer(&self) -> Option<&pjrt::Buffer> {
+        match &self.memory {
+            Memory::Plugin(buffer) => Some(buffer),
+            Memory::Promised(_, place) => place.get().map(|(buffer, _)| buffer),
+            Memory::Host(_) => None,
+        }
+    }
+
     /// # Panics
     ///
-    /// If its origin is [`Origin::Direct`].
+    /// If its origin is [`Origin::Direct`], or its run has not been launched.
     pub fn buffer(&self) -> &pjrt::Buffer {
-        let Memory::Plugin(buffer) = &self.memory else { panic!("a direct result has only views") };
-        buffer
+        self.plugin_buffer().expect("memory that the plugin knows of")
     }
 
     /// Whether a run has consumed it.
     pub fn is_deleted(&self) -> bool {
-        matches!(&self.memory, Memory::Plugin(buffer) if buffer.is_deleted())
+        self.plugin_buffer().is_some_and(pjrt::Buffer::is_deleted)
     }
 
     /// Its bytes where they lie, if that is on the host.
     pub(super) fn host_bytes(&self) -> Result<Option<&[u8]>> {
         match &self.memory {
             Memory::Host(bytes) => Ok(Some(bytes)),
-            Memory::Plugin(buffer) => match self.span.get() {
+            _ => match self.span.get() {
                 // SAFETY: this is what the plugin said below, and a buffer's memory never moves.
                 Some(&(address, len)) => Ok(Some(unsafe {
                     std::slice::from_raw_parts(std::ptr::with_exposed_provenance(address), len)
                 })),
-                None => Ok(buffer.host_bytes()?.inspect(|bytes| {
+                None => Ok(self.buffer().host_bytes()?.inspect(|bytes| {
                     self.span.get_or_init(|| (bytes.as_ptr().expose_provenance(), bytes.len()));
                 })),
             },
@@ -142,8 +184,8 @@ impl Storage {
     pub(super) fn read_elements(&self, shape: &Shape) -> Result<AlignedBytes> {
         let mut elements = AlignedBytes::new(shape.unpacked_bytes())?;
         match &self.memory {
-            Memory::Plugin(buffer) => buffer.copy_into(shape, &mut elements)?,
             Memory::Host(bytes) => elements.copy_from_slice(bytes),
+            _ => self.buffer().copy_into(shape, &mut elements)?,
         }
         Ok(elements)
     }
@@ -182,8 +224,13 @@ impl Storage {
     }
 
     pub(super) fn copy_of(lane: Lane, shape: &Shape, data: &[u8]) -> Result<Self> {
+        Ok(Self::new(lane, Self::buffer_with(lane, shape, data)?))
+    }
+
+    /// A buffer of the plugin that holds a copy of `data`.
+    pub(super) fn buffer_with(lane: Lane, shape: &Shape, data: &[u8]) -> Result<pjrt::Buffer> {
         let (client, device) = (lane.client(), lane.pjrt());
-        let buffer = if shape.element().is_packed() {
+        if shape.element().is_packed() {
             let mut elements = AlignedBytes::new(shape.unpacked_bytes())?;
             packing::unpack(data, shape.element().bits, &mut elements);
             pjrt::Buffer::copy_from(client, device, shape, &elements)
@@ -191,8 +238,7 @@ impl Storage {
             pjrt::Buffer::adopt(client, device, shape, AlignedBytes::copy_of(data)?)
         } else {
             pjrt::Buffer::copy_from(client, device, shape, data)
-        };
-        Ok(Self::new(lane, buffer?))
+        }
     }
 
     /// What stands for the buffer on another lane; `None` on its own.
@@ -201,7 +247,7 @@ impl Storage {
     ///
     /// `shape` must be the buffer's, and the view must not be used once the storage is gone.
     pub unsafe fn view(&self, lane: Lane, shape: &Shape) -> Result<Option<Arc<pjrt::Buffer>>> {
-        if lane.id() == self.lane && matches!(self.memory, Memory::Plugin(_)) {
+        if lane.id() == self.lane() && !matches!(self.memory, Memory::Host(_)) {
             return Ok(None);
         }
         if let Some((_, view)) = self.views.lock().iter().find(|(id, _)| *id == lane.id()) {

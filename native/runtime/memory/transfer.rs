@@ -1,15 +1,12 @@
 //! Moving data to, from and between devices, with no copy where the host allows it.
 
-use std::fs::File;
 use std::ops::Deref;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::sync::Arc;
 
 use super::storage::Origin;
-use super::{AlignedBytes, Buffer, HostData, Pool, Storage, packing};
+use super::{AlignedBytes, Buffer, HostData, Pool, Promise, Stage, Storage, packing};
 use crate::error::{Error, Result, require};
-use crate::pjrt::{self, Shape};
+use crate::pjrt::Shape;
 use crate::runtime::cleanup::Deferred;
 
 /// What a read returns. It never changes.
@@ -47,31 +44,15 @@ impl Buffer {
         Ok(Self::new(&mut room, device, shape.into(), storage))
     }
 
-    pub fn from_file(
-        pool: &Arc<Pool>,
-        device: usize,
-        shape: Shape,
-        path: &Path,
-        offset: u64,
-    ) -> Result<Self> {
-        pool.check_device(device)?;
-        let mut room = pool.reserve(shape.bytes(), || 0)?;
-        let (engine, bytes) = (pool.engine()?, read_file(path, offset, &shape)?);
-        let lane = engine.lane(device, 0);
-        let storage = if pool.on_host && !shape.element().is_packed() {
-            Storage::new(lane, pjrt::Buffer::adopt(lane.client(), lane.pjrt(), &shape, bytes)?)
-        } else {
-            Storage::copy_of(lane, &shape, &bytes)?
-        };
-        Ok(Self::new(&mut room, device, shape.into(), storage))
-    }
-
-    /// The first `limit` bytes where they lie, or `None` if reading takes a copy.
+    /// The first `limit` bytes where they lie, or `None` if reading takes a copy or a wait.
     pub fn read_in_place(&self, limit: usize) -> Result<Option<Contents>> {
         if !self.pool.on_host || self.shape().element().is_packed() {
             return Ok(None);
         }
-        let storage = Deferred::new(self.storage_for("read")?);
+        let storage = match self.storage_for("read") {
+            Err(Error::Pending) => return Ok(None),
+            storage => Deferred::new(storage?),
+        };
         if matches!(storage.origin, Origin::Shared(_)) {
             return Ok(None);
         }
@@ -92,37 +73,66 @@ impl Buffer {
         Ok(Contents::Copied(Deferred::new(bytes), limit.min(shape.bytes())))
     }
 
-    pub fn copy_to(&self, pool: &Arc<Pool>, device: usize) -> Result<Self> {
+    /// Copies to a device's own memory, or to the memory space of that `kind`.
+    pub fn copy_to(&self, pool: &Arc<Pool>, device: usize, kind: Option<&str>) -> Result<Self> {
         pool.check_device(device)?;
         let mut room = pool.reserve(self.shape().bytes(), || 0)?;
         let (source, engine) = (self.storage_for("copy_to_device")?, pool.engine()?);
         let lane = engine.lane(device, 0);
-        let direct = Arc::ptr_eq(pool, &self.pool) && device != self.device() && !pool.on_host;
-        let storage = if direct {
-            Storage::new(lane, source.buffer().copy_to(lane.pjrt())?)
-        } else {
-            Storage::copy_of(lane, self.shape(), &self.read(usize::MAX)?)?
+        let own = lane.pjrt().own_memory();
+        let space = kind.map(|kind| lane.pjrt().memory_space(kind)).transpose()?;
+        let aside = space.filter(|space| own.is_none_or(|own| own.kind != space.kind));
+        let by_plugin = Arc::ptr_eq(pool, &self.pool) && !pool.on_host;
+        let by_host = || Storage::buffer_with(lane, self.shape(), &self.read(usize::MAX)?);
+
+        let storage = match (aside, own) {
+            (Some(space), _) if by_plugin && !source.is_aside() => {
+                Storage::aside(lane, source.buffer().copy_to_space(space)?)
+            }
+            (Some(space), _) => Storage::aside(lane, by_host()?.copy_to_space(space)?),
+            (None, Some(own)) if by_plugin && source.is_aside() => {
+                Storage::new(lane, source.buffer().copy_to_space(own)?)
+            }
+            _ if by_plugin && device != self.device() => {
+                Storage::new(lane, source.buffer().copy_to(lane.pjrt())?)
+            }
+            _ => Storage::new(lane, by_host()?),
         };
         Ok(Self::new(&mut room, device, self.shape().clone(), storage))
     }
 
-    pub(super) fn storage_for(&self, operation: &str) -> Result<Arc<Storage>> {
-        self.slot.storage().map_err(|gone| gone.error(operation))
+    pub fn memory_kind(&self) -> Result<String> {
+        let (storage, engine) = (self.storage_for("memory_space")?, self.pool.engine()?);
+        match storage.plugin_buffer() {
+            Some(buffer) => buffer.memory_kind(),
+            None => {
+                let own = engine.lane(self.device(), 0).pjrt().own_memory();
+                Ok(own.map(|space| space.kind.clone()).unwrap_or_default())
+            }
+        }
     }
-}
 
-fn read_file(path: &Path, offset: u64, shape: &Shape) -> Result<AlignedBytes> {
-    let name = path.display();
-    let failed = |source| Error::Io { action: format!("cannot read {name}"), source };
-    // Opening a pipe would wait for a writer, so the kind of file is checked first.
-    let metadata = path.metadata().map_err(failed)?;
-    require!(metadata.is_file(), "{name} is not a regular file");
-    let (expected, found) = (shape.bytes(), metadata.len().saturating_sub(offset));
-    require!(
-        expected as u64 <= found,
-        "{shape} takes {expected} bytes, but {name} has {found} from offset {offset}"
-    );
-    let mut bytes = AlignedBytes::new(expected)?;
-    File::open(path).and_then(|file| file.read_exact_at(&mut bytes, offset)).map_err(failed)?;
-    Ok(bytes)
+    /// The promise of its contents, for as long as they have to be waited for.
+    pub fn pending(&self) -> Option<Arc<Promise>> {
+        self.slot.unkept_promise().filter(|promise| !promise.has_reached(Stage::Settled))
+    }
+
+    pub fn check_can_wait(&self, in_callback: bool) -> Result<()> {
+        require!(
+            !in_callback || self.pool.overlaps_runs(),
+            "this plugin runs one program at a time, so a callback cannot wait for another on it"
+        );
+        Ok(())
+    }
+
+    /// Fails unless it has contents.
+    pub fn check(&self, operation: &str) -> Result<()> {
+        self.slot.gone().map_or(Ok(()), |gone| Err(gone.error(operation)))?;
+        self.slot.unkept_promise().map_or(Ok(()), |promise| promise.check())
+    }
+
+    pub(super) fn storage_for(&self, operation: &str) -> Result<Arc<Storage>> {
+        let storage = self.slot.storage().map_err(|gone| gone.error(operation))?;
+        storage.unkept_promise().map_or(Ok(()), |promise| promise.check()).map(|()| storage)
+    }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::error::{Error, Result, require};
 use crate::pjrt::Shape;
-use crate::runtime::memory::{Buffer, HostData, Pool, Slot, Storage};
+use crate::runtime::memory::{Buffer, HostData, Pool, Promise, Slot, Storage};
 
 pub enum Argument<'a, Data> {
     Device(&'a Buffer),
@@ -43,6 +43,25 @@ impl<Data: HostData> Argument<'_, Data> {
         if buffer.device() != device {
             return misplaced(format!("device {}", buffer.device()));
         }
+        require!(
+            !storage.is_aside(),
+            "argument {index} is not in its device's own memory space: copy it to the device first"
+        );
         Ok(Held::Device(buffer.slot.clone(), storage))
     }
+}
+
+impl<Data> Held<Data> {
+    pub(super) fn storage(&self) -> Option<&Arc<Storage>> {
+        if let Self::Device(_, storage) = self { Some(storage) } else { None }
+    }
+}
+
+/// The promises of the arguments whose contents are not there, each once.
+pub(super) fn awaited<Data>(arguments: &[Held<Data>]) -> Vec<Arc<Promise>> {
+    let unkept = arguments.iter().filter_map(|held| held.storage()?.unkept_promise());
+    let mut promises: Vec<_> = unkept.cloned().collect();
+    promises.sort_unstable_by_key(Arc::as_ptr);
+    promises.dedup_by_key(|promise| Arc::as_ptr(promise));
+    promises
 }

@@ -46,14 +46,20 @@ pub fn mark_donated(signature: &Signature, operands: &mut [Operand]) {
     }
 }
 
-/// The bytes of the live buffers, among the arguments of all devices, that the program consumes.
-pub fn donated_bytes<Data>(signature: &Signature, arguments: &[Held<Data>]) -> usize {
+/// The live buffers, among the arguments of all devices, that the program consumes.
+pub fn donors<'a, Data>(
+    signature: &'a Signature,
+    arguments: &'a [Held<Data>],
+) -> impl Iterator<Item = &'a Slot> {
     let of_each_device = |&index| arguments[index..].iter().step_by(signature.parameters.len());
-    let bytes = |held: &Held<Data>| match held {
-        Held::Device(slot, _) if slot.gone().is_none() => slot.shape.bytes(),
-        _ => 0,
-    };
-    signature.donated.iter().flat_map(of_each_device).map(bytes).sum()
+    signature.donated.iter().flat_map(of_each_device).filter_map(|held| match held {
+        Held::Device(slot, _) if slot.gone().is_none() => Some(&**slot),
+        _ => None,
+    })
+}
+
+pub fn donated_bytes<Data>(signature: &Signature, arguments: &[Held<Data>]) -> usize {
+    donors(signature, arguments).map(|slot| slot.shape.bytes()).sum()
 }
 
 type Consumed<'a> = Vec<(&'a Slot, &'a Arc<Storage>)>;

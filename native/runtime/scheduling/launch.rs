@@ -1,14 +1,15 @@
 //! An executable with its arguments, and the ways to run it: on the caller's thread, or through a queue.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::arguments::{Argument, Held};
+use super::arguments::{Argument, Held, awaited};
 use super::borrowed::Borrowed;
-use super::donation::{Operand, donate, donated_bytes, give_back, mark_donated};
+use super::donation::{Operand, donate, donated_bytes, donors, give_back, mark_donated};
 use super::operands::Operands;
+use super::pledge::Pledge;
 use super::queue::Job;
 use super::run::{Caller, INLINE, Outputs, Run, unregistered_launch_id};
 use super::{Scheduler, StopFlag};
@@ -19,7 +20,7 @@ use crate::pjrt::{self, PerDevice, Platform, Shape, Target};
 use crate::runtime::cleanup::Deferred;
 use crate::runtime::engine::{Lane, Role};
 use crate::runtime::host_io::{self, Feeds};
-use crate::runtime::memory::{Buffer, HostData, Pool, Storage, allocator};
+use crate::runtime::memory::{Buffer, Gone, HostData, Pool, Promise, Stage, Storage, allocator};
 
 /// Two clients may have the same accelerators, whose collectives deadlock if they interleave.
 static SPANNING: Mutex<()> = Mutex::new(());
@@ -45,6 +46,8 @@ pub struct Launch<Data> {
     devices: Range<usize>,
     /// Those of one device after another.
     arguments: Vec<Held<Data>>,
+    /// The runs that have yet to make some of them, or have failed to.
+    awaited: Vec<Arc<Promise>>,
     /// Only a run that has been submitted can be cancelled.
     run: Option<Arc<Run>>,
 }
@@ -73,12 +76,14 @@ impl<Data: HostData> Launch<Data> {
                 held.push(argument.hold(&pool, device, index, &parameters[index])?);
             }
         }
-        Ok(Self { pool, loaded, devices, arguments: held, run: None })
+        Ok(Self { pool, loaded, devices, awaited: awaited(&held), arguments: held, run: None })
     }
 
     /// Runs on this thread. Returns `None` rather than wait for a lane.
     pub fn run_inline(self) -> Result<Option<Outputs>> {
-        let Some(device) = self.device() else { return Ok(None) };
+        let Some(device) = self.device().filter(|_| self.awaited.is_empty()) else {
+            return Ok(None);
+        };
         let loaded = self.loaded.clone();
         let idle = (0..loaded.scheduler.engine.lanes)
             .find_map(|lane| Some((lane, loaded.scheduler.lock(device, lane).try_read()?)));
@@ -88,9 +93,12 @@ impl<Data: HostData> Launch<Data> {
     /// Runs on this thread, which may block. Returns `None` rather than wait for
     /// a lane, or be one of more than `most` threads that do so at once.
     pub fn run_here(self, most: usize) -> Result<Option<Outputs>> {
-        let Some(thread) = Borrowed::within(most) else { return Ok(None) };
+        let Some(thread) = Borrowed::within(most).filter(|_| self.awaited.is_empty()) else {
+            return Ok(None);
+        };
         let queue = self.loaded.scheduler.queue(self.device());
-        let Some(claim) = queue.claim(self.preferred_lane()) else { return Ok(None) };
+        let preferred_lane = self.donor().map_or(0, |donor| donor.lane().1);
+        let Some(claim) = queue.claim(preferred_lane) else { return Ok(None) };
         let pool = self.pool.clone();
         let outputs = thread.call(|| self.execute(claim.lane, unregistered_launch_id()))?;
         pool.check_running().map(|()| Some(outputs))
@@ -107,18 +115,67 @@ impl<Data: HostData> Launch<Data> {
     where
         Data: Send + 'static,
     {
+        self.enqueue(feeds, depth, caller, None)
+    }
+
+    /// Queues the run as [`submit`](Self::submit) does, and returns results that become ready later.
+    /// What it consumes is gone at once, and a failure calls it `name`.
+    pub fn promise(
+        self,
+        feeds: Arc<[Feeds]>,
+        name: String,
+        caller: Arc<dyn Caller>,
+    ) -> Result<(Outputs, bool)>
+    where
+        Data: Send + 'static,
+    {
+        let (pool, signature) = (&self.pool, &self.loaded.pjrt.signature);
+        let needed = signature.result_bytes().saturating_mul(self.devices.len());
+        let mut room = pool.reserve(needed, || donated_bytes(signature, &self.arguments))?;
+        donors(signature, &self.arguments)
+            .for_each(|slot| drop(slot.take(&pool.statistics, Gone::Donated)));
+
+        let promise = Arc::<Promise>::default();
+        let mut pledge = Pledge::new(name, &promise);
+        let results = |device| {
+            signature.results.iter().map(|shape| pledge.result(&mut room, device, shape)).collect()
+        };
+        let outputs = self.devices.clone().map(results).collect();
+        drop(room);
+
+        let (run, admitted) = self.enqueue(feeds, 0, caller, Some(pledge));
+        let run = Arc::downgrade(&run);
+        promise
+            .if_abandoned(move || drop(run.upgrade().inspect(|run| run.cancel(Run::cancelled()))));
+        Ok((outputs, admitted))
+    }
+
+    fn enqueue(
+        self,
+        feeds: Arc<[Feeds]>,
+        depth: usize,
+        caller: Arc<dyn Caller>,
+        pledge: Option<Pledge>,
+    ) -> (Arc<Run>, bool)
+    where
+        Data: Send + 'static,
+    {
+        // Any other run may have effects, which must not come from the results of a failure.
+        let after =
+            if pledge.is_some() && !self.pool.on_host { Stage::Launched } else { Stage::Settled };
         let scheduler = &self.loaded.scheduler;
         let queue = scheduler.queue(self.device()).clone();
         // Only lanes that wait for the host can be held by the runs that this one is nested in.
         let depth = if scheduler.engine.role == Role::HostIo { depth } else { 0 };
         let weak = Arc::downgrade(&queue);
         let withdraw = move |ticket| drop(weak.upgrade().and_then(|queue| queue.withdraw(ticket)));
-        let run = Run::register(self.pool.clone(), feeds, depth, caller, withdraw);
+        let run = Run::register(self.pool.clone(), feeds, depth, caller, pledge, withdraw);
 
-        let (launch_id, preferred_lane) = (run.launch_id(), self.preferred_lane());
+        let (launch_id, awaited) = (run.launch_id(), self.awaited.clone());
+        let donor = self.donor().map_or_else(Weak::new, Arc::downgrade);
         let launch = Self { run: Some(run.clone()), ..self };
         let execute = Box::new(move |lane| launch.execute(lane, launch_id));
-        let job = Job { run: run.clone(), preferred_lane, execute };
+        let job = Job { run: run.clone(), donor, awaited, after, execute };
         let admitted = run.pool.check_running().and_then(|()| queue.submit(job));
         let admitted = admitted.unwrap_or_else(|error| {
             run.cancel(error);
@@ -133,11 +190,8 @@ impl<Data: HostData> Launch<Data> {
     }
 
     /// Memory can be donated only on the lane that made it. Anywhere else it is copied.
-    fn preferred_lane(&self) -> usize {
-        match self.loaded.pjrt.signature.donated.first().map(|&index| &self.arguments[index]) {
-            Some(Held::Device(_, storage)) => storage.lane.1,
-            _ => 0,
-        }
+    fn donor(&self) -> Option<&Arc<Storage>> {
+        self.arguments[*self.loaded.pjrt.signature.donated.first()?].storage()
     }
 
     /// Runs on a lane that its queue has given it, once the inline runs there are over.
@@ -148,14 +202,19 @@ impl<Data: HostData> Launch<Data> {
         let shares_hardware = self.pool.platform != Platform::Cpu && engine.role == Role::Compute;
         let _span = (self.device().is_none() && shares_hardware).then(|| SPANNING.lock());
         let _guard = self.device().map(|device| scheduler.lock(device, lane).write());
+        let tuning = engine.tuning.as_ref().filter(|_| engine.role == Role::HostIo);
+        let _turn = tuning.map(|tuning| tuning.hold_off());
         allocator::trim_when_idle(true);
         engine.cores.confine(|| self.execute_on(lane, launch_id))
     }
 
     fn execute_on(self, lane: usize, launch_id: i32) -> Result<Outputs> {
-        let Self { pool, loaded, devices, arguments, run } = self;
-        let signature = &loaded.pjrt.signature;
-        let needed = signature.result_bytes().saturating_add(loaded.counted_temporaries);
+        let Self { pool, loaded, devices, arguments, awaited, run } = self;
+        awaited.iter().try_for_each(|promise| promise.check_unbroken())?;
+        let (signature, pledge) =
+            (&loaded.pjrt.signature, run.as_ref().and_then(|run| run.pledge.as_ref()));
+        let uncounted = if pledge.is_some() { 0 } else { signature.result_bytes() };
+        let needed = uncounted.saturating_add(loaded.counted_temporaries);
         let mut room = pool.reserve(needed.saturating_mul(devices.len()), || {
             donated_bytes(signature, &arguments)
         })?;
@@ -189,9 +248,16 @@ impl<Data: HostData> Launch<Data> {
         let buffers = (0..lanes.len()).flat_map(|n| {
             operands.all[n * count..][..count].iter().map(Operand::buffer).chain(flags.get(n))
         });
-        // SAFETY: `new` checked the shapes, and `keep` lists all donated memory that others can see.
-        let execute = || unsafe { loaded.pjrt.execute(target, buffers, &keep, launch_id) };
-        let outcome = exit::busy(execute);
+        let outcome = exit::busy(|| {
+            // SAFETY: `new` checked the shapes, and `keep` lists all donated memory that others can
+            // see. The operands outlive the wait, and until then a promise keeps readers away.
+            let (mut outputs, running) =
+                unsafe { loaded.pjrt.execute(target, buffers, &keep, launch_id) }?;
+            pledge.inspect(|pledge| pledge.hand_over(&lanes, std::mem::take(&mut outputs)));
+            running.wait().map(|()| outputs)
+        });
+        // The run that failed first is the one to name.
+        awaited.iter().try_for_each(|promise| promise.wait())?;
 
         let outputs = outcome.map_err(|error| {
             // XLA does not say how far it got. Our own handlers do, through the run.

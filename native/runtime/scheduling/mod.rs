@@ -5,6 +5,7 @@ mod borrowed;
 mod donation;
 mod launch;
 mod operands;
+mod pledge;
 mod queue;
 mod run;
 mod scheduler;

@@ -8,7 +8,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread;
 
 use crossbeam_channel::{Sender, bounded};
@@ -16,16 +16,27 @@ use parking_lot::Mutex;
 
 use super::run::{Outputs, Run, Ticket};
 use crate::error::{Code, Error, Result};
+use crate::runtime::cleanup;
 use crate::runtime::engine::Role;
-use crate::runtime::memory::deferred_free;
+use crate::runtime::memory::{Promise, Stage, Storage, deferred_free};
 
 /// The plugin runs some programs on the calling thread. This is what it gives its own.
 pub const STACK: usize = 8 << 20;
 
 pub struct Job {
     pub run: Arc<Run>,
-    pub preferred_lane: usize,
+    /// An argument that it consumes, and so the lane that it prefers.
+    pub donor: Weak<Storage>,
+    /// It starts only when the runs that make its arguments have come to the stage `after`.
+    pub awaited: Vec<Arc<Promise>>,
+    pub after: Stage,
     pub execute: Box<dyn FnOnce(usize) -> Result<Outputs> + Send>,
+}
+
+impl Job {
+    fn can_start(&self) -> bool {
+        self.awaited.iter().all(|promise| promise.has_reached(self.after))
+    }
 }
 
 pub struct RunQueue {
@@ -63,6 +74,13 @@ impl RunQueue {
 
     /// Returns false if the job is held back. Its run is then told when it is admitted.
     pub fn submit(self: &Arc<Self>, job: Job) -> Result<bool> {
+        for promise in &job.awaited {
+            let queue = Arc::downgrade(self);
+            let look_again = move || {
+                queue.upgrade().inspect(|queue| queue.dispatch(&mut queue.state.lock()));
+            };
+            promise.when(job.after, look_again);
+        }
         let (ticket @ (Reverse(depth), _), mut state) = (job.run.ticket, self.state.lock());
         if depth > self.reserve && state.idle() == 0 {
             let lanes = state.lanes.len();
@@ -109,17 +127,22 @@ impl RunQueue {
             job.run.admit();
             state.admitted.insert(ticket, job);
         }
-        while let Some(&(Reverse(depth), _)) = state.admitted.keys().next()
+        while let Some((&ticket @ (Reverse(depth), _), _)) =
+            state.admitted.iter().find(|(_, job)| job.can_start())
             && state.idle() > self.reserve.saturating_sub(depth)
-            && let Some((_ticket, job)) = state.admitted.pop_first()
+            && let Some(job) = state.admitted.remove(&ticket)
         {
-            let lane = state.idle_lane(job.preferred_lane);
+            let lane = state.idle_lane(job.donor.upgrade().map_or(0, |donor| donor.lane().1));
             match state.lanes[lane].inbox(lane) {
                 Ok(inbox) => {
                     inbox.send((self.clone(), job)).expect("the thread outlives its inbox");
                     state.lanes[lane].busy = true;
                 }
-                Err(error) => job.run.cancel(error),
+                Err(error) => {
+                    job.run.cancel(error);
+                    // Dropping a promise may come back to this queue.
+                    cleanup::defer(|| drop(job));
+                }
             }
         }
     }

@@ -35,7 +35,7 @@ pub enum Owner {
 
 impl Allocation {
     pub fn new(lane: Lane, extent: Range<usize>, owner: Owner) -> Result<Arc<Self>> {
-        let hardware_id = hardware_id(lane)?;
+        let hardware_id = hardware_id(lane);
         let allocation =
             Arc::new(Self { extent, hardware_id, owner, cuda_handles: Mutex::default() });
         if !matches!(allocation.owner, Owner::Foreign) {
@@ -67,7 +67,7 @@ impl Allocation {
 
     pub fn check_holds(&self, lane: Lane, address: usize, shape: &Shape) -> Result<()> {
         require!(
-            self.hardware_id == hardware_id(lane)?,
+            self.hardware_id == hardware_id(lane),
             "the pointer is to the memory of another device"
         );
         // XLA's kernels load whole vectors from the start of a buffer.
@@ -86,8 +86,8 @@ impl Allocation {
     }
 }
 
-fn hardware_id(lane: Lane) -> Result<Option<i32>> {
-    Ok((lane.client().platform()? != Platform::Cpu).then_some(lane.pjrt().hardware_id))
+fn hardware_id(lane: Lane) -> Option<i32> {
+    (lane.client().platform != Platform::Cpu).then_some(lane.pjrt().hardware_id)
 }
 
 impl Drop for Allocation {
