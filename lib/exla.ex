@@ -58,7 +58,7 @@ defmodule EXLA do
   @before_compile EXLA.UnknownCallbacks
 
   alias EXLA.Defn.{Compiler, Options, Profiler, Program, Runner, Sharding, Tracer}
-  alias EXLA.{Backend, Target}
+  alias EXLA.{Backend, DryRun, Target}
 
   @doc "`Nx.Defn.jit/2` with this compiler."
   @spec jit(function(), keyword()) :: function()
@@ -111,6 +111,37 @@ defmodule EXLA do
     profile
   end
 
+  @doc """
+  Compiles `fun` for an NVIDIA H100, on a machine that needs no GPU, and returns an `EXLA.DryRun`
+  with its memory needs. `args` may be templates.
+
+      weights = Nx.template({50_000, 50_000}, :f32)
+      %{fits?: true, memory: %{peak: bytes}} = EXLA.dry_run(&Nx.dot(&1, &1), [weights])
+
+  It takes the options of `jit/2` and those of `EXLA.DryRun.compile/2`. With `:mesh` and
+  `:input_shardings` it is the program of `shard_jit/3`, and `args` are those of one partition.
+  """
+  @spec dry_run(function(), [term()], keyword()) :: DryRun.t()
+  def dry_run(fun, args, opts \\ []) do
+    {own, opts} =
+      Keyword.split(opts, [:hlo, :custom_calls, :plugin_path, :num_replicas, :num_partitions])
+
+    Tracer.with_trace(fun, one_partition(args, opts[:mesh]), opts, fn _key, vars, trace, opts ->
+      options = Options.new!([client: :host, device_id: 0] ++ opts)
+      client = %{options.client | platform: :cuda, target: Target.new(:cuda)}
+      {vars, options} = divided(vars, %{options | client: client, target: client.target}, opts)
+      partitions = if options.mesh, do: Tuple.product(options.mesh.shape), else: 1
+
+      defaults = [
+        xla_options: options.xla_options,
+        num_partitions: partitions,
+        disabled_passes: options.disabled_passes
+      ]
+
+      DryRun.compile(Program.build(vars, trace, options).text, Keyword.merge(defaults, own))
+    end)
+  end
+
   @doc "See `EXLA.FFI.load_dylib/1`."
   @spec load_dylib(Path.t()) :: :ok
   defdelegate load_dylib(path), to: EXLA.FFI
@@ -153,13 +184,7 @@ defmodule EXLA do
       target =
         if opts[:within_defn_compiler], do: Target.new(nil), else: Target.exported(options.target)
 
-      options = %{options | target: target, lazy_transfers: :never}
-
-      {vars, options} =
-        if opts[:mesh],
-          do: Sharding.prepare(vars, opts[:mesh], opts[:input_shardings], options),
-          else: {vars, options}
-
+      {vars, options} = divided(vars, %{options | target: target, lazy_transfers: :never}, opts)
       program = Program.build(vars, trace, options)
 
       %{
@@ -172,6 +197,12 @@ defmodule EXLA do
     if opts[:within_defn_compiler],
       do: lower.(fun, args, fun, opts),
       else: Tracer.with_trace(fun, one_partition(args, opts[:mesh]), opts, lower)
+  end
+
+  defp divided(vars, options, opts) do
+    if opts[:mesh],
+      do: Sharding.prepare(vars, opts[:mesh], opts[:input_shardings], options),
+      else: {vars, options}
   end
 
   defp one_partition([first | _] = args, %Nx.Mesh{}),

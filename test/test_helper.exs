@@ -31,7 +31,9 @@ model =
   end
 
 ExUnit.start(
-  exclude: model ++ EXLA.LibraryCase.unavailable() ++ EXLA.Test.Target.configure(),
+  exclude:
+    [cuda_compile: :slow] ++
+      model ++ EXLA.LibraryCase.unavailable() ++ EXLA.Test.Target.configure(),
   timeout: 300_000,
   assert_receive_timeout: 10_000
 )

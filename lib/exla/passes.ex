@@ -26,6 +26,7 @@ defmodule EXLA.Passes do
     {:matmul, Passes.Matmul, :kernels?},
     {:matvec, Passes.Matvec, :kernels?},
     {:sort, Passes.Sort, :kernels?},
+    {:radix_sorts, Passes.RadixSorts, :gpu_libraries?},
     {:scan, Passes.Scan, :kernels?},
     {:narrow_products, Passes.NarrowProducts, :narrow_products?},
     {:reduce_in_order, Passes.ReduceInOrder, :ordered_windows?},
@@ -47,13 +48,14 @@ defmodule EXLA.Passes do
     {:atan2_origin, Passes.Atan2Origin, :cpu_plugin?},
     {:known_nan, Passes.KnownNan, :cpu_plugin?},
     {:scalar_branches, Passes.ScalarBranches, :any},
+    {:complex_convolutions, Passes.ComplexConvolutions, :gpu_libraries?},
     {:huge_windows, Passes.HugeWindows, :cpu_plugin?},
     {:reduction_loops, Passes.ReductionLoops, :any},
-    {:negative_padding, Passes.NegativePadding, :cpu_plugin?},
+    {:negative_padding, Passes.NegativePadding, :any},
     {:padded_windows, Passes.PaddedWindows, :cpu_plugin?},
     {:overlapping_updates, Passes.OverlappingUpdates, :cpu_plugin?},
     {:empty_products, Passes.EmptyProducts, :cpu_plugin?},
-    {:sub_byte, Passes.SubByte, :cpu_plugin?},
+    {:sub_byte, Passes.SubByte, :any},
     {:opaque_constants, Passes.OpaqueConstants, :any}
   ]
 

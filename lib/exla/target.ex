@@ -7,6 +7,7 @@ defmodule EXLA.Target do
             decompositions?: false,
             ordered_windows?: false,
             stop_flag?: false,
+            gpu_libraries?: false,
             narrow_products?: true,
             cpu_plugin?: true,
             partitions: 1,
@@ -18,6 +19,7 @@ defmodule EXLA.Target do
     * `:decompositions?` - so may linear algebra
     * `:ordered_windows?` - a window's elements are met in order, at no cost in speed
     * `:stop_flag?` - a program can read that its run has been cancelled
+    * `:gpu_libraries?` - sorts and convolutions go to the libraries of a GPU, which take only some
     * `:narrow_products?` - 16-bit floats are multiplied as they are, and added up in f32
     * `:cpu_plugin?` - the CPU plugin may get the program, so its faults need repairs
     * `:partitions` - how many devices XLA divides the program over
@@ -29,6 +31,7 @@ defmodule EXLA.Target do
           decompositions?: boolean(),
           ordered_windows?: boolean(),
           stop_flag?: boolean(),
+          gpu_libraries?: boolean(),
           narrow_products?: boolean(),
           cpu_plugin?: boolean(),
           partitions: pos_integer(),
@@ -48,15 +51,17 @@ defmodule EXLA.Target do
     }
   end
 
-  def new(accelerator) when accelerator in [:cuda, :rocm, :tpu],
-    do: %__MODULE__{cpu_plugin?: false}
+  def new(gpu) when gpu in [:cuda, :rocm],
+    do: %__MODULE__{cpu_plugin?: false, gpu_libraries?: true}
+
+  def new(:tpu), do: %__MODULE__{cpu_plugin?: false}
 
   def new(_any_plugin), do: %__MODULE__{}
 
   @doc "XLA cannot divide a kernel's call or a whole window, and would run it on every device."
   @spec sharded(t(), pos_integer()) :: t()
   def sharded(target, partitions \\ 1) do
-    kept = Map.take(target, [:cpu_plugin?, :stop_flag?])
+    kept = Map.take(target, [:cpu_plugin?, :stop_flag?, :gpu_libraries?])
     struct!(%__MODULE__{partitions: partitions}, kept)
   end
 

@@ -25,10 +25,19 @@ defmodule EXLA.Fuzz.Ops do
   ## As one executable
 
   @impl true
-  def whole(program) do
-    {vars, tensors} = Program.arguments(program)
-    build = &Program.run(program, Program.bind(vars, wrap(&1)), fn op, args -> emit(op, args) end)
-    tensors |> compile(&unwrap(build.(&1)), disk_cache: false) |> run(tensors)
+  def whole(program), do: whole(program, Client.fetch!(:host))
+
+  def whole(program, client) do
+    text = HLO.program(typespecs(program), builder(program), target: client.target)
+    run(Executable.compile(client, text, disk_cache: false), elem(Program.arguments(program), 1))
+  end
+
+  def typespecs(program), do: Enum.map(elem(Program.arguments(program), 1), &Tensor.typespec/1)
+
+  @doc "The function that `EXLA.StableHLO.program/3` takes."
+  def builder(program) do
+    {vars, _tensors} = Program.arguments(program)
+    &unwrap(Program.run(program, Program.bind(vars, wrap(&1)), fn op, args -> emit(op, args) end))
   end
 
   defp emit(:constant, [%{shape: {}, values: [scalar], type: type}]),
@@ -48,9 +57,10 @@ defmodule EXLA.Fuzz.Ops do
     state |> unwrap() |> HLO.while(continue?, &unwrap(body.(wrap(&1)))) |> wrap() |> Enum.drop(2)
   end
 
+  # By default a GPU multiplies in fewer bits than the bounds allow for.
   defp emit(op, args) do
     {out, args} = signature(op, args)
-    wrap([Ops.lower(op, Tensor.typespec(out), unwrap(args))])
+    wrap([Ops.lower(op, Tensor.typespec(out), unwrap(args), precision: :highest)])
   end
 
   # A signature reads the type and the shape of an operand as it does a tensor's.
@@ -114,7 +124,7 @@ defmodule EXLA.Fuzz.Ops do
     lower = &Ops.lower(name, out, elem(place(pattern, &1), 0))
 
     {_status, executable} =
-      Cache.fetch({__MODULE__, name, out, pattern}, fn -> compile(tensors, lower, []) end)
+      Cache.fetch({__MODULE__, name, out, pattern}, fn -> compile(tensors, lower) end)
 
     hd(run(executable, tensors))
   end
@@ -123,9 +133,9 @@ defmodule EXLA.Fuzz.Ops do
   defp place(list, values) when is_list(list), do: Enum.map_reduce(list, values, &place/2)
   defp place(static, values), do: {static, values}
 
-  defp compile(tensors, fun, opts) do
+  defp compile(tensors, fun) do
     text = HLO.program(Enum.map(tensors, &Tensor.typespec/1), fun, platform: :host)
-    Executable.compile(Client.fetch!(:host), text, opts)
+    Executable.compile(Client.fetch!(:host), text)
   end
 
   defp run(executable, tensors) do

@@ -63,7 +63,20 @@ defmodule EXLA.APITest do
       each.(DeviceBuffer, [:from_file], fn -> ["mix.exs", pair, client, 0, [offset: 1]] end),
       each.(DeviceBuffer, [:read], fn -> [data.(), 1] end),
       each.(DeviceBuffer, [:copy_to_device], fn -> [data.(), client, 1] end),
-      each.(DeviceBuffer, ~w(deallocate deleted? zero_copy?)a, fn -> [data.()] end),
+      each.(DeviceBuffer, ~w(deallocate deleted? zero_copy? ready? memory_space)a, fn ->
+        [data.()]
+      end),
+      each.(DeviceBuffer, [:from_chunks], fn -> [[<<1>>, <<2>>], pair, client, 0] end),
+      each.(DeviceBuffer, [:await], fn -> [data.(), 100] end),
+      each.(DeviceBuffer, [:copy_to_memory_space], fn -> [data.(), "pinned_host"] end),
+      each.(Client, [:dma_map], fn -> [client, "data"] end),
+      each.(Client, [:dma_unmap], fn -> [make_ref()] end),
+      each.(EXLA.DryRun, [:compile], fn ->
+        [
+          program,
+          [plugin_path: "absent.so", num_replicas: 1, xla_options: [], custom_calls: ["a"]]
+        ]
+      end),
       each.(Executable, [:compile], fn ->
         [client, program, [device_id: 1, num_replicas: 1, xla_options: []]]
       end),
