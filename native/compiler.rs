@@ -5,9 +5,9 @@
 
 mod error;
 mod exit;
-mod glibc;
 mod library;
 mod limits;
+mod os;
 mod pjrt;
 
 use std::ffi::OsStr;
@@ -36,8 +36,7 @@ fn main() -> std::io::Result<()> {
     // SAFETY: no handler is installed. XLA waits for `ptxas`, which the VM's setting would prevent.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
-    // If memory runs out, the kernel is to choose this process and not the VM.
-    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    os::volunteer_to_be_killed();
     let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     let (requests, inbox) = bounded(1);
 
@@ -57,9 +56,9 @@ fn main() -> std::io::Result<()> {
 /// The VM's sockets and files survive an `exec`, and would stay open for as long as this process.
 fn close_inherited() -> std::io::Result<()> {
     let paths: Vec<_> =
-        std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.path()).collect();
+        std::fs::read_dir(os::DESCRIPTORS)?.flatten().map(|entry| entry.path()).collect();
     // The listing's own descriptor is gone by now.
-    for path in paths.iter().filter(|path| path.is_symlink()) {
+    for path in paths.iter().filter(|path| path.symlink_metadata().is_ok()) {
         if let Some(fd @ 3..) = path.file_name().and_then(|name| name.to_str()?.parse().ok()) {
             // SAFETY: it is open, and nothing in this process owns it.
             drop(unsafe { OwnedFd::from_raw_fd(fd) });
@@ -77,7 +76,7 @@ fn serve(requests: &Receiver<Request>, socket: &UnixStream) -> std::io::Result<(
     let mut clients = Vec::new();
     loop {
         let request = requests.recv_timeout(IDLE).or_else(|_| {
-            glibc::trim();
+            os::trim_freed_memory();
             requests.recv()
         });
         let request = request.map_err(std::io::Error::other)?;

@@ -1,9 +1,11 @@
 //! The end of the process. The VM runs no destructors of ours when it halts, but C runs XLA's.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use parking_lot::Mutex;
+
+use crate::os;
 
 static BUSY: AtomicUsize = AtomicUsize::new(0);
 static EXITING: AtomicBool = AtomicBool::new(false);
@@ -47,36 +49,17 @@ pub fn busy<T>(work: impl FnOnce() -> T) -> T {
 
 /// Ends the process with no destructors.
 pub fn at_once(status: c_int) -> ! {
-    _exit(status)
-}
-
-unsafe extern "C" {
-    safe fn _exit(status: c_int) -> !;
-    #[cfg(target_env = "gnu")]
-    safe fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-    #[cfg(not(target_env = "gnu"))]
-    safe fn atexit(handler: extern "C" fn()) -> c_int;
-}
-
-extern "C" fn run_hooks() {
-    EXITING.store(true, SeqCst);
-    std::mem::take(&mut *HOOKS.lock()).iter().for_each(|hook| hook());
+    // SAFETY: it takes no pointer, and does not return.
+    unsafe { libc::_exit(status) }
 }
 
 /// The last handler runs first, so this puts ours before the destructors of XLA's globals so far.
-#[cfg(target_env = "gnu")]
 pub fn register() {
-    extern "C" fn leave(status: c_int, _argument: *mut c_void) {
-        run_hooks();
-        if BUSY.load(SeqCst) > 0 {
+    os::on_exit(|status| {
+        EXITING.store(true, SeqCst);
+        std::mem::take(&mut *HOOKS.lock()).iter().for_each(|hook| hook());
+        if let Some(status) = status.filter(|_| BUSY.load(SeqCst) > 0) {
             at_once(status);
         }
-    }
-    on_exit(leave, std::ptr::null_mut());
-}
-
-/// Only glibc tells a handler the status that it would have to exit with.
-#[cfg(not(target_env = "gnu"))]
-pub fn register() {
-    atexit(run_hooks);
+    });
 }

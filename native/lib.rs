@@ -5,7 +5,8 @@
 //! - [`runtime`] decides who owns memory, and where and when a program runs;
 //! - [`source`] checks a program's text, and adapts it;
 //! - [`kernels`] computes what XLA is slow at;
-//! - [`pjrt`] holds the safe owners of the plugin's handles, and [`cuda`] those of the driver's.
+//! - [`pjrt`] holds the safe owners of the plugin's handles, and [`cuda`] those of the driver's;
+//! - [`os`] has all that differs between operating systems.
 
 // The tests run with no VM, so the NIF cannot be linked into them.
 #![cfg_attr(test, allow(dead_code, unused_imports))]
@@ -14,12 +15,13 @@ mod cuda;
 mod direct;
 mod error;
 mod exit;
-mod glibc;
 mod kernels;
 mod library;
 mod limits;
 #[cfg(not(test))]
 mod nif;
+#[allow(dead_code, reason = "some of it is for `exla_compiler`")]
+mod os;
 mod pjrt;
 mod runtime;
 mod source;

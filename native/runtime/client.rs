@@ -8,12 +8,13 @@ use slab::Slab;
 use super::compilers::{self, Patience};
 use super::engine::Engine;
 use super::host_io::Feeds;
-use super::memory::{Pool, allocator};
+use super::memory::Pool;
 use super::revocable::Revocable;
 use super::scheduling::{Loaded, Run, Scheduler};
 use super::{Settings, handlers, probes};
 use crate::error::{Error, Result, require};
 use crate::kernels;
+use crate::os;
 use crate::pjrt::messages::{ClientKind, Request};
 use crate::pjrt::{CompileOptions, Platform, Plugin};
 
@@ -37,7 +38,7 @@ impl Client {
         settings.flags.clone_from(&plugin.flags);
         let engine = Arc::new(Engine::compute(plugin, &settings)?);
         if engine.on_host {
-            allocator::keep_warm();
+            os::keep_freed_memory();
             kernels::register(plugin)?;
             probes::register(plugin)?;
         }

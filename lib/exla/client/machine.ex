@@ -1,6 +1,6 @@
 defmodule EXLA.Client.Machine do
   @moduledoc false
-  # How much memory the machine has, or the container if that has less.
+  # All that is read from Linux's own files. Each function does without them elsewhere.
 
   # For a system that has none of the files below.
   @assumed 8 * 1024 ** 3
@@ -12,7 +12,7 @@ defmodule EXLA.Client.Machine do
     {"sys/fs/cgroup/memory/memory.limit_in_bytes", ~r/^(\d+)/, 1}
   ]
 
-  @doc "In bytes, as the files under `root` have it."
+  @doc "The bytes that the machine has, or the container if that has less, by the files under `root`."
   @spec memory(Path.t()) :: non_neg_integer()
   def memory(root \\ "/") do
     figures =
@@ -22,5 +22,22 @@ defmodule EXLA.Client.Machine do
           do: String.to_integer(digits) * unit
 
     Enum.min(figures, fn -> @assumed end)
+  end
+
+  @spec tpu?() :: boolean()
+  def tpu?, do: Path.wildcard("/dev/{accel,vfio/}{0,1,2,3,4,5,6,7,8,9}*") != []
+
+  @doc "Where the processor's features are unknown, only the same machine counts as the same."
+  @spec processor() :: term()
+  def processor do
+    case File.read("/proc/cpuinfo") do
+      {:ok, info} ->
+        ~r/^(?:model name|model|cpu family|flags|Features|CPU implementer|CPU part)\s*:.*$/m
+        |> Regex.scan(info)
+        |> Enum.uniq()
+
+      {:error, _reason} ->
+        {:erlang.system_info(:system_architecture), :inet.gethostname()}
+    end
   end
 end

@@ -53,9 +53,9 @@ defmodule EXLA.Client.Platform do
 
   # Without a device, libtpu spends minutes asking the network where it is.
   defp connect!(:tpu, _plugin, create) do
-    if Path.wildcard("/dev/{accel,vfio/}{0,1,2,3,4,5,6,7,8,9}*") == [],
-      do: raise("this machine has no TPU: there is no /dev/accel0 or /dev/vfio/0"),
-      else: create.()
+    if Machine.tpu?(),
+      do: create.(),
+      else: raise("this machine has no TPU: there is no /dev/accel0 or /dev/vfio/0")
   end
 
   defp connect!(:rocm, _plugin, create) do

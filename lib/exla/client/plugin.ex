@@ -3,7 +3,7 @@ defmodule EXLA.Client.Plugin do
   # A client's plugin as it was loaded. A plugin is loaded once, so later changes
   # to the environment, the configuration or its file do not reach it.
 
-  alias EXLA.Client.Cuda
+  alias EXLA.Client.{Cuda, Machine}
   alias EXLA.NIF
 
   @enforce_keys [:cpu?, :api_version, :flags, :identity]
@@ -32,7 +32,7 @@ defmodule EXLA.Client.Plugin do
     kinds = client |> NIF.client_devices() |> Enum.map(& &1.kind) |> Enum.uniq()
     versions = Enum.sort(NIF.client_versions(client))
     {_key, [major, minor]} = List.keyfind!(versions, "api_version", 0)
-    hardware = {kinds, processor(), cpu? && NIF.client_threads(client)}
+    hardware = {kinds, Machine.processor(), cpu? && NIF.client_threads(client)}
     identity = digest({versions, first_sample(path), flags, hardware})
 
     %__MODULE__{
@@ -72,18 +72,5 @@ defmodule EXLA.Client.Plugin do
     size = File.stat!(plugin).size
     ends = [{0, @sample}, {max(size - @sample, 0), @sample}]
     {size, File.open!(plugin, [:read, :raw, :binary], &:file.pread(&1, ends))}
-  end
-
-  # Where the processor's features are unknown, only the same machine counts as the same.
-  defp processor do
-    case File.read("/proc/cpuinfo") do
-      {:ok, info} ->
-        ~r/^(?:model name|model|cpu family|flags|Features|CPU implementer|CPU part)\s*:.*$/m
-        |> Regex.scan(info)
-        |> Enum.uniq()
-
-      {:error, _reason} ->
-        {:erlang.system_info(:system_architecture), :inet.gethostname()}
-    end
   end
 end

@@ -3,15 +3,13 @@
 #![no_main]
 #![allow(dead_code)]
 
-#[path = "../../error.rs"]
-mod error;
-#[path = "../../runtime/memory/sharing/mapped.rs"]
-mod mapped;
+#[path = "../../os/linux/maps.rs"]
+mod maps;
 
 libfuzzer_sys::fuzz_target!(|input: (usize, usize, &str)| {
-    let (start, end, maps) = input;
+    let (start, end, list) = input;
     // Whatever covers a range covers its ends.
-    if mapped::covers(maps, &(start..end)) {
-        assert!(mapped::covers(maps, &(start..start + 1)) && mapped::covers(maps, &(end - 1..end)));
+    if maps::covers(list, &(start..end)) {
+        assert!(maps::covers(list, &(start..start + 1)) && maps::covers(list, &(end - 1..end)));
     }
 });

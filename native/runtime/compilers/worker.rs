@@ -9,9 +9,8 @@ use std::path::Path;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{MemfdFlags, memfd_create};
-
 use crate::error::{Code, Error, Result};
+use crate::os;
 use crate::pjrt::messages::{self, Outcome, Reply, Request};
 
 /// How often a wait looks at its [`Patience`].
@@ -51,7 +50,7 @@ impl Worker {
             let (socket, theirs) = UnixStream::pair()?;
             socket.set_read_timeout(Some(POLL))?;
             socket.set_write_timeout(Some(POLL))?;
-            let output = File::from(memfd_create("exla_compiler", MemfdFlags::CLOEXEC)?);
+            let output = os::scratch_file()?;
             // In a group of its own, Ctrl-C in IEx does not reach it.
             let child = Command::new(program)
                 .stdin(OwnedFd::from(theirs))

@@ -11,6 +11,7 @@ use memmap2::MmapMut;
 use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
+use crate::os;
 use crate::runtime::cleanup;
 
 /// The unit of blocks below a huge page. For less, the allocator has warm memory of its own.
@@ -32,12 +33,8 @@ struct Block {
 
 impl Block {
     fn map(size: usize, unit: usize) -> std::io::Result<Self> {
-        let map = MmapMut::map_anon(unit + size)?;
-        #[cfg(target_os = "linux")]
-        let _ = map.advise(match unit {
-            HUGE_PAGE => memmap2::Advice::HugePage,
-            _ => memmap2::Advice::NoHugePage,
-        });
+        let mut map = MmapMut::map_anon(unit + size)?;
+        os::advise_huge_pages(map.as_mut_ptr(), map.len(), unit == HUGE_PAGE);
         let start = unit - map.as_ptr().addr() % unit;
         Ok(Self { map, usable: start..start + size })
     }

@@ -3,15 +3,17 @@
 //! A buffer that has a pointer is a view of an [`Allocation`]. Its memory may change at any time,
 //! so it is never the memory of a binary, and no program overwrites it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::sharing::{Allocation, Object, Owner, check_readable};
+use super::sharing::{Allocation, Object, Owner};
 use super::storage::Origin;
 use super::{Buffer, Pool, Room, Storage};
 use crate::cuda::{Driver, Gpu, IPC_HANDLE_SIZE, IpcHandle};
 use crate::error::{Error, Result, require};
+use crate::os;
 use crate::pjrt::{Platform, Shape};
 use crate::runtime::engine::Lane;
 
@@ -155,6 +157,14 @@ fn foreign(
         Platform::Rocm | Platform::Other => wanted,
     };
     Allocation::new(lane, extent, Owner::Foreign)
+}
+
+/// Where the system cannot tell, only the null pointer is refused.
+fn check_readable(wanted: &Range<usize>) -> Result<()> {
+    let (address, len) = (wanted.start, wanted.len());
+    let readable = os::is_readable(wanted).unwrap_or(address != 0);
+    require!(readable, "this process has no {len} readable bytes at the pointer {address:#x}");
+    Ok(())
 }
 
 fn open_cuda(lane: Lane, bytes: &[u8]) -> Result<(Arc<Allocation>, usize)> {

@@ -53,9 +53,7 @@ impl Piece {
         // SAFETY: the system chooses the address, so no other memory is touched.
         let start =
             unsafe { mm::mmap_anonymous(null_mut(), len, access, MapFlags::PRIVATE) }.ok()?;
-        // SAFETY: the mapping is ours, and this advice leaves its contents alone.
-        #[cfg(target_os = "linux")]
-        let _ = unsafe { mm::madvise(start, len, mm::Advice::LinuxHugepage) };
+        crate::os::advise_huge_pages(start.cast(), len, true);
         let mut whole = Self { start: start.cast(), len };
         drop(whole.cut(start.addr().wrapping_neg() % HUGE_PAGE));
         Some(whole)

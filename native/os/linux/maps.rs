@@ -2,19 +2,6 @@
 
 use std::ops::Range;
 
-use crate::error::{Result, require};
-
-/// Where there is no such list, only the null pointer is refused.
-pub fn check_readable(wanted: &Range<usize>) -> Result<()> {
-    let readable = match std::fs::read("/proc/self/maps") {
-        Ok(maps) => covers(&String::from_utf8_lossy(&maps), wanted),
-        Err(_) => wanted.start != 0,
-    };
-    let (address, len) = (wanted.start, wanted.len());
-    require!(readable, "this process has no {len} readable bytes at the pointer {address:#x}");
-    Ok(())
-}
-
 pub fn covers(maps: &str, wanted: &Range<usize>) -> bool {
     let extend =
         |reach, range: Range<usize>| if range.contains(&reach) { range.end } else { reach };

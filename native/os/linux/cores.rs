@@ -1,0 +1,41 @@
+//! Keeping threads to particular cores.
+
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use rustix::process::getpid;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+
+/// Where the next set starts. The kernel has put other VMs elsewhere.
+static NEXT: LazyLock<AtomicUsize> = LazyLock::new(|| AtomicUsize::new(sched_getcpu()));
+
+#[derive(Clone, Copy)]
+pub struct CoreSet(CpuSet);
+
+impl CoreSet {
+    /// `None` unless the process has more cores than that.
+    pub fn choose(count: usize) -> Option<Self> {
+        let allowed = sched_getaffinity(Some(getpid())).ok()?;
+        let allowed: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
+        (count < allowed.len()).then(|| {
+            let (first, mut chosen) = (NEXT.fetch_add(count, Relaxed), CpuSet::new());
+            (first..first + count).for_each(|n| chosen.set(allowed[n % allowed.len()]));
+            Self(chosen)
+        })
+    }
+
+    pub fn confine<T>(&self, work: impl FnOnce() -> T) -> T {
+        struct Restore(CpuSet);
+
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                let _ = sched_setaffinity(None, &self.0);
+            }
+        }
+
+        // This fails if the process has lost those cores since. Then any are better than none.
+        let before = sched_getaffinity(None).ok();
+        let _restore = before.filter(|_| sched_setaffinity(None, &self.0).is_ok()).map(Restore);
+        work()
+    }
+}
