@@ -38,7 +38,7 @@ defmodule EXLA.MixProject do
 
   def application do
     optional = if hex?(), do: [], else: [nx: :optional]
-    [mod: {EXLA.Application, []}, extra_applications: [:logger, :crypto] ++ optional]
+    [mod: {EXLA.Application, []}, extra_applications: [:logger] ++ optional]
   end
 
   defp package do
@@ -46,14 +46,20 @@ defmodule EXLA.MixProject do
       licenses: ["Apache-2.0"],
       links: %{"XLA" => "https://openxla.org/xla"},
       build_tools: ["mix", "cargo"],
-      files: ~w(lib native docs examples mix.exs Cargo.toml Cargo.lock build.rs README.md LICENSE)
+      files:
+        ~w(lib native docs examples mix.exs Cargo.toml Cargo.lock build.rs README.md LICENSE) ++
+          Path.wildcard("checksum-*.exs")
     ]
   end
 
   defp docs do
     [
       main: "readme",
-      extras: ["README.md" | Path.wildcard("docs/*.md")] ++ ["LICENSE"],
+      extras: ["README.md" | Path.wildcard("docs/*.{md,livemd}")] ++ ["LICENSE"],
+      groups_for_extras: [
+        Guides: ~r/getting-started|serving|training|debugging|deploying/,
+        Reference: ~r/docs/
+      ],
       groups_for_modules: [
         Nx: [EXLA, EXLA.Backend, ~r/CustomCall/],
         Programs: ~r/StableHLO/,

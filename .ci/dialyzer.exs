@@ -1,9 +1,9 @@
 # Runs Dialyzer on the application. What it depends on is analysed once, and kept in _build.
 
-Enum.each([:dialyzer, :syntax_tools, :crypto], &Mix.ensure_application!/1)
+Enum.each([:dialyzer, :syntax_tools], &Mix.ensure_application!/1)
 
 ebin = fn app -> Path.join(:code.lib_dir(app), "ebin") |> String.to_charlist() end
-libraries = Enum.map([:erts, :kernel, :stdlib, :crypto, :elixir, :logger, :mix], ebin)
+libraries = Enum.map([:erts, :kernel, :stdlib, :elixir, :logger, :mix], ebin)
 plt = String.to_charlist(Path.join(Mix.Project.build_path(), "#{:erlang.phash2(libraries)}.plt"))
 
 unless File.exists?(plt) do

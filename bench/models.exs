@@ -87,7 +87,7 @@ defmodule Bench.Models do
 
     script = """
     {:ok, _} = Application.ensure_all_started([:exla, :mix])
-    :ok = :code.ensure_modules_loaded([:crypto | Application.spec(:exla, :modules)])
+    :ok = :code.ensure_modules_loaded(Application.spec(:exla, :modules))
     Code.require_file(#{inspect(Path.expand("../examples/support/mini_lm.exs", __DIR__))})
     model = Examples.MiniLM.load(#{inspect(MiniLM.download())})
     {time, _} = :timer.tc(Examples.MiniLM, :compile, [model, #{inspect(hd(inputs).typespec, structs: false)}])

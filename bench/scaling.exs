@@ -86,7 +86,7 @@ defmodule Bench.Scaling do
   defp program("constant_bytes", bytes),
     do:
       {[{div(bytes, 4)}],
-       fn [x] -> HLO.add(x, HLO.from_binary(:crypto.strong_rand_bytes(bytes), x.typespec)) end}
+       fn [x] -> HLO.add(x, HLO.from_binary(:rand.bytes(bytes), x.typespec)) end}
 
   defp nest(x, 0), do: [x]
 

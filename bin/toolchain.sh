@@ -13,6 +13,7 @@ has_elixir() {
 # A conda prefix cannot be renamed, so a marker says when it is whole.
 install_elixir() (
   prefix=$1
+  umask go-w
   mkdir -p "$exla_cache"
   exec 9>"$prefix.lock"
   if command -v flock >/dev/null; then flock 9; fi
@@ -41,6 +42,9 @@ if ! has_elixir; then
       "so that this script can get it from conda-forge." >&2
     exit 1
   fi
+  # Conda's packages let the group write.
+  [ -e "$exla_cache/elixir/.protected" ] ||
+    { touch "$exla_cache/elixir/.protected" && chmod -R go-w "$exla_cache"/elixir*; }
   PATH=$exla_cache/elixir/shims:$PATH
 fi
 

@@ -1,4 +1,4 @@
-Enum.each([:inets, :ssl], &Mix.ensure_application!/1)
+Enum.each([:crypto, :inets, :ssl], &Mix.ensure_application!/1)
 
 defmodule Examples.Hub do
   @moduledoc "Downloads a model's files from huggingface.co, once."

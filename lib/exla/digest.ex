@@ -4,22 +4,15 @@ defmodule EXLA.Digest do
   # `term_to_binary`, which may encode a term differently in another release of OTP.
 
   @spec of(term()) :: <<_::256>>
-  def of(term), do: term |> update(:crypto.hash_init(:sha256)) |> :crypto.hash_final()
+  def of(term), do: term |> spell() |> List.flatten() |> EXLA.NIF.sha256()
 
-  defp update(binary, state) when is_binary(binary),
-    do: state |> :crypto.hash_update(<<?b, byte_size(binary)::64>>) |> :crypto.hash_update(binary)
-
-  defp update([head | tail], state), do: update(tail, update(head, tag(state, "l")))
-  defp update([], state), do: tag(state, "e")
-  defp update(term, state) when is_atom(term), do: update(Atom.to_string(term), tag(state, "a"))
-  defp update(term, state) when is_integer(term), do: update("#{term}", tag(state, "i"))
-  defp update(term, state) when is_float(term), do: update(<<term::float>>, tag(state, "f"))
-  defp update(term, state) when is_tuple(term), do: update(Tuple.to_list(term), tag(state, "t"))
-
-  defp update(term, state) when is_map(term),
-    do: term |> Map.to_list() |> Enum.sort() |> update(tag(state, "m"))
-
-  defp update(_not_data, state), do: tag(state, "?")
-
-  defp tag(state, letter), do: :crypto.hash_update(state, letter)
+  defp spell(binary) when is_binary(binary), do: [<<?b, byte_size(binary)::64>>, binary]
+  defp spell([head | tail]), do: ["l", spell(head) | spell(tail)]
+  defp spell([]), do: ["e"]
+  defp spell(term) when is_atom(term), do: ["a" | spell(Atom.to_string(term))]
+  defp spell(term) when is_integer(term), do: ["i" | spell("#{term}")]
+  defp spell(term) when is_float(term), do: ["f" | spell(<<term::float>>)]
+  defp spell(term) when is_tuple(term), do: ["t" | spell(Tuple.to_list(term))]
+  defp spell(term) when is_map(term), do: ["m" | spell(Enum.sort(Map.to_list(term)))]
+  defp spell(_not_data), do: ["?"]
 end

@@ -93,6 +93,7 @@ defmodule EXLA.NIF do
   ## On a dirty IO scheduler.
 
   @spec client_create(settings()) :: reference()
+  @spec sha256([binary()]) :: <<_::256>>
   @spec cleanup_await() :: :ok
   @spec library_load(binary()) :: :ok
   @spec library_share(binary()) :: :ok

@@ -1,7 +1,8 @@
 //! The download cache, which several builds may fill at once.
 
 use std::env;
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::error::Result;
@@ -43,21 +44,24 @@ impl Cache {
                 // Under the lock, whatever is here was left by a build that was killed.
                 let staging = self.path(&format!("{name}.partial"));
                 let _ = fs::remove_dir_all(&staging);
-                fs::create_dir(&staging)?;
+                DirBuilder::new().mode(0o755).create(&staging)?;
                 if let Err(error) = fill(&staging) {
                     let _ = fs::remove_dir_all(&staging);
                     return Err(error);
                 }
+                protect(&staging)?;
                 fs::rename(&staging, &path)?;
             }
         }
+        // Also for what an earlier version has installed.
+        protect(&path).and_then(|()| protect(&self.path(&format!("{name}.lock"))))?;
         Ok(path)
     }
 
     /// Waits for other builds working on `name`. The lock goes with the file, or the process.
     pub fn lock(&self, name: &str) -> Result<File> {
         let lock = || {
-            fs::create_dir_all(&self.root)?;
+            DirBuilder::new().recursive(true).mode(0o755).create(&self.root)?;
             let file = File::create(self.path(&format!("{name}.lock")))?;
             file.lock().map(|()| file)
         };
@@ -67,4 +71,22 @@ impl Cache {
                 .into()
         })
     }
+}
+
+/// Takes away the right of the group and of others to write to a file, or to anything in a directory.
+pub fn protect(path: &Path) -> Result<()> {
+    let Ok(metadata) = path.symlink_metadata() else { return Ok(()) };
+    let mode = metadata.permissions().mode();
+    if mode & 0o022 != 0 && !metadata.is_symlink() {
+        fs::set_permissions(path, Permissions::from_mode(mode & !0o022)).map_err(|error| {
+            format!(
+                "other users can write to {}, and that cannot be changed: {error}",
+                path.display()
+            )
+        })?;
+    }
+    if metadata.is_dir() {
+        fs::read_dir(path)?.try_for_each(|child| protect(&child?.path()))?;
+    }
+    Ok(())
 }

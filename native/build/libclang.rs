@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use crate::cache::Cache;
+use crate::cache::{Cache, protect};
 use crate::error::Result;
 
 const REMEDY: &str = "install it (apt install libclang-dev, dnf install clang-devel, \
@@ -24,6 +24,7 @@ pub fn ensure(cache: &Cache) -> Result<()> {
             fs::write(marker, "")?;
         }
     }
+    protect(&prefix).and_then(|()| protect(&cache.path("libclang.lock")))?;
     // SAFETY: the build script has one thread, so nothing else is reading the environment.
     unsafe { env::set_var("LIBCLANG_PATH", prefix.join("lib")) };
     clang_sys::load().map_err(|error| format!("libclang does not load ({error}): {REMEDY}").into())

@@ -3,6 +3,7 @@
 mod binary;
 mod buffer;
 mod client;
+mod digest;
 mod direct;
 mod dry_run;
 mod exception;

@@ -14,6 +14,7 @@ mod plugin;
 mod wheel;
 
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{fs, thread, time::Duration};
@@ -51,6 +52,24 @@ fn racing_builds_fill_an_entry_once_and_see_it_whole() -> Result<()> {
     };
     thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(build))));
     assert_eq!(fills.into_inner(), 1);
+    Ok(())
+}
+
+#[test]
+fn only_its_owner_can_write_to_an_entry_also_an_earlier_one() -> Result<()> {
+    let root = tempdir()?;
+    let open = |path: &Path| fs::set_permissions(path, fs::Permissions::from_mode(0o777));
+    let fill = |directory: &Path| {
+        let file = directory.join("plugin");
+        Ok(fs::write(&file, "").and_then(|()| open(&file))?)
+    };
+    for _time in ["new", "earlier"] {
+        let entry = Cache::new(root.path().into()).entry("entry", fill)?;
+        for path in [entry.join("plugin"), entry] {
+            assert_eq!(path.metadata()?.permissions().mode() & 0o022, 0);
+            open(&path)?;
+        }
+    }
     Ok(())
 }
 

@@ -29,6 +29,14 @@ defmodule EXLA.CacheFileTest do
     assert File.ls!(Path.dirname(path)) == ["cache"]
   end
 
+  test "one that others could write to is closed to them when it is loaded", %{tmp_dir: dir} do
+    path = Path.join(dir, "cache")
+    use_cache(path, 1)
+    File.chmod!(path, 0o666)
+    refute use_cache(path, 1) =~ "[warning]"
+    assert Bitwise.band(File.stat!(path).mode, 0o777) == 0o644
+  end
+
   test "a damaged or foreign file is a warning, and is replaced", %{tmp_dir: dir} do
     path = Path.join(dir, "cache")
     use_cache(path, 1)

@@ -8,7 +8,7 @@ defmodule EXLA.Test.Cluster do
     {:ok, socket} = :gen_tcp.listen(0, ip: {127, 0, 0, 1})
     {:ok, port} = :inet.port(socket)
     :gen_tcp.close(socket)
-    cookie = Base.encode32(:crypto.strong_rand_bytes(15))
+    cookie = Base.encode32(File.open!("/dev/urandom", &IO.binread(&1, 15)))
     nodes = for index <- 1..count, do: start_node(index, port, cookie)
     for %{name: name} <- tl(nodes), do: true = :peer.call(hd(nodes).peer, Node, :connect, [name])
     nodes

@@ -49,7 +49,7 @@ defmodule Bench.Cases.Reductions do
   # A new constant makes a program that no cache has.
   defp first_call do
     call = fn ->
-      <<bits::23, _rest::1>> = :crypto.strong_rand_bytes(3)
+      <<bits::23, _rest::1>> = :rand.bytes(3)
       filled = fn -> Nx.broadcast(1 + bits / 2 ** 23, {8, 56, 56, 64}) end
       Nx.to_binary(EXLA.jit(fn -> Nx.window_sum(filled.(), {1, 3, 3, 1}, padding: :same) end).())
     end

@@ -13,6 +13,7 @@ defmodule EXLA.Executable.CacheFile do
     case File.read(path) do
       {:ok, contents} ->
         if debug?, do: Logger.debug("EXLA disk cache found at #{path}")
+        protect(path)
         load(contents, path, client, source, opts)
 
       {:error, _reason} ->
@@ -26,6 +27,15 @@ defmodule EXLA.Executable.CacheFile do
   def stamp(path) do
     with {:ok, info} <- :file.read_file_info(path, [:raw, time: :posix]) do
       Map.take(File.Stat.from_record(info), [:inode, :size, :mtime])
+    end
+  end
+
+  defp protect(path) do
+    with {:error, reason} <- EXLA.Files.protect(path) do
+      Logger.warning(
+        "EXLA loads machine code from #{path}, which other users can write to: " <>
+          "its mode cannot be changed (#{:file.format_error(reason)})"
+      )
     end
   end
 

@@ -32,16 +32,10 @@ defmodule EXLA.Executable.DumpFile do
 
   defp decode!(_contents), do: raise(ArgumentError, "it is not a cache file of this EXLA")
 
-  @doc "By rename, so that a reader sees the old file or the new one. Returns the size."
+  @doc "Returns the size."
   @spec write(Path.t(), Dump.t()) :: {:ok, pos_integer()} | {:error, File.posix()}
   def write(path, dump) do
-    staging = "#{path}.#{Base.url_encode64(:crypto.strong_rand_bytes(9))}"
     contents = [@header, :erlang.term_to_binary(dump)]
-
-    with :ok <- File.write(staging, contents, [:raw]), :ok <- File.rename(staging, path) do
-      {:ok, IO.iodata_length(contents)}
-    else
-      error -> tap(error, fn _ -> File.rm(staging) end)
-    end
+    with :ok <- EXLA.Files.replace(path, contents), do: {:ok, IO.iodata_length(contents)}
   end
 end

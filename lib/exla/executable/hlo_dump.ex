@@ -16,7 +16,7 @@ defmodule EXLA.Executable.HLODump do
   @doc "Returns the result of `compile`, which is given the XLA options to add, and the HLO."
   @spec capture((EXLA.NIF.pairs() -> result)) :: {result, String.t()} when result: term()
   def capture(compile) do
-    name = "exla-hlo-" <> Base.url_encode64(:crypto.strong_rand_bytes(12))
+    name = "exla-hlo-" <> EXLA.Files.unique_name()
     directory = Path.join(System.tmp_dir!(), name)
     File.mkdir!(directory)
 
