@@ -4,7 +4,7 @@ defmodule EXLA.Application do
 
   @keys ~w(clients default_client preferred_clients cache_size disk_cache disk_cache_size direct
            disabled_passes float_to_integer callback_errors check_recompilation
-           compile_timeout add_backend_on_inspect)a
+           compile_timeout precompiled_url add_backend_on_inspect)a
 
   @impl true
   @spec start(Application.start_type(), term()) :: Supervisor.on_start()

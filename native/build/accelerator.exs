@@ -78,7 +78,7 @@ defmodule Mix.Exla.Accelerator do
     if stale? do
       File.rm_rf!(directory)
 
-      build(directory, fn staging ->
+      Mix.Exla.Files.build!(directory, fn staging ->
         for file <- files(entry, ".") do
           File.mkdir_p!(Path.dirname(Path.join(staging, file)))
           copy.(Path.join(entry, file), Path.join(staging, file))
@@ -95,21 +95,6 @@ defmodule Mix.Exla.Accelerator do
     case File.ls(Path.join(root, path)) do
       {:ok, names} -> Enum.flat_map(names -- ["include"], &files(root, Path.join(path, &1)))
       {:error, :enotdir} -> [path]
-    end
-  end
-
-  # It appears whole or not at all. Of builds that race, the first to finish is kept.
-  defp build(directory, fill) do
-    staging = "#{directory}.#{System.pid()}-#{System.unique_integer([:positive])}"
-
-    try do
-      File.mkdir_p!(staging)
-      fill.(staging)
-
-      unless File.rename(staging, directory) == :ok or File.dir?(directory),
-        do: File.rename!(staging, directory)
-    after
-      File.rm_rf(staging)
     end
   end
 end
