@@ -7,6 +7,7 @@ defmodule EXLA.Doctor do
 
   alias EXLA.{BinaryBuffer, Client, DeviceBuffer, Executable, NIF, StableHLO, Typespec}
   alias EXLA.Client.{Config, Platform}
+  alias EXLA.Doctor.Checks
   alias EXLA.Executable.DiskCache
 
   @typedoc "A `:note` keeps nothing from working."
@@ -25,7 +26,7 @@ defmodule EXLA.Doctor do
     if List.keymember?(findings, :problem, 0), do: :error, else: :ok
   end
 
-  @doc "Builds each client that has a plugin, and runs a small program on it."
+  @doc "Builds each client that has a plugin, and checks the answers of a few small programs on it."
   @spec findings() :: [finding()]
   def findings do
     {:ok, _started} = Application.ensure_all_started(:exla)
@@ -62,7 +63,7 @@ defmodule EXLA.Doctor do
          {version, 0} <- System.cmd(path, ["--version"], stderr_to_stdout: true) do
       {:ok, name, version |> String.split() |> Enum.at(1, "")}
     else
-      _missing -> {:note, name, "missing. To build EXLA here, #{remedy}"}
+      _missing -> {:note, name, "missing. To build EXLA from source, #{remedy}"}
     end
   end
 
@@ -100,8 +101,17 @@ defmodule EXLA.Doctor do
       kinds = client |> Client.devices() |> Enum.frequencies_by(& &1.kind)
       devices = Enum.map_join(kinds, ", ", fn {kind, count} -> "#{count} x #{kind}" end)
       plugin = "PJRT API #{major}.#{minor}, from #{Platform.plugin!(options)}"
-      {:ok, "client #{name}", "#{devices}; computes 6 * 7 = #{compute(client)}\n#{plugin}"}
+
+      {:ok, "client #{name}",
+       "#{devices}; computes 6 * 7 = #{compute(client)}\n#{plugin}\n#{exercise(client)}"}
     end
+  end
+
+  defp exercise(client) do
+    passed = Enum.join(Checks.run!(client), ", ")
+    side = if client.plugin.cpu?, do: 512, else: 4096
+
+    "right for #{passed}\nmultiplies #{side}x#{side} in f32 at #{round(Checks.gigaflops(client, side, {:f, 32}))} GFLOPS"
   end
 
   defp compute(client) do

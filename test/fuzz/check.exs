@@ -38,6 +38,18 @@ defmodule EXLA.Fuzz.Check do
       {:finding, :direct, name, "direct #{name}, against compiled: " <> describe(expected, found)}
   end
 
+  @doc "Compares a program of `EXLA.Fuzz.Ops` on any client with what the reference gave earlier."
+  def on_client(name, program, expected) do
+    pairs = Enum.zip(expected, EXLA.Fuzz.Ops.whole(program, EXLA.Client.fetch!(name)))
+
+    case Enum.find(pairs, fn {expected, found} -> differs?(expected, found) end) do
+      nil -> :same
+      {expected, found} -> {:finding, :difference, nil, describe(expected, found)}
+    end
+  rescue
+    error -> {:finding, :error, nil, Exception.message(error)}
+  end
+
   defp compare(layer, program, results, effort) do
     expected = layer.one_by_one(program, effort)
     pairs = Enum.with_index(Enum.zip(expected, results))

@@ -4,6 +4,7 @@ defmodule EXLA.PlatformTest do
   alias Mix.Exla.Accelerator
 
   @moduletag :host
+  @moduletag :checkout
   @moduletag :tmp_dir
 
   defp failure(options) do

@@ -31,6 +31,7 @@ defmodule EXLA.PromptTest do
     for line <- [
           ~r/^ok +cargo +1\.\d+/m,
           ~r/^ok +client host +1 x cpu; computes 6 \* 7 = 42\n +PJRT API 0\.81, from /m,
+          ~r/^ +right for a product, .*, a callback\n +multiplies 512x512 in f32 at \d+ GFLOPS/m,
           ~r/^note +client cuda +no plugin\. .* XLA_TARGET/m,
           ~r/^ok +disk cache +\d+ programs/m,
           ~r/^(ok|note) +Nx +support is/m

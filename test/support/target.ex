@@ -1,6 +1,7 @@
 defmodule EXLA.Test.Target do
   @moduledoc """
-  The platform that the runtime's tests use, which `EXLA_TARGET` picks.
+  The platform that the runtime's tests use, which `EXLA_TARGET` picks, with the plugin at
+  `EXLA_TARGET_PLUGIN` if that is set.
 
   `pjrt_plugin` is the CPU plugin used as any other would be, with no shortcut for the host.
   """
@@ -16,17 +17,29 @@ defmodule EXLA.Test.Target do
   end
 
   defp platform(:pjrt_plugin) do
-    path = Application.app_dir(:exla, "priv/host_plugin.so")
-    [platform: :pjrt_plugin, plugin_path: path, device_type: "cpu", device_count: 1]
+    [
+      platform: :pjrt_plugin,
+      plugin_path: plugin() || host_plugin(),
+      device_type: "cpu",
+      device_count: 1
+    ]
   end
 
   defp platform(:host), do: []
-  defp platform(name), do: [platform: name, preallocate: false]
+
+  defp platform(name),
+    do:
+      [platform: name, preallocate: false] ++ if(plugin(), do: [plugin_path: plugin()], else: [])
+
+  defp plugin, do: System.get_env("EXLA_TARGET_PLUGIN")
+  defp host_plugin, do: Application.app_dir(:exla, "priv/host_plugin.so")
 
   def client, do: Client.fetch!(if name() == :host, do: :host, else: :target)
 
   def clients do
-    counts = [target: 1, other_host: 1, two_devices: 2, four_devices: 4]
+    counts = [target: 1, other_host: 1, scratch: 1, two_devices: 2, four_devices: 4]
+    # The small kit has no plugin for the host.
+    counts = if File.exists?(host_plugin()), do: counts, else: [{:host, 1} | counts]
     for {name, count} <- counts, do: {name, options(device_count: count)}
   end
 
@@ -37,6 +50,7 @@ defmodule EXLA.Test.Target do
     for {tag, false} <- [
           host: name() == :host,
           cpu: name() in [:host, :pjrt_plugin],
+          host_plugin: File.exists?(host_plugin()),
           cuda: name() == :cuda,
           host_io: name() in [:host, :pjrt_plugin, :cuda],
           no_gpu: not File.exists?("/dev/nvidiactl") and not File.exists?("/usr/local/cuda"),

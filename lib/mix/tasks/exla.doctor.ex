@@ -1,7 +1,8 @@
 defmodule Mix.Tasks.Exla.Doctor do
   @shortdoc "Checks that EXLA works here, and says how to mend what does not"
   @moduledoc """
-  Reports the toolchain, plugins, devices and caches, and runs a small program on each client.
+  Reports the toolchain, plugins, devices and caches, checks the answers of a few small programs
+  on each client, and times a product.
 
       mix exla.doctor
 

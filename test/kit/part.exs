@@ -1,0 +1,51 @@
+# Runs one part of the kit, in a VM of its own. It exits with 0 if that passes.
+alias EXLA.Test.Target
+
+Application.put_env(:exla, :disk_cache, System.fetch_env!("KIT_CACHE"))
+{:ok, _started} = Application.ensure_all_started(:exla)
+
+excluded =
+  try do
+    Target.configure()
+  rescue
+    error ->
+      IO.puts("There is no client: #{Exception.message(error)}")
+      System.halt(1)
+  end
+
+host_results = fn -> :erlang.binary_to_term(File.read!("host_results")) end
+
+passed? =
+  case System.argv() do
+    ["checks"] ->
+      Application.put_env(:exla, :clients, Keyword.take(Target.clients(), [:host, :target]))
+      Application.put_env(:exla, :default_client, :target)
+      EXLA.Doctor.print() == :ok
+
+    ["timings"] ->
+      Code.require_file("timings.exs", __DIR__)
+
+      EXLA.Kit.Timings.print(
+        Target.client(),
+        EXLA.Case.private_client(async: true),
+        host_results.().model
+      )
+
+    ["drawn"] ->
+      for file <- ~w(../fuzz/load drawn), do: Code.require_file("#{file}.exs", __DIR__)
+      EXLA.Kit.Drawn.compare(host_results.().drawn, Target.client().name)
+
+    [file] ->
+      ExUnit.start(
+        autorun: false,
+        exclude: [:checkout | excluded],
+        timeout: 900_000,
+        assert_receive_timeout: 30_000,
+        colors: [enabled: false]
+      )
+
+      Code.require_file(file)
+      ExUnit.run().failures == 0
+  end
+
+System.halt(if passed?, do: 0, else: 1)
