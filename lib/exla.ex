@@ -60,16 +60,32 @@ defmodule EXLA do
   alias EXLA.Defn.{Compiler, Options, Profiler, Program, Runner, Sharding, Tracer}
   alias EXLA.{Backend, DryRun, Target}
 
-  @doc "`Nx.Defn.jit/2` with this compiler."
+  @doc """
+  `Nx.Defn.jit/2` with this compiler.
+
+      iex> Nx.to_number(EXLA.jit(&Nx.add/2).(1, 2))
+      3
+  """
   @spec jit(function(), keyword()) :: function()
   def jit(fun, opts \\ []), do: Nx.Defn.jit(fun, Keyword.put(opts, :compiler, EXLA))
 
-  @doc "`Nx.Defn.jit_apply/3` with this compiler."
+  @doc """
+  `Nx.Defn.jit_apply/3` with this compiler.
+
+      iex> Nx.to_number(EXLA.jit_apply(&Nx.add/2, [1, 2]))
+      3
+  """
   @spec jit_apply(function(), [term()], keyword()) :: Nx.Container.t()
   def jit_apply(fun, args, opts \\ []),
     do: Nx.Defn.jit_apply(fun, args, Keyword.put(opts, :compiler, EXLA))
 
-  @doc "`Nx.Defn.compile/3` with this compiler."
+  @doc """
+  `Nx.Defn.compile/3` with this compiler.
+
+      iex> sum = EXLA.compile(&Nx.sum/1, [Nx.template({3}, :s32)])
+      iex> Nx.to_number(sum.(Nx.tensor([1, 2, 3])))
+      6
+  """
   @spec compile(function(), [term()], keyword()) :: function()
   def compile(fun, templates, opts \\ []),
     do: Nx.Defn.compile(fun, templates, Keyword.put(opts, :compiler, EXLA))
@@ -171,6 +187,10 @@ defmodule EXLA do
   Another compiler passes `within_defn_compiler: true`, with the function and the
   variables that its own callback was given. It gets plain StableHLO, where the host's
   program otherwise has custom calls for linear algebra.
+
+      iex> %{mlir_module: text, used_inputs: used} = EXLA.to_mlir_module(fn _x, y -> Nx.exp(y) end, [1.0, 2.0])
+      iex> {text =~ "stablehlo.exponential", MapSet.to_list(used)}
+      {true, [1]}
   """
   @spec to_mlir_module(function(), [term()], keyword()) :: %{
           mlir_module: String.t(),

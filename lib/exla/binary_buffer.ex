@@ -10,7 +10,12 @@ defmodule EXLA.BinaryBuffer do
 
   @type t :: %__MODULE__{data: bitstring(), typespec: Typespec.t()}
 
-  @doc "Pairs data with its typespec. The size is checked when the buffer is used."
+  @doc """
+  Pairs data with its typespec. The size is checked when the buffer is used.
+
+      iex> EXLA.BinaryBuffer.from_binary(<<1, 2>>, EXLA.Typespec.tensor({:u, 8}, {2})).data
+      <<1, 2>>
+  """
   @spec from_binary(bitstring(), Typespec.t()) :: t()
   def from_binary(data, %Typespec{} = typespec) when is_bitstring(data) do
     %__MODULE__{data: data, typespec: typespec}

@@ -29,7 +29,12 @@ defmodule EXLA.Client do
           plugin: EXLA.Client.Plugin.t()
         }
 
-  @doc "The `:default_client`, or else the first of `:preferred_clients` that has a device."
+  @doc """
+  The `:default_client`, or else the first of `:preferred_clients` that has a device.
+
+      iex> EXLA.Client.default_name()
+      :host
+  """
   @spec default_name() :: atom()
   def default_name do
     Application.get_env(:exla, :default_client) || Registry.get(:default_name) ||
@@ -56,6 +61,12 @@ defmodule EXLA.Client do
 
   The client's old handles raise from then on, and the next `fetch!/1` builds a new one.
   Binaries that were read from its buffers stay valid.
+
+      iex> {client, byte} = {EXLA.Client.fetch!(:scratch), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1>>, byte, client, 0)
+      iex> EXLA.Client.stop(client)
+      iex> EXLA.DeviceBuffer.deleted?(buffer)
+      true
   """
   @spec stop(t() | atom()) :: :ok
   def stop(%__MODULE__{name: name, ref: ref}) do
@@ -86,6 +97,13 @@ defmodule EXLA.Client do
   Queues the values for one infeed operation on a device. The data is a binary or a list of them.
 
   It waits while the queue is full. See [Feeds, callbacks and concurrency](concurrency.md).
+
+      iex> {client, byte} = {EXLA.Client.fetch!(:scratch), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> run = &EXLA.Executable.run(EXLA.Executable.compile(client, EXLA.StableHLO.program([], &1)), [[]])
+      iex> EXLA.Client.to_infeed(client, 0, [{<<7>>, byte}])
+      iex> [[fed]] = run.(fn [] -> EXLA.StableHLO.infeed([byte]) end)
+      iex> EXLA.DeviceBuffer.read(fed)
+      <<7>>
   """
   @spec to_infeed(t(), device_id(), [{bitstring() | [bitstring()], Typespec.t()}]) :: :ok
   def to_infeed(%__MODULE__{ref: ref} = client, device_id, values),
@@ -96,12 +114,24 @@ defmodule EXLA.Client do
   for each to `pid`, a process of this node.
 
   A value of another typespec raises, and stays in the queue.
+
+      iex> {client, byte} = {EXLA.Client.fetch!(:scratch), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> run = &EXLA.Executable.run(EXLA.Executable.compile(client, EXLA.StableHLO.program([], &1)), [[]])
+      iex> run.(fn [] -> EXLA.StableHLO.outfeed([EXLA.StableHLO.constant(7, {:u, 8})]) end)
+      iex> EXLA.Client.from_outfeed(client, 0, [byte], self(), :result)
+      iex> receive do: ({:result, data} -> data)
+      <<7>>
   """
   @spec from_outfeed(t(), device_id(), [Typespec.t()], pid(), term()) :: :ok
   def from_outfeed(%__MODULE__{} = client, device_id, typespecs, pid, ref),
     do: Feeds.take(client.ref, check_device!(client, device_id), typespecs, pid, ref)
 
-  @doc "The number of devices on each platform that has any. It reserves no device memory."
+  @doc """
+  The number of devices on each platform that has any. It reserves no device memory.
+
+      iex> EXLA.Client.get_supported_platforms().host
+      1
+  """
   @spec get_supported_platforms() :: %{platform() => pos_integer()}
   def get_supported_platforms do
     for {name, _options} <- Config.clients(),
@@ -126,7 +156,14 @@ defmodule EXLA.Client do
   @spec devices(t()) :: [%{id: device_id(), kind: String.t(), memory_spaces: [String.t()]}]
   def devices(%__MODULE__{ref: ref}), do: NIF.client_devices(ref)
 
-  @doc "Lists, by device, the buffers that are neither collected, deallocated nor donated."
+  @doc """
+  Lists, by device, the buffers that are neither collected, deallocated nor donated.
+
+      iex> {client, byte} = {EXLA.Client.fetch!(:scratch), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1>>, byte, client, 0)
+      iex> {EXLA.Client.live_buffers(client), EXLA.DeviceBuffer.deallocate(buffer)}
+      {[%{device_id: 0, typespec: byte, bytes: 1}], :ok}
+  """
   @spec live_buffers(t()) :: [
           %{device_id: device_id(), typespec: Typespec.t(), bytes: non_neg_integer()}
         ]
@@ -142,6 +179,11 @@ defmodule EXLA.Client do
 
   `:packed` is the bytes in the copies of weights that the host's kernels keep in their own
   layouts. The other figures leave those out.
+
+      iex> {client, byte} = {EXLA.Client.fetch!(:scratch), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1>>, byte, client, 0)
+      iex> {EXLA.Client.get_memory_statistics(client).per_device, EXLA.DeviceBuffer.deallocate(buffer)}
+      {%{0 => 1}, :ok}
   """
   @spec get_memory_statistics(t()) :: %{
           allocated: non_neg_integer(),
@@ -156,11 +198,27 @@ defmodule EXLA.Client do
     %{allocated: Enum.sum(bytes), peak: peak, packed: packed, per_device: per_device}
   end
 
-  @doc "Lowers the peak to what is allocated now."
+  @doc """
+  Lowers the peak to what is allocated now.
+
+      iex> {client, byte} = {EXLA.Client.fetch!(:scratch), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1>>, byte, client, 0)
+      iex> EXLA.DeviceBuffer.deallocate(buffer)
+      iex> EXLA.Client.reset_peak_memory(client)
+      iex> EXLA.Client.get_memory_statistics(client).peak
+      0
+  """
   @spec reset_peak_memory(t()) :: :ok
   def reset_peak_memory(%__MODULE__{ref: ref}), do: NIF.client_reset_peak(ref)
 
-  @doc "The same as `EXLA.DeviceBuffer.copy_to_device/3`."
+  @doc """
+  The same as `EXLA.DeviceBuffer.copy_to_device/3`.
+
+      iex> {client, byte} = {EXLA.Client.fetch!(:scratch), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1>>, byte, client, 0)
+      iex> EXLA.DeviceBuffer.read(EXLA.Client.copy_buffer_to_device(client, buffer, 0))
+      <<1>>
+  """
   @spec copy_buffer_to_device(t(), EXLA.DeviceBuffer.t(), device_id()) :: EXLA.DeviceBuffer.t()
   def copy_buffer_to_device(client, buffer, device_id), do: copy(client, buffer, device_id, nil)
 

@@ -38,7 +38,13 @@ defmodule EXLA.DeviceBuffer do
   # A shorter read is an ordinary binary.
   @copied_below 4096
 
-  @doc "Puts `data` on a device."
+  @doc """
+  Puts `data` on a device.
+
+      iex> {client, pair} = {EXLA.Client.fetch!(:host), EXLA.Typespec.tensor({:u, 8}, {2})}
+      iex> EXLA.DeviceBuffer.read(EXLA.DeviceBuffer.place_on_device(<<1, 2>>, pair, client, 0))
+      <<1, 2>>
+  """
   @spec place_on_device(bitstring(), Typespec.t(), Client.t(), Client.device_id()) :: t()
   def place_on_device(data, %Typespec{} = typespec, %Client{} = client, device_id) do
     bytes = BinaryBuffer.to_bytes!(data, typespec)
@@ -56,6 +62,13 @@ defmodule EXLA.DeviceBuffer do
 
   The data starts at the byte `:offset`, by default 0. The file may go on after it.
   On its way to a GPU, no more than 16 MiB of it are in the host's memory.
+
+      iex> {client, pair} = {EXLA.Client.fetch!(:host), EXLA.Typespec.tensor({:u, 8}, {2})}
+      iex> path = Path.join(System.tmp_dir!(), "weights-\#{System.pid()}")
+      iex> File.write!(path, <<0, 1, 2>>)
+      iex> buffer = EXLA.DeviceBuffer.from_file(path, pair, client, 0, offset: 1)
+      iex> {EXLA.DeviceBuffer.read(buffer), File.rm(path)}
+      {<<1, 2>>, :ok}
   """
   @spec from_file(Path.t(), Typespec.t(), Client.t(), Client.device_id(), keyword()) :: t()
   def from_file(path, %Typespec{} = typespec, %Client{} = client, device_id, opts \\ []) do
@@ -122,6 +135,11 @@ defmodule EXLA.DeviceBuffer do
   Returns the first `size` bytes, or for a sub-byte type the first `size` elements.
 
   A `size` that is negative or too large means everything.
+
+      iex> {client, pair} = {EXLA.Client.fetch!(:host), EXLA.Typespec.tensor({:u, 8}, {2})}
+      iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1, 2>>, pair, client, 0)
+      iex> EXLA.DeviceBuffer.read(buffer, 1)
+      <<1>>
   """
   @spec read(t(), integer()) :: bitstring()
   def read(%__MODULE__{typespec: typespec} = buffer, size \\ -1) when is_integer(size) do
@@ -141,7 +159,14 @@ defmodule EXLA.DeviceBuffer do
     data
   end
 
-  @doc "Copies the buffer to any device of any client."
+  @doc """
+  Copies the buffer to any device of any client.
+
+      iex> {client, pair} = {EXLA.Client.fetch!(:host), EXLA.Typespec.tensor({:u, 8}, {2})}
+      iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1, 2>>, pair, client, 0)
+      iex> EXLA.DeviceBuffer.copy_to_device(buffer, EXLA.Client.fetch!(:other_host), 0).client_name
+      :other_host
+  """
   @spec copy_to_device(t(), Client.t(), Client.device_id()) :: t()
   def copy_to_device(%__MODULE__{} = buffer, client, device_id),
     do: Client.copy_buffer_to_device(client, buffer, device_id)
@@ -182,17 +207,35 @@ defmodule EXLA.DeviceBuffer do
   Frees the buffer without waiting for garbage collection.
 
   A run or a read that is using it finishes first.
+
+      iex> {client, pair} = {EXLA.Client.fetch!(:host), EXLA.Typespec.tensor({:u, 8}, {2})}
+      iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1, 2>>, pair, client, 0)
+      iex> {EXLA.DeviceBuffer.deallocate(buffer), EXLA.DeviceBuffer.deallocate(buffer)}
+      {:ok, :already_deallocated}
   """
   @spec deallocate(t()) :: :ok | :already_deallocated
   def deallocate(%__MODULE__{} = buffer) do
     if NIF.buffer_deallocate(local_ref!(buffer)), do: :ok, else: :already_deallocated
   end
 
-  @doc "Whether the buffer has been deallocated or donated."
+  @doc """
+  Whether the buffer has been deallocated or donated.
+
+      iex> {client, pair} = {EXLA.Client.fetch!(:host), EXLA.Typespec.tensor({:u, 8}, {2})}
+      iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1, 2>>, pair, client, 0)
+      iex> EXLA.DeviceBuffer.deleted?(buffer)
+      false
+  """
   @spec deleted?(t()) :: boolean()
   def deleted?(%__MODULE__{} = buffer), do: NIF.buffer_state(local_ref!(buffer)) != :live
 
-  @doc "Whether the buffer shares the memory of the binary that it was made from."
+  @doc """
+  Whether the buffer shares the memory of the binary that it was made from.
+
+      iex> {client, pair} = {EXLA.Client.fetch!(:host), EXLA.Typespec.tensor({:u, 8}, {2})}
+      iex> EXLA.DeviceBuffer.zero_copy?(EXLA.DeviceBuffer.from_chunks([<<1, 2>>], pair, client, 0))
+      false
+  """
   @spec zero_copy?(t()) :: boolean()
   def zero_copy?(%__MODULE__{} = buffer), do: NIF.buffer_zero_copy?(local_ref!(buffer))
 

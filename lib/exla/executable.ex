@@ -57,6 +57,11 @@ defmodule EXLA.Executable do
   A parameter with the attribute `tf.aliasing_output` is donated: each run consumes
   its buffer, and reuses the memory for that output.
 
+      iex> program = EXLA.StableHLO.program([], fn [] -> EXLA.StableHLO.constant(7, {:u, 8}, {2}) end)
+      iex> executable = EXLA.Executable.compile(EXLA.Client.fetch!(:host), program)
+      iex> Enum.map(executable.output_typespecs, &to_string/1)
+      ["u8[2]"]
+
   ## Options
 
     * `:device_id` - where it runs unless a run says otherwise; by default the client's default
@@ -91,6 +96,12 @@ defmodule EXLA.Executable do
   one list of buffers for each. An executable of another node runs on this one: see
   [Distribution](distribution.md).
 
+      iex> program = EXLA.StableHLO.program([], fn [] -> EXLA.StableHLO.constant(7, {:u, 8}, {2}) end)
+      iex> executable = EXLA.Executable.compile(EXLA.Client.fetch!(:host), program)
+      iex> [[result]] = EXLA.Executable.run(executable, [[]])
+      iex> EXLA.DeviceBuffer.read(result)
+      <<7, 7>>
+
   ## Options
 
     * `:device_id` - runs a single-device program on another device
@@ -107,6 +118,12 @@ defmodule EXLA.Executable do
 
   When the run is over the caller receives `{run.ref, :done}`, and `await/2` has the results.
   They are freed if the run is dropped instead. If the caller exits, the run is cancelled.
+
+      iex> program = EXLA.StableHLO.program([], fn [] -> EXLA.StableHLO.constant(7, {:u, 8}, {2}) end)
+      iex> executable = EXLA.Executable.compile(EXLA.Client.fetch!(:host), program)
+      iex> %{ref: ref} = EXLA.Executable.run_async(executable, [[]])
+      iex> receive do: ({^ref, event} -> event)
+      :done
   """
   @spec run_async(t(), [[input()]], keyword()) :: Run.t()
   def run_async(%__MODULE__{} = executable, inputs, opts \\ []),
@@ -117,6 +134,12 @@ defmodule EXLA.Executable do
   It takes the run's message out of the mailbox, if it is still there.
 
   After `timeout` milliseconds it raises, and the run goes on and can be awaited again.
+
+      iex> program = EXLA.StableHLO.program([], fn [] -> EXLA.StableHLO.constant(7, {:u, 8}, {2}) end)
+      iex> executable = EXLA.Executable.compile(EXLA.Client.fetch!(:host), program)
+      iex> [[result]] = executable |> EXLA.Executable.run_async([[]]) |> EXLA.Executable.await()
+      iex> EXLA.DeviceBuffer.read(result)
+      <<7, 7>>
   """
   @spec await(Run.t(), timeout()) :: [[DeviceBuffer.t()]]
   defdelegate await(run, timeout \\ :infinity), to: Run
@@ -126,6 +149,11 @@ defmodule EXLA.Executable do
 
   A run that is queued never starts. One that is computing stops at its next infeed, outfeed or
   callback, or [in its loops](concurrency.md#stopping-a-loop), and its results are discarded.
+
+      iex> program = EXLA.StableHLO.program([], fn [] -> EXLA.StableHLO.constant(7, {:u, 8}, {2}) end)
+      iex> executable = EXLA.Executable.compile(EXLA.Client.fetch!(:host), program)
+      iex> executable |> EXLA.Executable.run_async([[]]) |> EXLA.Executable.cancel()
+      :ok
   """
   @spec cancel(Run.t()) :: :ok
   defdelegate cancel(run), to: Run
@@ -134,6 +162,11 @@ defmodule EXLA.Executable do
   Returns a map that `:erlang.term_to_binary/1` can store and `load/2` can bring back.
 
   It holds the machine code, under `:serialized`, and the program's source.
+
+      iex> program = EXLA.StableHLO.program([], fn [] -> EXLA.StableHLO.constant(7, {:u, 8}, {2}) end)
+      iex> executable = EXLA.Executable.compile(EXLA.Client.fetch!(:host), program)
+      iex> EXLA.Executable.dump(executable).source == program
+      true
   """
   @spec dump(t()) :: map()
   def dump(%__MODULE__{ref: ref} = executable) when node(ref) != node(),
@@ -155,6 +188,13 @@ defmodule EXLA.Executable do
   processor, with other flags or without today's repairs, or if the plugin cannot read it.
   The checksum guards against accidents, not forgery: a dump holds machine code, so load only
   those you trust.
+
+      iex> program = EXLA.StableHLO.program([], fn [] -> EXLA.StableHLO.constant(7, {:u, 8}, {2}) end)
+      iex> executable = EXLA.Executable.compile(EXLA.Client.fetch!(:host), program)
+      iex> stored = :erlang.term_to_binary(EXLA.Executable.dump(executable))
+      iex> [[result]] = EXLA.Executable.run(EXLA.Executable.load(executable.client, :erlang.binary_to_term(stored)), [[]])
+      iex> EXLA.DeviceBuffer.read(result)
+      <<7, 7>>
   """
   @spec load(Client.t(), map()) :: t()
   def load(%Client{} = client, dumped) do
@@ -180,6 +220,12 @@ defmodule EXLA.Executable do
   @doc """
   A digest of all that the compiled code depends on: the program, its options, the plugin
   and the processor. Executables with one fingerprint are interchangeable.
+
+      iex> program = EXLA.StableHLO.program([], fn [] -> EXLA.StableHLO.constant(7, {:u, 8}, {2}) end)
+      iex> executable = EXLA.Executable.compile(EXLA.Client.fetch!(:host), program)
+      iex> again = EXLA.Executable.compile(executable.client, program)
+      iex> EXLA.Executable.fingerprint(again) == EXLA.Executable.fingerprint(executable)
+      true
   """
   @spec fingerprint(t()) :: String.t()
   def fingerprint(%__MODULE__{} = executable) do
@@ -187,7 +233,14 @@ defmodule EXLA.Executable do
     executable |> local() |> compilation() |> Compilation.fingerprint()
   end
 
-  @doc ~S|XLA's estimates for one run, such as `"flops"` and `"bytes accessed"`.|
+  @doc """
+  XLA's estimates for one run, such as `"flops"` and `"bytes accessed"`.
+
+      iex> program = EXLA.StableHLO.program([], fn [] -> EXLA.StableHLO.constant(7, {:u, 8}, {2}) end)
+      iex> executable = EXLA.Executable.compile(EXLA.Client.fetch!(:host), program)
+      iex> EXLA.Executable.cost_analysis(executable)["bytes accessed"] > 0
+      true
+  """
   @spec cost_analysis(t()) :: %{String.t() => number() | nil}
   def cost_analysis(%__MODULE__{} = executable) do
     Map.new(NIF.executable_cost_analysis(local(executable).ref))
@@ -196,6 +249,11 @@ defmodule EXLA.Executable do
   @doc """
   The bytes that one run needs for its `:arguments`, `:outputs` and `:temporaries`, how many
   of them are `:aliased` by donation, their `:peak`, and the size of the `:code`.
+
+      iex> program = EXLA.StableHLO.program([], fn [] -> EXLA.StableHLO.constant(7, {:u, 8}, {2}) end)
+      iex> executable = EXLA.Executable.compile(EXLA.Client.fetch!(:host), program)
+      iex> EXLA.Executable.memory_analysis(executable).outputs
+      2
   """
   @spec memory_analysis(t()) :: %{atom() => integer()}
   def memory_analysis(%__MODULE__{} = executable) do
@@ -207,6 +265,11 @@ defmodule EXLA.Executable do
   The HLO that XLA made of the program, as text.
 
   XLA prints it only while compiling, so this takes as long as `compile/3`.
+
+      iex> program = EXLA.StableHLO.program([], fn [] -> EXLA.StableHLO.constant(7, {:u, 8}, {2}) end)
+      iex> executable = EXLA.Executable.compile(EXLA.Client.fetch!(:host), program)
+      iex> EXLA.Executable.optimized_hlo(executable) =~ "u8[2]"
+      true
   """
   @spec optimized_hlo(t()) :: String.t()
   def optimized_hlo(%__MODULE__{} = executable),

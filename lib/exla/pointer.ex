@@ -27,6 +27,12 @@ defmodule EXLA.Pointer do
   @doc """
   A pointer to the buffer's memory, which is valid for as long as the buffer is.
 
+      iex> {client, pair} = {EXLA.Client.fetch!(:host), EXLA.Typespec.tensor({:u, 8}, {2})}
+      iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1, 2>>, pair, client, 0)
+      iex> %{kind: :local, data_size: 2} = EXLA.Pointer.from_buffer(buffer)
+      iex> EXLA.DeviceBuffer.deallocate(buffer)
+      :ok
+
   ## Options
 
     * `:mode` - `:local`, the default, for an `:address` in this process, or `:ipc` for a
@@ -60,6 +66,12 @@ defmodule EXLA.Pointer do
 
   The new buffer keeps that memory alive, unless it is a local address that other code
   allocated: then that code must, for as long as the buffer is used.
+
+      iex> {client, pair} = {EXLA.Client.fetch!(:host), EXLA.Typespec.tensor({:u, 8}, {2})}
+      iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1, 2>>, pair, client, 0)
+      iex> twin = EXLA.Pointer.to_buffer(EXLA.Pointer.from_buffer(buffer), pair, client, 0)
+      iex> {EXLA.DeviceBuffer.read(twin), EXLA.DeviceBuffer.read(buffer)}
+      {<<1, 2>>, <<1, 2>>}
   """
   @spec to_buffer(t(), Typespec.t(), Client.t(), Client.device_id()) :: DeviceBuffer.t()
   def to_buffer(%__MODULE__{} = pointer, %Typespec{} = typespec, %Client{} = client, device_id) do

@@ -35,6 +35,10 @@ defmodule EXLA.StableHLO do
   Calls `fun` with a value for each typespec, and returns the text of a program that computes
   the value, or list of values, that it returns.
 
+      iex> byte = EXLA.Typespec.tensor({:u, 8}, {})
+      iex> EXLA.StableHLO.program([byte], fn [x] -> EXLA.StableHLO.add(x, x) end) =~ "stablehlo.add"
+      true
+
   ## Options
 
     * `:donate` - `{parameter, result}` pairs of indices. A run consumes the parameter's

@@ -30,11 +30,21 @@ defmodule EXLA.Typespec do
   @types for(kind <- [:s, :u], bits <- [2, 4, 8, 16, 32, 64], do: {kind, bits}) ++
            [pred: 8, f: 8, f: 16, f: 32, f: 64, f8_e4m3fn: 8, bf: 16, c: 64, c: 128]
 
-  @doc "Every element type that a tensor can have."
+  @doc """
+  Every element type that a tensor can have.
+
+      iex> {:bf, 16} in EXLA.Typespec.types()
+      true
+  """
   @spec types() :: [type()]
   def types, do: @types
 
-  @doc "The typespec of a tensor."
+  @doc """
+  The typespec of a tensor.
+
+      iex> EXLA.Typespec.tensor({:f, 32}, {2, 3})
+      %EXLA.Typespec{type: {:f, 32}, shape: {2, 3}}
+  """
   @spec tensor(type(), shape()) :: t()
   def tensor(:token, {}), do: token()
 
@@ -49,19 +59,39 @@ defmodule EXLA.Typespec do
     raise ArgumentError, "expected an element type such as {:f, 32}, got: #{inspect(type)}"
   end
 
-  @doc "The typespec of a token, which orders side effects and holds no data."
+  @doc """
+  The typespec of a token, which orders side effects and holds no data.
+
+      iex> EXLA.Typespec.token().type
+      :token
+  """
   @spec token() :: t()
   def token, do: %__MODULE__{type: :token, shape: {}}
 
-  @doc "The same shape with another type."
+  @doc """
+  The same shape with another type.
+
+      iex> EXLA.Typespec.to_type(EXLA.Typespec.tensor({:f, 32}, {2}), {:u, 8}).type
+      {:u, 8}
+  """
   @spec to_type(t(), type()) :: t()
   def to_type(%__MODULE__{shape: shape}, type), do: tensor(type, shape)
 
-  @doc "The same type with another shape."
+  @doc """
+  The same type with another shape.
+
+      iex> EXLA.Typespec.to_shape(EXLA.Typespec.tensor({:f, 32}, {2}), {3}).shape
+      {3}
+  """
   @spec to_shape(t(), shape()) :: t()
   def to_shape(%__MODULE__{type: type}, shape), do: tensor(type, shape)
 
-  @doc "The size of the data, in bits."
+  @doc """
+  The size of the data, in bits.
+
+      iex> EXLA.Typespec.bits(EXLA.Typespec.tensor({:u, 4}, {3}))
+      12
+  """
   @spec bits(t()) :: non_neg_integer()
   def bits(%__MODULE__{type: :token}), do: 0
 
@@ -82,7 +112,12 @@ defmodule EXLA.Typespec do
   defp refuse_shape(shape),
     do: raise(ArgumentError, "expected a shape, a tuple of sizes, got: #{inspect(shape)}")
 
-  @doc "The size of the data, in bytes, rounded up."
+  @doc """
+  The size of the data, in bytes, rounded up.
+
+      iex> EXLA.Typespec.bytes(EXLA.Typespec.tensor({:u, 4}, {3}))
+      2
+  """
   @spec bytes(t()) :: non_neg_integer()
   def bytes(typespec), do: div(bits(typespec) + 7, 8)
 

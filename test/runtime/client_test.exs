@@ -1,7 +1,7 @@
 defmodule EXLA.ClientTest do
   use EXLA.Case, async: true
 
-  doctest EXLA.Client
+  doctest EXLA.Client, tags: [:host]
 
   @tag :host
   test "the default is the host, with as many devices as the platform reports" do

@@ -13,14 +13,26 @@ defmodule EXLA.StableHLO.Constants do
   @floats [:f, :bf, :f8_e4m3fn]
   @non_finite [:infinity, :neg_infinity, :nan]
 
-  @doc "A tensor filled with `scalar`. An integer out of the type's range wraps around."
+  @doc """
+  A tensor filled with `scalar`. An integer out of the type's range wraps around.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([], fn -> HLO.constant(7, {:u, 8}, {2}) end)
+      [7, 7]
+  """
   @spec constant(scalar(), Typespec.type(), Typespec.shape()) :: Value.t()
   def constant(scalar, type, shape \\ {}) do
     typespec = Typespec.tensor(type, shape)
     Builder.op(:constant, [], typespec, value: {:splat, in_type(scalar, type)})
   end
 
-  @doc "A tensor with the given data, which the program's text holds in hexadecimal."
+  @doc """
+  A tensor with the given data, which the program's text holds in hexadecimal.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([], fn -> HLO.from_binary(<<1, 2>>, EXLA.Typespec.tensor({:u, 8}, {2})) end)
+      [1, 2]
+  """
   @spec from_binary(bitstring(), Typespec.t()) :: Value.t()
   def from_binary(data, %Typespec{type: {kind, bits}} = typespec) do
     {expected, found} =
@@ -45,7 +57,13 @@ defmodule EXLA.StableHLO.Constants do
     end
   end
 
-  @doc "A tensor that counts up from 0 along `axis`."
+  @doc """
+  A tensor that counts up from 0 along `axis`.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([], fn -> HLO.iota(EXLA.Typespec.tensor({:s, 32}, {2, 3}), 1) end)
+      [[0, 1, 2], [0, 1, 2]]
+  """
   @spec iota(Typespec.t(), Value.axis()) :: Value.t()
   def iota(%Typespec{shape: shape} = typespec, axis) when axis in 0..(tuple_size(shape) - 1)//1 do
     Builder.op(:iota, [], typespec, iota_dimension: axis)

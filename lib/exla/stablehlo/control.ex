@@ -11,7 +11,14 @@ defmodule EXLA.StableHLO.Control do
 
   @predicate Typespec.tensor({:pred, 8}, {})
 
-  @doc "Replaces `state` with what `body` makes of it, for as long as `continue?` holds."
+  @doc """
+  Replaces `state` with what `body` makes of it, for as long as `continue?` holds.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> small? = fn [x] -> HLO.compare(x, :lt, 1000) end
+      iex> EXLA.Lists.run([1], &HLO.while([&1], small?, fn [x] -> [HLO.multiply(x, 2)] end))
+      [1024]
+  """
   @spec while([Value.t()], ([Value.t()] -> Value.t()), ([Value.t()] -> [Value.t()])) :: [
           Value.t()
         ]
@@ -49,7 +56,13 @@ defmodule EXLA.StableHLO.Control do
 
   defp return_token(region, {_first, last}), do: %{region | results: region.results ++ [last]}
 
-  @doc "Computes only the branch that the scalar `predicate` picks."
+  @doc """
+  Computes only the branch that the scalar `predicate` picks.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([-3], &HLO.branch(HLO.compare(&1, :lt, 0), fn -> [HLO.negate(&1)] end, fn -> [&1] end))
+      [3]
+  """
   @spec branch(Value.t(), (-> [Value.t()]), (-> [Value.t()])) :: [Value.t()]
   def branch(predicate, on_true, on_false) do
     Builder.expect!([predicate], [@predicate], "to branch on")
@@ -70,7 +83,13 @@ defmodule EXLA.StableHLO.Control do
     end
   end
 
-  @doc "Returns the values unchanged, and keeps XLA from optimising across them."
+  @doc """
+  Returns the values unchanged, and keeps XLA from optimising across them.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([1, 2], &HLO.optimization_barrier([&1, &2]))
+      [1, 2]
+  """
   @spec optimization_barrier([Value.t()]) :: [Value.t()]
   def optimization_barrier(values) do
     Builder.emit(:optimization_barrier, values, Enum.map(values, & &1.typespec))
@@ -78,6 +97,11 @@ defmodule EXLA.StableHLO.Control do
 
   @doc """
   Calls the XLA FFI handler registered as `target`.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> qr = &HLO.custom_call("qr_cpu_custom_call_f32", [&1], [&1.typespec, &1.typespec])
+      iex> EXLA.Lists.run([[[2.0]]], &HLO.dot(hd(qr.(&1)), List.last(qr.(&1))))
+      [[2.0]]
 
   ## Options
 

@@ -14,28 +14,83 @@ defmodule EXLA.StableHLO.Elementwise do
   @type operand :: Value.t() | Constants.scalar()
   @type direction :: :eq | :ne | :lt | :le | :gt | :ge
 
-  same = fn names -> for name <- names, do: {name, name} end
   chlo = ~w(acos acosh asin asinh atan atanh cosh sinh erf erfc erf_inv)a
 
-  unary =
-    same.(~w(negate sign ceil floor round_nearest_afz round_nearest_even sqrt rsqrt)a) ++
-      same.(~w(cbrt exponential exponential_minus_one log log_plus_one logistic)a) ++
-      same.(~w(sine cosine tan tanh popcnt count_leading_zeros)a) ++
-      same.(chlo) ++ [bitwise_not: :not]
+  operation =
+    &(&1 |> Atom.to_string() |> String.replace_prefix("bitwise_", "") |> String.to_atom())
 
-  binary =
-    same.(~w(add subtract multiply divide remainder power maximum minimum atan2)a) ++
-      same.(~w(shift_left shift_right_arithmetic shift_right_logical)a) ++
-      [bitwise_and: :and, bitwise_or: :or, bitwise_xor: :xor]
+  # Each operation comes with the operands and the result of its example.
+  unary = [
+    negate: {[2], -2},
+    sign: {[-7], -1},
+    ceil: {[1.5], 2.0},
+    floor: {[1.5], 1.0},
+    round_nearest_afz: {[2.5], 3.0},
+    round_nearest_even: {[2.5], 2.0},
+    sqrt: {[0.5], 0.707},
+    rsqrt: {[0.5], 1.414},
+    cbrt: {[0.5], 0.794},
+    exponential: {[0.5], 1.649},
+    exponential_minus_one: {[0.5], 0.649},
+    log: {[0.5], -0.693},
+    log_plus_one: {[0.5], 0.405},
+    logistic: {[0.5], 0.622},
+    sine: {[0.5], 0.479},
+    cosine: {[0.5], 0.878},
+    tan: {[0.5], 0.546},
+    tanh: {[0.5], 0.462},
+    acos: {[0.5], 1.047},
+    asin: {[0.5], 0.524},
+    asinh: {[0.5], 0.481},
+    atan: {[0.5], 0.464},
+    atanh: {[0.5], 0.549},
+    cosh: {[0.5], 1.128},
+    sinh: {[0.5], 0.521},
+    erf: {[0.5], 0.52},
+    erfc: {[0.5], 0.48},
+    acosh: {[2.0], 1.317},
+    erf_inv: {[0.5], 0.477},
+    popcnt: {[7], 3},
+    count_leading_zeros: {[1], 31},
+    bitwise_not: {[0], -1}
+  ]
 
-  for {name, operation} <- unary do
-    @doc "`#{if name in chlo, do: "chlo", else: "stablehlo"}.#{operation}`"
+  binary = [
+    add: {[7, 2], 9},
+    subtract: {[7, 2], 5},
+    multiply: {[7, 2], 14},
+    divide: {[-7, 2], -3},
+    remainder: {[-7, 2], -1},
+    power: {[7, 2], 49},
+    maximum: {[7, 2], 7},
+    minimum: {[7, 2], 2},
+    atan2: {[1.0, 1.0], 0.785},
+    shift_left: {[7, 2], 28},
+    shift_right_arithmetic: {[-8, 2], -2},
+    shift_right_logical: {[-1, 28], 15},
+    bitwise_and: {[6, 3], 2},
+    bitwise_or: {[6, 3], 7},
+    bitwise_xor: {[6, 3], 5}
+  ]
+
+  example = fn name, {operands, result} ->
+    """
+
+
+        iex> EXLA.Lists.run(#{inspect(operands, charlists: :as_lists)}, &EXLA.StableHLO.#{name}/#{length(operands)}#{if is_float(result), do: ", digits: 3"})
+        #{result}
+    """
+  end
+
+  for {name, shown} <- unary, operation = operation.(name) do
+    @doc "`#{if name in chlo, do: "chlo", else: "stablehlo"}.#{operation}`" <>
+           example.(name, shown)
     @spec unquote(name)(Value.t()) :: Value.t()
     def unquote(name)(%Value{} = x), do: Builder.op(unquote(operation), [x], x.typespec)
   end
 
-  for {name, operation} <- binary do
-    @doc "`stablehlo.#{operation}`"
+  for {name, shown} <- binary, operation = operation.(name) do
+    @doc "`stablehlo.#{operation}`" <> example.(name, shown)
     @spec unquote(name)(operand(), operand()) :: Value.t()
     def unquote(name)(x, y) do
       [x, y] = align([x, y])
@@ -43,8 +98,8 @@ defmodule EXLA.StableHLO.Elementwise do
     end
   end
 
-  for name <- [:abs, :real, :imag] do
-    @doc "`stablehlo.#{name}`, which is real for a complex operand."
+  for {name, shown} <- [abs: {[-2.0], 2.0}, real: {[-2.0], -2.0}, imag: {[2.0], 0.0}] do
+    @doc "`stablehlo.#{name}`, which is real for a complex operand." <> example.(name, shown)
     @spec unquote(name)(Value.t()) :: Value.t()
     def unquote(name)(x), do: Builder.op(unquote(name), [x], real_part(x.typespec))
   end
@@ -54,18 +109,36 @@ defmodule EXLA.StableHLO.Elementwise do
 
   defp real_part(typespec), do: typespec
 
-  @doc "A complex tensor from its parts."
+  @doc """
+  A complex tensor from its parts.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([3.0, 4.0], &HLO.abs(HLO.complex(&1, &2)))
+      5.0
+  """
   @spec complex(operand(), operand()) :: Value.t()
   def complex(re, im) do
     [%Value{typespec: %{type: {_kind, bits}}} = re, im] = align([re, im])
     Builder.op(:complex, [re, im], Typespec.to_type(re.typespec, {:c, 2 * bits}))
   end
 
-  @doc "Whether each element is neither infinite nor NaN."
+  @doc """
+  Whether each element is neither infinite nor NaN.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[1.0, 0.0]], &HLO.finite?(HLO.log(&1)))
+      [true, false]
+  """
   @spec finite?(Value.t()) :: Value.t()
   def finite?(x), do: Builder.op(:is_finite, [x], Typespec.to_type(x.typespec, {:pred, 8}))
 
-  @doc "Compares elements. With `total_order: true`, floats are ordered -NaN, ..., -0, 0, ..., NaN."
+  @doc """
+  Compares elements. With `total_order: true`, floats are ordered -NaN, ..., -0, 0, ..., NaN.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[1, 2, 3]], &HLO.compare(&1, :ge, 2))
+      [false, true, true]
+  """
   @spec compare(operand(), direction(), operand(), keyword()) :: Value.t()
   def compare(x, direction, y, opts \\ []) when direction in [:eq, :ne, :lt, :le, :gt, :ge] do
     [x, y] = align([x, y])
@@ -77,26 +150,50 @@ defmodule EXLA.StableHLO.Elementwise do
     ])
   end
 
-  @doc "Takes `on_true` where the predicate holds, and `on_false` elsewhere."
+  @doc """
+  Takes `on_true` where the predicate holds, and `on_false` elsewhere.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[1, 2, 3]], &HLO.select(HLO.compare(&1, :ge, 2), &1, 0))
+      [0, 2, 3]
+  """
   @spec select(Value.t(), operand(), operand()) :: Value.t()
   def select(predicate, on_true, on_false) do
     [_, x, _] = operands = Shaping.broadcast_all([predicate | align([on_true, on_false])])
     Builder.op(:select, operands, x.typespec)
   end
 
-  @doc "Limits each element to the range from `low` to `high`."
+  @doc """
+  Limits each element to the range from `low` to `high`.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[-5, 1, 5]], &HLO.clamp(&1, 0, 2))
+      [0, 1, 2]
+  """
   @spec clamp(operand(), operand(), operand()) :: Value.t()
   def clamp(x, low, high) do
     operands = align([low, x, high])
     Builder.op(:clamp, operands, hd(operands).typespec)
   end
 
-  @doc "Converts each element to `type`."
+  @doc """
+  Converts each element to `type`.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[1.9, -1.9]], &HLO.convert(&1, {:s, 8}))
+      [1, -1]
+  """
   @spec convert(Value.t(), Typespec.type()) :: Value.t()
   def convert(%Value{typespec: %{type: type}} = x, type), do: x
   def convert(x, type), do: Builder.op(:convert, [x], Typespec.to_type(x.typespec, type))
 
-  @doc "Reads the bits of each element as `type`, which must be as wide."
+  @doc """
+  Reads the bits of each element as `type`, which must be as wide.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([1.0], &HLO.bitcast(&1, {:u, 32}))
+      0x3F800000
+  """
   @spec bitcast(Value.t(), Typespec.type()) :: Value.t()
   def bitcast(%Value{typespec: %{type: type}} = x, type), do: x
 

@@ -35,6 +35,14 @@ defmodule EXLA.StableHLO.Host do
   @doc """
   Calls the function that `EXLA.Executable.run/3` is given under `name` in its `:callbacks`,
   and goes on with its results, which must have `typespecs`.
+
+      iex> byte = EXLA.Typespec.tensor({:u, 8}, {})
+      iex> program = EXLA.StableHLO.program([], fn [] -> EXLA.StableHLO.callback(:ask, [], [byte]) end)
+      iex> executable = EXLA.Executable.compile(EXLA.Client.fetch!(:host), program)
+      iex> answer = fn [] -> [EXLA.BinaryBuffer.from_binary(<<42>>, byte)] end
+      iex> [[result]] = EXLA.Executable.run(executable, [[]], callbacks: [ask: answer])
+      iex> EXLA.DeviceBuffer.read(result)
+      <<42>>
   """
   @spec callback(atom() | String.t(), [Value.t()], [Typespec.t()]) :: [Value.t()]
   def callback(name, operands, typespecs)

@@ -8,7 +8,13 @@ defmodule EXLA.StableHLO.Indexing do
 
   alias EXLA.StableHLO.{Builder, Value}
 
-  @doc "Takes a range of each axis, such as `0..3` or `1..7//2`."
+  @doc """
+  Takes a range of each axis, such as `0..3` or `1..7//2`.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[0, 1, 2, 3]], &HLO.slice(&1, [1..3//2]))
+      [1, 3]
+  """
   @spec slice(Value.t(), [Range.t()]) :: Value.t()
   def slice(x, ranges) do
     dims = Value.dims(x)
@@ -25,19 +31,37 @@ defmodule EXLA.StableHLO.Indexing do
     )
   end
 
-  @doc "Takes a block of `sizes`, at a scalar index for each axis."
+  @doc """
+  Takes a block of `sizes`, at a scalar index for each axis.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[0, 1, 2, 3], 1], &HLO.dynamic_slice(&1, [&2], [2]))
+      [1, 2]
+  """
   @spec dynamic_slice(Value.t(), [Value.t()], [non_neg_integer()]) :: Value.t()
   def dynamic_slice(x, starts, sizes) do
     Builder.op(:dynamic_slice, [x | starts], Value.resized(x, sizes), slice_sizes: sizes)
   end
 
-  @doc "Overwrites a block, at a scalar index for each axis."
+  @doc """
+  Overwrites a block, at a scalar index for each axis.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[0, 0, 0], [5], 1], &HLO.dynamic_update_slice(&1, &2, [&3]))
+      [0, 5, 0]
+  """
   @spec dynamic_update_slice(Value.t(), Value.t(), [Value.t()]) :: Value.t()
   def dynamic_update_slice(x, update, starts) do
     Builder.op(:dynamic_update_slice, [x, update | starts], x.typespec)
   end
 
-  @doc "Looks `indices` up along `axis`, which their shape replaces."
+  @doc """
+  Looks `indices` up along `axis`, which their shape replaces.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[1, 2, 3], [2, 0]], &HLO.take(&1, &2, 0))
+      [3, 1]
+  """
   @spec take(Value.t(), Value.t(), Value.axis()) :: Value.t()
   def take(x, indices, axis) do
     Value.sizes!(x, [axis])
@@ -52,7 +76,14 @@ defmodule EXLA.StableHLO.Indexing do
     )
   end
 
-  @doc "`stablehlo.gather`, with the dimension numbers named as in the specification."
+  @doc """
+  `stablehlo.gather`, with the dimension numbers named as in the specification.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> numbers = [offset_dims: [1], start_index_map: [0], index_vector_dim: 1]
+      iex> EXLA.Lists.run([[1, 2, 3, 4], [[2], [0]]], &HLO.gather(&1, &2, [2], numbers))
+      [[3, 4], [1, 2]]
+  """
   @spec gather(Value.t(), Value.t(), [non_neg_integer()], keyword()) :: Value.t()
   def gather(x, indices, slice_sizes, numbers) do
     dropped =
@@ -77,6 +108,12 @@ defmodule EXLA.StableHLO.Indexing do
   `stablehlo.scatter`, with the dimension numbers named as in the specification.
 
   `combine` is given the present element and its update, and returns the new one.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> numbers = [inserted_window_dims: [0], scatter_dims_to_operand_dims: [0], index_vector_dim: 1]
+      iex> add_at = &HLO.scatter(&1, &2, &3, numbers, fn old, new -> HLO.add(old, new) end)
+      iex> EXLA.Lists.run([[0, 0, 0], [[2], [2]], [1, 5]], add_at)
+      [0, 0, 6]
   """
   @spec scatter(Value.t(), Value.t(), Value.t(), keyword(), (Value.t(), Value.t() -> Value.t())) ::
           Value.t()

@@ -9,6 +9,10 @@ defmodule EXLA.StableHLO.Linear do
 
   The result has the batch axes, then what is left of `x`, then what is left of `y`.
 
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[[1, 2], [3, 4]], [1, 0]], &HLO.dot/2)
+      [1, 3]
+
   ## Options
 
     * `:contract`, `:batch` - each `{axes_of_x, axes_of_y}`
@@ -50,6 +54,10 @@ defmodule EXLA.StableHLO.Linear do
 
   @doc """
   Slides `kernel` over `x`.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[[[1.0, 2.0, 4.0]]], [[[-1.0, 1.0]]]], &HLO.convolution/2)
+      [[[1.0, 2.0]]]
 
   ## Options
 
@@ -94,7 +102,13 @@ defmodule EXLA.StableHLO.Linear do
           "expected :precision to be :default, :high or :highest, got: #{inspect(other)}"
   end
 
-  @doc "The lower Cholesky factor of each matrix. What lies above the diagonal is undefined."
+  @doc """
+  The lower Cholesky factor of each matrix. What lies above the diagonal is undefined.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[[9.0]]], &HLO.cholesky/1)
+      [[3.0]]
+  """
   @spec cholesky(Value.t()) :: Value.t()
   def cholesky(x), do: Builder.op(:cholesky, [x], x.typespec, lower: true)
 
@@ -103,6 +117,10 @@ defmodule EXLA.StableHLO.Linear do
 
   The other options are `lower: true`, `unit_diagonal: false` and `:transform`,
   which is `:no_transpose`, `:transpose` or `:adjoint`.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[[2.0, 0.0], [1.0, 1.0]], [[4.0], [5.0]]], &HLO.triangular_solve/2)
+      [[2.0], [3.0]]
   """
   @spec triangular_solve(Value.t(), Value.t(), keyword()) :: Value.t()
   def triangular_solve(a, b, opts \\ []) do
@@ -112,7 +130,13 @@ defmodule EXLA.StableHLO.Linear do
     Builder.op(:triangular_solve, [a, b], b.typespec, attributes)
   end
 
-  @doc "Transforms the last axes. `lengths` are their sizes, on the real side for `:rfft` and `:irfft`."
+  @doc """
+  Transforms the last axes. `lengths` are their sizes, on the real side for `:rfft` and `:irfft`.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[3.0, 1.0]], &HLO.real(HLO.fft(&1, :rfft, [2])))
+      [4.0, 2.0]
+  """
   @spec fft(Value.t(), :fft | :ifft | :rfft | :irfft, [pos_integer(), ...]) :: Value.t()
   def fft(%Value{typespec: %{type: {_kind, bits}}} = x, kind, lengths) do
     {type, last} =

@@ -12,7 +12,13 @@ defmodule EXLA.StableHLO.Reduction do
   @type values :: Value.t() | [Value.t()]
   @type combiner :: (values(), values() -> values())
 
-  @doc "Folds `axes` away, in any order, starting from the scalar `initial`."
+  @doc """
+  Folds `axes` away, in any order, starting from the scalar `initial`.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[[1, 2], [3, 4]], 0], &HLO.reduce(&1, &2, [1], fn a, b -> HLO.maximum(a, b) end))
+      [2, 4]
+  """
   @spec reduce(values(), values(), [Value.axis()], combiner()) :: values()
   def reduce(values, initial, axes, fun) do
     [first | _] = List.wrap(values)
@@ -21,7 +27,13 @@ defmodule EXLA.StableHLO.Reduction do
     fold(:reduce, values, initial, dims, [dimensions: Enum.sort(axes)], fun)
   end
 
-  @doc "Adds up `axes`, by default all."
+  @doc """
+  Adds up `axes`, by default all.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[[1, 2], [3, 4]]], &HLO.sum(&1, [0]))
+      [4, 6]
+  """
   @spec sum(Value.t(), [Value.axis()] | nil) :: Value.t()
   def sum(x, axes \\ nil) do
     reduce(x, Constants.constant(0, Value.type(x)), axes || Value.axes(x), &Elementwise.add/2)
@@ -32,6 +44,10 @@ defmodule EXLA.StableHLO.Reduction do
 
   The options `:strides`, `:padding` (pairs), `:base_dilations` and `:window_dilations`
   have an entry for each axis.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[1, 2, 3], 0], &HLO.reduce_window(&1, &2, [2], [], fn a, b -> HLO.add(a, b) end))
+      [3, 5]
   """
   @spec reduce_window(values(), values(), [pos_integer()], keyword(), combiner()) :: values()
   def reduce_window(values, initial, sizes, opts, fun) do
@@ -55,6 +71,11 @@ defmodule EXLA.StableHLO.Reduction do
   place in a tensor of `initial`. `keep?` says whether its first argument beats its second.
 
   The options are `:strides` and `:padding`.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> greater? = &HLO.compare(&1, :ge, &2)
+      iex> EXLA.Lists.run([[1, 9, 3], [5, 1], 0], &HLO.select_and_scatter(&1, &2, &3, [2], [], greater?))
+      [0, 6, 0]
   """
   @spec select_and_scatter(
           Value.t(),
@@ -79,7 +100,13 @@ defmodule EXLA.StableHLO.Reduction do
     Builder.op(:select_and_scatter, [x, source, initial], x.typespec, attributes, regions)
   end
 
-  @doc "Sorts along `axis`, keeping ties in order. `before?` must be a strict order."
+  @doc """
+  Sorts along `axis`, keeping ties in order. `before?` must be a strict order.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[2, 3, 1]], &HLO.sort(&1, 0, fn a, b -> HLO.compare(a, :lt, b) end))
+      [1, 2, 3]
+  """
   @spec sort(values(), Value.axis(), combiner()) :: values()
   def sort(values, axis, before?) do
     list = List.wrap(values)
@@ -99,7 +126,13 @@ defmodule EXLA.StableHLO.Reduction do
     |> like(values)
   end
 
-  @doc "The `k` largest elements along the last axis, and their `{:s, 32}` indices."
+  @doc """
+  The `k` largest elements along the last axis, and their `{:s, 32}` indices.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[2, 3, 1]], &HLO.top_k(&1, 2))
+      [[3, 2], [1, 0]]
+  """
   @spec top_k(Value.t(), non_neg_integer()) :: [Value.t()]
   def top_k(x, k) do
     typespec = Value.resized(x, List.replace_at(Value.dims(x), -1, k))

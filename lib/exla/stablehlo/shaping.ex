@@ -4,7 +4,13 @@ defmodule EXLA.StableHLO.Shaping do
   alias EXLA.StableHLO.{Builder, Value}
   alias EXLA.Typespec
 
-  @doc "The same elements in another shape."
+  @doc """
+  The same elements in another shape.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[[1, 2], [3, 4]]], &HLO.reshape(&1, {4}))
+      [1, 2, 3, 4]
+  """
   @spec reshape(Value.t(), Typespec.shape()) :: Value.t()
   def reshape(%Value{typespec: %{shape: shape}} = x, shape), do: x
 
@@ -18,7 +24,13 @@ defmodule EXLA.StableHLO.Shaping do
     Builder.op(:reshape, [x], typespec)
   end
 
-  @doc "Repeats `x` to fill `shape`. Its axes become `axes`, by default the last ones."
+  @doc """
+  Repeats `x` to fill `shape`. Its axes become `axes`, by default the last ones.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[1, 2]], &HLO.broadcast(&1, {2, 2}, [0]))
+      [[1, 1], [2, 2]]
+  """
   @spec broadcast(Value.t(), Typespec.shape(), [Value.axis()] | nil) :: Value.t()
   def broadcast(x, shape, axes \\ nil)
   def broadcast(%Value{typespec: %{shape: shape}} = x, shape, nil), do: x
@@ -37,7 +49,13 @@ defmodule EXLA.StableHLO.Shaping do
     Builder.op(:broadcast_in_dim, [x], typespec, broadcast_dimensions: axes)
   end
 
-  @doc "Broadcasts values to their common shape, as NumPy does."
+  @doc """
+  Broadcasts values to their common shape, as NumPy does.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[1, 2], 3], &HLO.broadcast_all([&1, &2]))
+      [[1, 2], [3, 3]]
+  """
   @spec broadcast_all([Value.t()]) :: [Value.t()]
   def broadcast_all(values) do
     dims = values |> Enum.map(&Enum.reverse(Value.dims(&1))) |> Enum.reduce(&widest/2)
@@ -48,7 +66,13 @@ defmodule EXLA.StableHLO.Shaping do
   defp widest([x | xs], [y | ys]), do: [if(y == 1, do: x, else: y) | widest(xs, ys)]
   defp widest(xs, ys), do: xs ++ ys
 
-  @doc "Reorders the axes, by default into reverse order."
+  @doc """
+  Reorders the axes, by default into reverse order.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[[1, 2], [3, 4]]], &HLO.transpose/1)
+      [[1, 3], [2, 4]]
+  """
   @spec transpose(Value.t(), [Value.axis()] | nil) :: Value.t()
   def transpose(x, axes \\ nil) do
     axes = axes || Enum.reverse(Value.axes(x))
@@ -61,14 +85,26 @@ defmodule EXLA.StableHLO.Shaping do
     end
   end
 
-  @doc "Reverses the order of the elements along `axes`."
+  @doc """
+  Reverses the order of the elements along `axes`.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[[1, 2], [3, 4]]], &HLO.reverse(&1, [1]))
+      [[2, 1], [4, 3]]
+  """
   @spec reverse(Value.t(), [Value.axis()]) :: Value.t()
   def reverse(x, axes) do
     Value.sizes!(x, axes)
     Builder.op(:reverse, [x], x.typespec, dimensions: axes)
   end
 
-  @doc "Joins values that differ only in their size along `axis`."
+  @doc """
+  Joins values that differ only in their size along `axis`.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[1], [2, 3]], &HLO.concatenate([&1, &2], 0))
+      [1, 2, 3]
+  """
   @spec concatenate([Value.t(), ...], Value.axis()) :: Value.t()
   def concatenate([first | _] = values, axis) do
     sizes = Enum.flat_map(values, &Value.sizes!(&1, [axis]))
@@ -80,6 +116,10 @@ defmodule EXLA.StableHLO.Shaping do
   @doc """
   Pads with the scalar `filler`. Each axis has `{low, high, interior}` amounts;
   a negative `low` or `high` cuts elements off.
+
+      iex> alias EXLA.StableHLO, as: HLO
+      iex> EXLA.Lists.run([[1, 2], 0], &HLO.pad(&1, &2, [{2, 0, 1}]))
+      [0, 0, 1, 0, 2]
   """
   @spec pad(Value.t(), Value.t(), [{integer(), integer(), non_neg_integer()}]) :: Value.t()
   def pad(x, filler, amounts) do

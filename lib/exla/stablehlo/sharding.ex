@@ -16,7 +16,13 @@ defmodule EXLA.StableHLO.Sharding do
   @type mesh :: tuple()
   @type t :: %{integer() => [non_neg_integer()]}
 
-  @doc "The typespec of the whole of which each device holds a `part`."
+  @doc """
+  The typespec of the whole of which each device holds a `part`.
+
+      iex> part = EXLA.Typespec.tensor({:u, 8}, {5})
+      iex> EXLA.StableHLO.Sharding.whole(part, %{0 => [0, 1]}, {2, 3}).shape
+      {30}
+  """
   @spec whole(Typespec.t(), t(), mesh()) :: Typespec.t()
   def whole(%Typespec{} = part, sharding, mesh) do
     sizes =
