@@ -1,7 +1,7 @@
-Enum.each([:crypto, :inets, :ssl], &Mix.ensure_application!/1)
-
 defmodule Examples.Hub do
   @moduledoc "Downloads a model's files from huggingface.co, once."
+
+  @compile {:no_warn_undefined, [Mix, :crypto, :httpc, :public_key]}
 
   defmodule Unreachable do
     defexception [:message]
@@ -28,6 +28,7 @@ defmodule Examples.Hub do
   end
 
   defp download(url, name) do
+    Enum.each([:crypto, :inets, :ssl], &Mix.ensure_application!/1)
     {:ok, _started} = Application.ensure_all_started([:inets, :ssl])
 
     case :httpc.request(:get, {url, []}, [ssl: tls()], sync: false, stream: :self) do

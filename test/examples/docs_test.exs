@@ -1,7 +1,10 @@
 defmodule EXLA.DocsTest do
   use EXLA.Case, async: true
 
-  @pages ["README.md" | Path.wildcard("docs/*.md")]
+  alias EXLA.Test.Pretrained
+
+  @pages ["README.md" | Path.wildcard("docs/*.{md,livemd}")]
+  @libraries %{"docs/serving.md" => :bumblebee, "docs/training.md" => :axon}
 
   defp snippets(page) do
     for [code] <-
@@ -10,20 +13,32 @@ defmodule EXLA.DocsTest do
         do: code
   end
 
-  test "the Elixir in each page runs, from top to bottom" do
-    for page <- @pages, snippets = snippets(page), snippets != [] do
-      {configuration, code} = Enum.split_with(snippets, &String.starts_with?(&1, "config "))
+  for page <- @pages, File.read!(page) =~ "```elixir" do
+    if library = @libraries[page], do: @tag(library)
+
+    test "the Elixir in #{page} runs, from top to bottom" do
+      {configuration, code} =
+        Enum.split_with(snippets(unquote(page)), &String.starts_with?(&1, "config "))
 
       for text <- configuration,
-          do: assert([_ | _] = Config.Reader.eval!(page, "import Config\n" <> text))
+          do: assert([_ | _] = Config.Reader.eval!(unquote(page), "import Config\n" <> text))
 
-      assert {_output, 0} = in_new_vm(Enum.join(code, "\n"))
+      assert {_output, 0} = in_new_vm(Enum.map_join(code, "\n", &runnable/1))
     end
   end
 
+  # The VM has its dependencies already, and .ci/install tries Mix.install.
+  defp runnable("Mix.install" <> arguments), do: "List.flatten" <> arguments
+
+  defp runnable(code),
+    do:
+      String.replace(code, ~s({:hf, "sentence-transformers/all-MiniLM-L6-v2"}), fn _hub ->
+        inspect(Pretrained.repository(:minilm))
+      end)
+
   test "each link and each path in them leads somewhere" do
     for page <- @pages, text = File.read!(page) do
-      for [_link, file | anchor] <- Regex.scan(~r/\]\(([\w\/.]*)(?:#([\w-]+))?\)/, text) do
+      for [_link, file | anchor] <- Regex.scan(~r/\]\(([\w\/.-]*)(?:#([\w-]+))?\)/, text) do
         target = File.read!(if file == "", do: page, else: Path.expand(file, Path.dirname(page)))
 
         for name <- anchor,

@@ -20,7 +20,7 @@ defmodule EXLA.Kit.Build do
 
     Files.build!(kit, fn folder ->
       Enum.each([&otp/1, &elixir/1, &tests/1], & &1.(folder))
-      exla(Path.join(folder, "lib/exla"), opts[:small])
+      exla(Path.join(folder, "lib/exla"), opts[:small] == true)
 
       results = %{
         drawn: Drawn.on_host(1..Keyword.get(opts, :programs, 300)//1),
@@ -93,7 +93,7 @@ defmodule EXLA.Kit.Build do
     copy(Application.app_dir(:exla, "ebin"), "#{target}/ebin")
 
     for name <- Files.names(),
-        not (small? && name == "host_plugin.so"),
+        not (small? and name == "host_plugin.so"),
         do: stripped("#{priv}/#{name}", "#{target}/priv/#{name}")
 
     env = Map.put_new(System.get_env(), "XLA_TARGET", "cuda13")

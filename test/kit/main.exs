@@ -69,6 +69,9 @@ defmodule EXLA.Kit do
         output =~ "There is no client" ->
           "there is no client for this platform"
 
+        status == 0 and output =~ ~r/^0 tests/m ->
+          "nothing here is for this platform"
+
         status > 1 ->
           "ended with status #{status}"
 

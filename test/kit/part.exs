@@ -18,8 +18,8 @@ host_results = fn -> :erlang.binary_to_term(File.read!("host_results")) end
 passed? =
   case System.argv() do
     ["checks"] ->
-      Application.put_env(:exla, :clients, Keyword.take(Target.clients(), [:host, :target]))
-      Application.put_env(:exla, :default_client, :target)
+      clients = [cuda: Target.options(device_count: 1)] ++ Keyword.take(Target.clients(), [:host])
+      Application.put_env(:exla, :clients, clients)
       EXLA.Doctor.print() == :ok
 
     ["timings"] ->

@@ -209,6 +209,7 @@ defmodule EXLA.AsyncTest do
     end
 
     @tag :cpu
+    @tag :host_plugin
     test "in the plugin does too" do
       # A host client registers the kernels. This one lacks its attribute.
       Client.fetch!(:host)

@@ -30,7 +30,7 @@ defmodule EXLA.ClientTest do
           {[device_count: 0], ArgumentError, ":device_count to be between"},
           {[preallocate: 1], ArgumentError, ":preallocate to be a boolean"},
           {[platform: :pjrt_plugin], ArgumentError, ":plugin_path and :device_type"},
-          {[platform: :cuda], RuntimeError, "no PJRT plugin for :cuda"},
+          {[platform: :rocm], RuntimeError, "no PJRT plugin for :rocm"},
           {[plugin_path: Path.join(dir, "absent.so")], RuntimeError, "absent.so"},
           {[plugin_path: Path.join(dir, "text.so")], RuntimeError, "cannot load the PJRT plugin"},
           {[plugin_path: nif], RuntimeError, "GetPjrtApi"}
@@ -71,6 +71,7 @@ defmodule EXLA.ClientTest do
     assert DeviceBuffer.deallocate(nibbles) == :ok
   end
 
+  @tag :host_plugin
   test "XLA_FLAGS sets the number of host devices, and XLA prints nothing" do
     code = """
     client = EXLA.Client.fetch!(:host)

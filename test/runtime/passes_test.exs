@@ -70,18 +70,20 @@ defmodule EXLA.PassesTest do
     end
   end
 
+  @tag :checkout
   test "the manual has every pass" do
     manual = File.read!("docs/passes.md")
     assert Enum.reject(Passes.names(), &(manual =~ "`#{inspect(&1)}`")) == []
   end
 
-  test "a repair is for every target that the CPU plugin may serve, and for no other" do
-    crop =
-      &HLO.reduce_window(&1, HLO.constant(0, {:f, 32}), [1], [padding: [{-1, 0}]], fn a, b ->
+  test "a repair of the CPU plugin is for every target that it may serve, and for no other" do
+    padded =
+      &HLO.reduce_window(&1, HLO.constant(0, {:f, 32}), [2, 2], [padding: [{1, 0}, {1, 0}]], fn a,
+                                                                                                b ->
         HLO.add(a, b)
       end)
 
-    fires? = &fires?(:negative_padding, [counting({4})], crop, &1)
+    fires? = &fires?(:padded_windows, [counting({4, 4})], padded, &1)
 
     for platform <- [:host, :pjrt_plugin, nil], do: assert(fires?.(platform: platform))
     assert fires?.(platform: :host, mesh: {2}, shardings: [%{0 => [0]}])

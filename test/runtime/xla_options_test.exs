@@ -32,6 +32,7 @@ defmodule EXLA.XLAOptionsTest do
     assert result(gather(disabled_passes: [:softmax])) == @right
   end
 
+  @tag :host_plugin
   test "they apply to the CPU plugin under any platform" do
     path = Application.app_dir(:exla, "priv/host_plugin.so")
     client = private_client(platform: :pjrt_plugin, plugin_path: path, device_type: "cpu")

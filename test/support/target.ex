@@ -40,6 +40,8 @@ defmodule EXLA.Test.Target do
     counts = [target: 1, other_host: 1, scratch: 1, two_devices: 2, four_devices: 4]
     # The small kit has no plugin for the host.
     counts = if File.exists?(host_plugin()), do: counts, else: [{:host, 1} | counts]
+    # The default client would take most of the GPU, which other VMs need too.
+    counts = if name() == :cuda, do: [{:cuda, 1} | counts], else: counts
     for {name, count} <- counts, do: {name, options(device_count: count)}
   end
 
