@@ -58,8 +58,11 @@ defmodule EXLA.RetryTest do
   end
 
   test "nor is a run that has consumed its argument", %{exhaust: exhaust, calls: calls} do
-    program = compile([u8({})], &HLO.add(&1, hd(exhaust.([&1], []))), donate: [{0, 0}])
-    argument = place([1], u8({}))
+    # On a client that other tests keep busy, the run may take another lane, and be given a copy.
+    client = stopped_on_exit(private_client())
+    consume = &HLO.add(&1, hd(exhaust.([&1], [])))
+    program = compile([u8({})], consume, donate: [{0, 0}], client: client)
+    argument = place([1], u8({}), client)
     assert_out_of_memory(program, [argument])
     assert {calls.(), DeviceBuffer.deleted?(argument)} == {1, true}
   end
