@@ -57,8 +57,8 @@ impl Plugin {
         }
 
         // SAFETY: `GetPjrtApi` returns a table that lives as long as its library.
-        let plugin =
-            Self { api: unsafe { copy_versioned(table) }, flags: flags.into(), inode: inode(path) };
+        let api = unsafe { copy_versioned(table) };
+        let plugin = Self { api, flags: flags.into(), inode: inode(path) };
         let (major, minor) = plugin.api_version();
         if major != sys::PJRT_API_MAJOR as i32 {
             let ours = sys::PJRT_API_MAJOR;
@@ -224,8 +224,8 @@ mod tests {
         let mut table = sys::PJRT_Api { PJRT_Buffer_IsOnCpu: Some(grown), ..Default::default() };
         table.struct_size = std::mem::offset_of!(sys::PJRT_Api, PJRT_Buffer_IsOnCpu);
         // SAFETY: the table is whole.
-        let plugin =
-            Plugin { api: unsafe { copy_versioned(&table) }, flags: String::new(), inode: None };
+        let api = unsafe { copy_versioned(&table) };
+        let plugin = Plugin { api, flags: String::new(), inode: None };
         // SAFETY: the function is not reached.
         let outcome = unsafe { call!(&plugin, PJRT_Buffer_IsOnCpu {}) };
         assert!(outcome.is_err_and(|error| error.to_string().contains("does not have")));
