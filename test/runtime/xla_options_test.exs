@@ -39,6 +39,22 @@ defmodule EXLA.XLAOptionsTest do
     assert result(gather([], stopped_on_exit(client))) == @right
   end
 
+  @tag skip: not List.starts_with?(:erlang.system_info(:system_architecture), ~c"x86_64")
+  test "a processor without F16C refuses f16 and says why, and computes in bf16" do
+    square = fn type ->
+      typespec = Typespec.tensor(type, {2})
+      program = HLO.program([typespec], fn [x] -> HLO.multiply(x, x) end)
+      executable = Executable.compile(target(), program, xla_options: [xla_cpu_max_isa: "SSE4_2"])
+      values(hd(hd(Executable.run(executable, [[buffer([3.0, 0.5], typespec)]]))))
+    end
+
+    assert_raise RuntimeError, ~r/f16 only on a processor that has F16C/, fn ->
+      square.({:f, 16})
+    end
+
+    assert square.({:bf, 16}) == [9.0, 0.25]
+  end
+
   test "machine code without them is not taken for repaired code" do
     faulty = gather(disabled_passes: [:repairs])
     assert Executable.fingerprint(faulty) != Executable.fingerprint(gather([]))

@@ -14,6 +14,9 @@ defmodule EXLA.Executable.Compilation do
   @typedoc "The plugin's executable, and the shapes of its results."
   @type code :: {reference(), [NIF.shape()]}
 
+  @without_f16c "XLA can compute in f16 only on a processor that has F16C. Use bf16 or f32, " <>
+                  "or give a virtual machine the processor of its host"
+
   @spec new!(Client.t(), iodata(), keyword()) :: t()
   def new!(%Client{plugin: %Plugin{flags: flags}} = client, program, opts)
       when is_binary(flags) do
@@ -30,7 +33,14 @@ defmodule EXLA.Executable.Compilation do
     error in NIF.Error ->
       if fewer = error.code == :aborted && Repairs.retreat(xla_options, source),
         do: compile(compilation, fewer),
-        else: reraise(NIF.Error.to_public(error), __STACKTRACE__)
+        else: reraise(error |> explain(source) |> NIF.Error.to_public(), __STACKTRACE__)
+  end
+
+  # Without F16C, LLVM converts f16 by calling functions that the plugin does not have.
+  defp explain(%{message: message} = error, source) do
+    if message =~ "Failed to materialize symbols" and source =~ ~r/[<x]f16>/,
+      do: %{error | message: message <> ". " <> @without_f16c},
+      else: error
   end
 
   @doc "In milliseconds, if there is one."
