@@ -29,6 +29,7 @@ pub fn guarded<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// If the process exits during `work`, it skips the destructors of the globals that XLA is using.
+/// Freeing machine code is such work too: libgcc aborts if its table of frames is gone.
 pub fn busy<T>(work: impl FnOnce() -> T) -> T {
     struct Busy;
 

@@ -8,6 +8,7 @@ use super::plugin::call;
 use super::raw::{array, string};
 use super::{Device, Plugin, environment, sys};
 use crate::error::Result;
+use crate::exit;
 
 /// What a plugin's devices are, as far as that changes how they are used.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,6 +103,7 @@ impl Client {
 impl Drop for Client {
     fn drop(&mut self) {
         // SAFETY: this is the handle's only owner, and its children have gone: each held an `Arc`.
-        let _ = unsafe { call!(self.plugin, PJRT_Client_Destroy { client: self.raw }) };
+        let _ =
+            exit::busy(|| unsafe { call!(self.plugin, PJRT_Client_Destroy { client: self.raw }) });
     }
 }

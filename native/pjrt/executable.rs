@@ -12,6 +12,7 @@ use super::plugin::call;
 use super::raw::sized;
 use super::{Buffer, Client, CompileOptions, Device, Shape, Signature, sys};
 use crate::error::{Error, Result};
+use crate::exit;
 
 /// A run on one device allocates nothing for these.
 pub type PerDevice<T> = SmallVec<[T; 1]>;
@@ -204,7 +205,8 @@ impl Drop for Loaded {
     fn drop(&mut self) {
         let (plugin, executable) = (self.client.plugin, self.raw);
         // SAFETY: this is the handle's only owner, and no run is borrowing it.
-        let _ = unsafe { call!(plugin, PJRT_LoadedExecutable_Destroy { executable }) };
+        let _ =
+            exit::busy(|| unsafe { call!(plugin, PJRT_LoadedExecutable_Destroy { executable }) });
         self.client.executable_handles.fetch_sub(1, Relaxed);
     }
 }

@@ -6,6 +6,7 @@ use super::plugin::call;
 use super::raw::{array, sized, string};
 use super::{Plugin, Signature, on_large_stack, sys};
 use crate::error::Result;
+use crate::exit;
 
 /// The bytes that one run needs on one device.
 #[derive(prost::Message)]
@@ -106,6 +107,8 @@ impl Metadata {
 impl Drop for Metadata {
     fn drop(&mut self) {
         // SAFETY: this is the handle's only owner.
-        let _ = unsafe { call!(self.plugin, PJRT_Executable_Destroy { executable: self.raw }) };
+        let _ = exit::busy(|| unsafe {
+            call!(self.plugin, PJRT_Executable_Destroy { executable: self.raw })
+        });
     }
 }

@@ -8,6 +8,8 @@ use std::time::Instant;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, SendError, Sender, bounded, unbounded};
 
+use crate::exit;
+
 /// Releases what is due, and says when to call it again, if ever.
 pub type Chore = fn() -> Option<Instant>;
 
@@ -28,7 +30,7 @@ fn work(tasks: Receiver<Task>) {
     loop {
         let mut next: Option<Instant> = None;
         chores.retain(|chore| {
-            let due = chore();
+            let due = exit::busy(chore);
             next = next.into_iter().chain(due).min();
             due.is_some()
         });
@@ -37,7 +39,7 @@ fn work(tasks: Receiver<Task>) {
             None => tasks.recv().map_err(RecvTimeoutError::from),
         };
         match task {
-            Ok(Task::Once(job)) => _ = catch_unwind(AssertUnwindSafe(job)),
+            Ok(Task::Once(job)) => _ = exit::busy(|| catch_unwind(AssertUnwindSafe(job))),
             Ok(Task::Repeated(chore)) => {
                 chores.retain(|&other| !std::ptr::fn_addr_eq(other, chore));
                 chores.push(chore);

@@ -115,6 +115,18 @@ defmodule EXLA.StopTest do
     for _ <- 1..3, do: assert(in_new_vm(script) == {"", 3})
   end
 
+  @tag :host
+  test "the VM halts while executables are being freed" do
+    script = """
+    import EXLA.Case
+    dump = EXLA.Executable.dump(compile([f32({})], &EXLA.StableHLO.sine/1))
+    spawn_monitor(fn -> length(for _ <- 1..700, do: EXLA.Executable.load(target(), dump)) end)
+    receive do: ({:DOWN, _, _, _, :normal} -> System.halt(3))
+    """
+
+    for _ <- 1..4, do: assert(in_new_vm(script) == {"", 3})
+  end
+
   for ending <- ["System.halt(3)", "System.stop(3); Process.sleep(:infinity)"] do
     test "the VM ends during runs, by #{ending}" do
       assert in_new_vm(@running <> unquote(ending)) == {"", 3}

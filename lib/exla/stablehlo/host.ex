@@ -22,12 +22,30 @@ defmodule EXLA.StableHLO.Host do
   alias EXLA.StableHLO.{Builder, Control, Value}
   alias EXLA.Typespec
 
-  @doc "Waits for the values of one `EXLA.Client.to_infeed/3`."
+  @doc """
+  Waits for the values of one `EXLA.Client.to_infeed/3`.
+
+      iex> {client, byte} = {EXLA.Client.fetch!(:other_host), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> program = EXLA.StableHLO.program([], fn [] -> EXLA.StableHLO.infeed([byte, byte]) end)
+      iex> EXLA.Client.to_infeed(client, 0, [{<<1>>, byte}, {<<2>>, byte}])
+      iex> [fed] = EXLA.Executable.run(EXLA.Executable.compile(client, program), [[]])
+      iex> Enum.map(fed, &EXLA.DeviceBuffer.read/1)
+      [<<1>>, <<2>>]
+  """
   @spec infeed([Typespec.t()]) :: [Value.t()]
   def infeed(typespecs) when is_list(typespecs),
     do: Builder.effect(&Builder.emit(:infeed, [&1], typespecs ++ [&1.typespec]))
 
-  @doc "Queues the values for `EXLA.Client.from_outfeed/5`, and returns `[]`."
+  @doc """
+  Queues the values for `EXLA.Client.from_outfeed/5`, and returns `[]`.
+
+      iex> {client, byte} = {EXLA.Client.fetch!(:other_host), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> executable = EXLA.Executable.compile(client, EXLA.StableHLO.program([byte], &EXLA.StableHLO.outfeed/1))
+      iex> [[]] = EXLA.Executable.run(executable, [[EXLA.BinaryBuffer.from_binary(<<5>>, byte)]])
+      iex> EXLA.Client.from_outfeed(client, 0, [byte], self(), :sent)
+      iex> receive do: ({:sent, data} -> data)
+      <<5>>
+  """
   @spec outfeed([Value.t()]) :: [Value.t()]
   def outfeed(values) when is_list(values),
     do: Builder.effect(&Builder.emit(:outfeed, values ++ [&1], [&1.typespec]))
