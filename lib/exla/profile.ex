@@ -35,7 +35,14 @@ defmodule EXLA.Profile do
 
   @shown 12
 
-  @doc "Writes the steps and the operations to a file that Perfetto opens, in Chrome's trace format."
+  @doc ~S"""
+  Writes the steps and the operations to a file that Perfetto opens, in Chrome's trace format.
+
+      iex> path = Path.join(System.tmp_dir!(), "profile-#{System.pid()}.json")
+      iex> EXLA.Profile.write_trace(EXLA.profile(&Nx.exp/1, [Nx.iota({1000})]), path)
+      iex> {File.read!(path) =~ ~s("name":"compiling"), File.rm(path)}
+      {true, :ok}
+  """
   @spec write_trace(t(), Path.t()) :: :ok
   def write_trace(%__MODULE__{} = profile, path) do
     {steps, run_start} =

@@ -5,6 +5,7 @@ defmodule EXLA.CompilerTest do
   import ExUnit.CaptureLog
 
   doctest EXLA
+  doctest EXLA.Profile
 
   # A function that no other test has compiled.
   defp fresh(n \\ System.unique_integer([:positive, :monotonic])), do: &Nx.bitwise_xor(&1, n)
