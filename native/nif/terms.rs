@@ -6,6 +6,7 @@ use std::path::Path;
 
 use rustler::types::tuple::{get_tuple, make_tuple};
 use rustler::{Atom, Binary, Decoder, Encoder, Env, NifResult, Term};
+use smallvec::SmallVec;
 
 use crate::error::Error;
 use crate::pjrt::{Element, Shape, Value, XlaOption};
@@ -17,7 +18,8 @@ impl<'a> Decoder<'a> for Shape {
     fn decode(term: Term<'a>) -> NifResult<Self> {
         let fields = || {
             let dims = get_tuple(term.map_get(shape()).ok()?).ok()?;
-            let dims: Option<Vec<i64>> = dims.iter().map(|dim| dim.decode().ok()).collect();
+            let dims: Option<SmallVec<[i64; 4]>> =
+                dims.iter().map(|dim| dim.decode().ok()).collect();
             Some((element(term.map_get(type_()).ok()?)?, dims?))
         };
         let (element, dims) = fields().ok_or_else(|| expected("a valid typespec", term))?;

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use smallvec::SmallVec;
+
 use super::sys;
 use crate::error::{Error, Result, require};
 use crate::limits::RANK;
@@ -69,13 +71,13 @@ impl Element {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shape {
     element: &'static Element,
-    dims: Box<[i64]>,
+    dims: SmallVec<[i64; 4]>,
 }
 
 impl Shape {
     pub fn new(element: &'static Element, dims: &[i64]) -> Result<Self> {
         require!(dims.len() <= RANK, "a tensor has over {RANK} dimensions");
-        let shape = Self { element, dims: dims.into() };
+        let shape = Self { element, dims: SmallVec::from_slice(dims) };
         // A zero does not excuse the other dimensions: XLA multiplies them too.
         let grow =
             |bits: i64, &dim: &i64| if dim < 0 { None } else { bits.checked_mul(dim.max(1)) };

@@ -7,7 +7,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use crate::error::Result;
-use crate::kernels::simd::{Vector, prefetch};
+use crate::kernels::simd::{LINE, Vector, prefetch};
 use crate::kernels::unsupported;
 use crate::pjrt::Shape;
 
@@ -157,13 +157,17 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    /// Asks for the elements ahead of their use, unless they repeat and so are at hand.
-    pub fn prefetch(&self) {
-        if self.strides[0] != 0 && self.strides[1] == 1 {
-            for row in 0..self.sizes[0] {
-                for offset in (0..self.sizes[1] * self.number.size()).step_by(64) {
-                    prefetch(self.address(row, 0).wrapping_add(offset));
-                }
+    /// Whether it has rows side by side, and none repeats.
+    pub fn has_own_rows(&self) -> bool {
+        self.strides[0] != 0 && self.strides[1] == 1
+    }
+
+    /// Asks for a part ahead of its use.
+    #[inline(always)]
+    pub fn prefetch(&self, rows: &Range<usize>, columns: &Range<usize>) {
+        for row in rows.clone() {
+            for offset in (0..columns.len() * self.number.size()).step_by(LINE) {
+                prefetch(self.address(row, columns.start).wrapping_add(offset));
             }
         }
     }
@@ -195,8 +199,16 @@ impl<'a> MatrixMut<'a> {
         self.0.sizes
     }
 
+    #[inline(always)]
     pub fn prefetch(&self, rows: &Range<usize>, columns: &Range<usize>) {
-        self.0.part(rows, columns).prefetch();
+        self.0.prefetch(rows, columns);
+    }
+
+    /// The start of a row and the stride of all, if they are f32.
+    #[inline(always)]
+    pub fn floats_from(&mut self, row: usize) -> Option<(*mut f32, usize)> {
+        let start = self.0.address(row, 0).cast_mut().cast();
+        (self.0.number == Number::F32).then_some((start, self.0.strides[0]))
     }
 
     /// Rounds a row to the matrix's type.

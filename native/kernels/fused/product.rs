@@ -65,7 +65,7 @@ impl Handler for Product {
 
 /// The format that the call asks for, if that is narrower than the weights are.
 fn narrowed(call: &Call, weights: Number) -> Result<Option<Format>> {
-    match call.string("weights").ok() {
+    match call.optional_string("weights") {
         None => Ok(None),
         Some(b"bf16") => Ok((weights.size() > 2).then_some(Format::Bf16)),
         Some(b"int8") => Ok((weights.size() > 1).then_some(Format::I8Pairs)),

@@ -4,11 +4,10 @@ use std::cell::RefCell;
 use std::ops::{Deref, DerefMut, Range};
 
 use crate::error::{Error, Result};
+use crate::kernels::simd::LINE;
 
 /// A larger block goes back to the allocator.
 const MOST_KEPT: usize = 4 << 20;
-
-const LINE: usize = 64;
 
 thread_local! {
     static SPARE: RefCell<Vec<Vec<f32>>> = const { RefCell::new(Vec::new()) };

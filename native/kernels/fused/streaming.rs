@@ -14,6 +14,8 @@ const MIN_TASK: usize = 1 << 15;
 const STREAMS: usize = 4;
 /// The bytes by which prefetching leads.
 const AHEAD: usize = 256;
+/// Among rows or columns that are this short and lie further apart, as a head's keys do, it leads by two.
+const SHORT: usize = 2 * AHEAD;
 
 pub fn multiply(
     instructions: Instructions,
@@ -74,29 +76,44 @@ impl Stream<'_> {
     #[inline(always)]
     fn of<V: Vector>(mut self, zero: V, number: Number) {
         let [depth, columns] = self.matrix.sizes();
+        let [down, across] = self.matrix.strides().map(|stride| stride * number.size());
+        let ahead = |length: usize, stride| {
+            if length * number.size() <= SHORT && stride > SHORT { 2 * stride } else { AHEAD }
+        };
         if self.matrix.strides()[1] == 1 {
             self.out.fill(0.0);
-            let apart = depth / STREAMS;
+            let (apart, ahead) = (depth / STREAMS, ahead(columns, down));
             for row in 0..apart {
-                self.add_rows::<V, STREAMS>(zero, number, from_fn(|stream| row + stream * apart));
+                self.add_rows::<V, STREAMS>(
+                    zero,
+                    number,
+                    from_fn(|stream| row + stream * apart),
+                    ahead,
+                );
             }
             for row in apart * STREAMS..depth {
-                self.add_rows(zero, number, [row]);
+                self.add_rows(zero, number, [row], ahead);
             }
         } else {
-            let apart = columns / STREAMS;
+            let (apart, ahead) = (columns / STREAMS, ahead(depth, across));
             for column in 0..apart {
                 let columns = from_fn(|stream| column + stream * apart);
-                self.dot_columns::<V, STREAMS>(zero, number, columns);
+                self.dot_columns::<V, STREAMS>(zero, number, columns, ahead);
             }
             for column in apart * STREAMS..columns {
-                self.dot_columns(zero, number, [column]);
+                self.dot_columns(zero, number, [column], ahead);
             }
         }
     }
 
     #[inline(always)]
-    fn add_rows<V: Vector, const N: usize>(&mut self, zero: V, number: Number, rows: [usize; N]) {
+    fn add_rows<V: Vector, const N: usize>(
+        &mut self,
+        zero: V,
+        number: Number,
+        rows: [usize; N],
+        ahead: usize,
+    ) {
         let (matrix, columns) = (self.matrix, self.out.len());
         let (factors, starts) =
             (rows.map(|row| self.row[row]), rows.map(|row| matrix.address(row, 0)));
@@ -104,7 +121,7 @@ impl Stream<'_> {
         for pair in (0..whole).step_by(2 * V::LANES) {
             starts
                 .iter()
-                .for_each(|start| prefetch(start.wrapping_add(pair * number.size() + AHEAD)));
+                .for_each(|start| prefetch(start.wrapping_add(pair * number.size() + ahead)));
             for column in [pair, pair + V::LANES] {
                 // SAFETY: the rows have these columns side by side, and so has `out`.
                 unsafe {
@@ -131,6 +148,7 @@ impl Stream<'_> {
         zero: V,
         number: Number,
         columns: [usize; N],
+        ahead: usize,
     ) {
         let (matrix, depth) = (self.matrix, self.row.len());
         let starts = columns.map(|column| matrix.address(0, column));
@@ -138,7 +156,7 @@ impl Stream<'_> {
         let mut sums = [[zero; 2]; N];
         for pair in (0..whole).step_by(2 * V::LANES) {
             for (sums, start) in sums.iter_mut().zip(starts) {
-                prefetch(start.wrapping_add(pair * number.size() + AHEAD));
+                prefetch(start.wrapping_add(pair * number.size() + ahead));
                 for (sum, row) in sums.iter_mut().zip([pair, pair + V::LANES]) {
                     // SAFETY: the columns have these rows side by side, and so has `self.row`.
                     unsafe {

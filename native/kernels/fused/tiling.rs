@@ -21,6 +21,8 @@ const MIN_TASK: usize = 1 << 19;
 const READ_COST: usize = 6;
 /// A task has this many columns or a multiple, which suits every tile.
 const WIDTH: usize = 64;
+/// A single row is read fastest in long runs, so its tasks are few and up to this wide.
+const ROW_WIDTH: usize = 16 * WIDTH;
 const HEIGHT: usize = 11 * TILE_ROWS;
 /// A task that packs its own columns has more rows, to make that worth while.
 const PACKING_HEIGHT: usize = 4 * HEIGHT;
@@ -92,6 +94,10 @@ impl<Start: Fn(usize) -> usize + Sync> Tiling<'_, Start> {
         let [depth, columns] = self.weights.matrix(0).sizes();
         let work = |rows: usize, columns: usize| (rows + READ_COST) * depth * columns;
         let threads = Threads::of(call).parts(work(self.rows, columns), MIN_TASK);
+        if self.rows == 1 {
+            let width = columns.div_ceil(threads).min(ROW_WIDTH);
+            return (1, width.next_multiple_of(self.multiplier.strip_columns()));
+        }
         let mut down = self.rows.div_ceil(most_rows);
         if columns.div_ceil(WIDTH) < threads {
             down = down.next_multiple_of(threads);
@@ -106,13 +112,13 @@ impl<Start: Fn(usize) -> usize + Sync> Tiling<'_, Start> {
         let mut sums = Scratch::new(rows.len() * stride);
         // SAFETY: each task has a part of its own.
         let out = unsafe { self.results.part(0, rows, columns) };
+        let far = others.iter().filter(|other| other.has_own_rows());
+        let far: SmallVec<[_; 2]> = far.map(|other| other.part(rows, columns)).collect();
 
         self.multiplier.multiply((self.words, &starts), strips, &mut sums, |down, across| {
             let across = across.start..across.end.min(columns.len());
             out.prefetch(&down, &across);
-            others
-                .iter()
-                .for_each(|other| other.part(rows, columns).part(&down, &across).prefetch());
+            far.iter().for_each(|other| other.prefetch(&down, &across));
         });
         if !self.scales.is_empty() {
             self.multiplier.rescale(&self.scales[rows.clone()], strips, &mut sums);

@@ -59,9 +59,9 @@ pub trait Work {
 impl Instructions {
     /// The best, or at most those that the attribute `instructions` names.
     pub fn of(call: &Call) -> Result<Self> {
-        let most = match call.string("instructions") {
-            Ok(name) => SETS.iter().position(|(_, known)| known.as_bytes() == name),
-            Err(_absent) => Some(*BEST),
+        let most = match call.optional_string("instructions") {
+            Some(name) => SETS.iter().position(|(_, known)| known.as_bytes() == name),
+            None => Some(*BEST),
         };
         let most = most.ok_or_else(|| Error::Argument("these instructions are unknown".into()))?;
         Ok(Self(SETS[most.min(*BEST)].0))

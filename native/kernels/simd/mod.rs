@@ -8,6 +8,6 @@ mod x86;
 
 pub use choice::{Instructions, Set, Work};
 pub use portable::Portable;
-pub use vector::{MOST_LANES, Vector, prefetch};
+pub use vector::{LINE, MOST_LANES, Vector, prefetch};
 #[cfg(target_arch = "x86_64")]
 pub use x86::{Avx2, Avx512, BF16, VNNI};

@@ -53,6 +53,12 @@ pub trait Vector:
     fn equals(self, other: Self) -> Self::Mask;
     fn select(mask: Self::Mask, on_true: Self, on_false: Self) -> Self;
 
+    /// `other` unless `self` is less, so also if they are equal or either is NaN.
+    #[inline(always)]
+    fn lesser(self, other: Self) -> Self {
+        Self::select(self.less(other), self, other)
+    }
+
     fn add_integers(self, other: Self) -> Self;
     fn shift_left(self, count: u32) -> Self;
     fn shift_right(self, count: u32) -> Self;
@@ -100,6 +106,9 @@ pub trait Vector:
         lanes[0]
     }
 }
+
+/// The bytes of a line of the cache.
+pub const LINE: usize = 64;
 
 /// Asks for memory to be brought into the second-level cache. Any address will do.
 #[inline(always)]

@@ -115,6 +115,7 @@ impl Vector for Avx2 {
         mul_add(self, factor: Self, term: Self) -> Self =
             Self(_mm256_fmadd_ps(self.0, factor.0, term.0));
         sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
+        lesser(self, other: Self) -> Self = Self(_mm256_min_ps(self.0, other.0));
         rounded_to_f16(self) -> Self =
             Self(_mm256_cvtph_ps(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0)));
         less(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0);
@@ -186,6 +187,7 @@ impl<const PART: u8> Vector for Avx512<PART> {
         mul_add(self, factor: Self, term: Self) -> Self =
             Self(_mm512_fmadd_ps(self.0, factor.0, term.0));
         sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
+        lesser(self, other: Self) -> Self = Self(_mm512_min_ps(self.0, other.0));
         rounded_to_f16(self) -> Self =
             Self(_mm512_cvtph_ps(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0)));
         less(self, other: Self) -> u16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);

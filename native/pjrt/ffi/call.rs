@@ -98,12 +98,15 @@ impl<'a> Call<'a> {
 
     /// The attribute `name`, which must be a string.
     pub fn string(&self, name: &str) -> Result<&'a [u8]> {
+        self.optional_string(name).ok_or_else(|| missing("a string", name))
+    }
+
+    pub fn optional_string(&self, name: &str) -> Option<&'a [u8]> {
         // SAFETY: an attribute of this kind is a text, of `len` bytes.
-        let bytes = unsafe {
+        unsafe {
             let item = self.attribute::<abi::Text>(name, abi::STRING_ATTRIBUTE);
             item.map(|text| array(text.bytes, text.len))
-        };
-        bytes.ok_or_else(|| missing("a string", name))
+        }
     }
 
     /// # Safety

@@ -131,6 +131,14 @@ defmodule EXLA.Passes.ProductsTest do
       end
     end
 
+    test "give a single row its own columns, however the strips are dealt out" do
+      for {depth, columns} <- [{1025, 67}, {401, 200}, {31, 2300}] do
+        inputs = layer_inputs(1, depth, columns)
+        assert_fuses(@kernel, inputs, &layer/4, narrow(:bf16))
+        assert_fuses(@kernel, inputs, &layer/4, [within: 0.02] ++ narrow(:int8))
+      end
+    end
+
     test "as int8 are within 2% of the largest result" do
       for rows <- [1, 7], type <- [f: 32, bf: 16] do
         opts = [within: 0.02] ++ narrow(:int8)

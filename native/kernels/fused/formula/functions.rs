@@ -30,14 +30,14 @@ fn with_sign_of<V: Vector>(x: V, magnitude: V) -> V {
 /// As in IEEE 754: NaN if either is, and 0 is more than -0.
 #[inline(always)]
 pub fn maximum<V: Vector>(x: V, y: V) -> V {
-    let tie = V::select(x.equals(y), x & y, x.splat(f32::NAN));
-    V::select(x.less(y), y, V::select(y.less(x), x, tie))
+    let sign = x.splat(-0.0);
+    minimum(x ^ sign, y ^ sign) ^ sign
 }
 
+/// The two orders differ only for zeros and NaN, and the bits of both make the right one.
 #[inline(always)]
 pub fn minimum<V: Vector>(x: V, y: V) -> V {
-    let tie = V::select(x.equals(y), x | y, x.splat(f32::NAN));
-    V::select(x.less(y), x, V::select(y.less(x), y, tie))
+    x.lesser(y) | y.lesser(x)
 }
 
 #[inline(always)]
@@ -126,7 +126,7 @@ pub fn erf<V: Vector>(x: V) -> V {
         -0.000_878_741_2,
     ];
 
-    let size = V::select(x.splat(4.0).less(abs(x)), x.splat(4.0), abs(x));
+    let size = x.splat(4.0).lesser(abs(x));
     let near = polynomial(x * x, NEAR_ZERO).mul_add(size, size);
     let far = x.splat(1.0) - exp_in_range(polynomial(size, FAR));
     with_sign_of(x, V::select(x.splat(0.921_875).less(size), far, near))

@@ -10,6 +10,8 @@ use crate::kernels::simd::{MOST_LANES, Vector, Work};
 
 /// The elements of a block, unless one row has more.
 const BLOCK: usize = 1024;
+/// The vectors that one turn of a step's loop takes, if the step is a single instruction or a few.
+const UNROLLED: usize = 4;
 
 /// Truth is 1 and falsehood 0.
 #[derive(Clone, Copy)]
@@ -82,6 +84,7 @@ impl Work for Machine<'_> {
         let mut memory = Scratch::new((last_slot + 2) * slot_size);
         let memory = memory.as_mut_ptr();
         let mut values = SmallVec::<[Value; 64]>::new();
+        let is_whole = written == width;
 
         for top in (0..rows).step_by(height) {
             let some_rows = top..rows.min(top + height);
@@ -90,12 +93,15 @@ impl Work for Machine<'_> {
                 rows: some_rows.len(),
                 columns,
                 slot: memory.wrapping_add(slot * slot_size),
+                out: None,
             };
+            let out = self.out.floats_from(top).filter(|_| is_whole);
             values.clear();
             // SAFETY: each slot holds a block. A value is read only while its slot is its own.
             unsafe {
                 for step in self.steps {
-                    let (block, [first, ..]) = (block(step.slot), step.arguments);
+                    let out = out.filter(|_| values.len() + 1 == self.steps.len());
+                    let (block, [first, ..]) = (Block { out, ..block(step.slot) }, step.arguments);
                     values.push(match step.operation {
                         Operation::Operand => {
                             block.operand(self.operands[first].part(&some_rows, &(0..columns)))
@@ -105,6 +111,9 @@ impl Work for Machine<'_> {
                     });
                 }
                 let mut result = values[values.len() - 1];
+                if out.is_some_and(|(start, _)| result.start == start) {
+                    continue;
+                }
                 if result.vector_stride == 0 && written > 1 {
                     result = block(last_slot + 1).spread(result);
                 }
@@ -121,14 +130,16 @@ impl Work for Machine<'_> {
 ///
 /// # Safety
 ///
-/// For all its methods, the slot must have room for the rows in whole vectors, and the values
-/// that they are given must be of this block and lie elsewhere.
+/// For all its methods, the slot and `out` must have room for the rows in whole vectors, and the
+/// values that they are given must be of this block and lie elsewhere.
 #[derive(Clone, Copy)]
 struct Block<V> {
     zero: V,
     rows: usize,
     columns: usize,
     slot: *mut f32,
+    /// The result's own rows and their stride, which a last step fills in place of its slot if it can.
+    out: Option<(*mut f32, usize)>,
 }
 
 impl<V: Vector> Block<V> {
@@ -136,7 +147,10 @@ impl<V: Vector> Block<V> {
     unsafe fn compute(self, operation: Operation, reads: [usize; 3], values: &[Value]) -> Value {
         macro_rules! map {
             (|$($name:ident),*| $body:expr) => {
-                self.map(std::array::from_fn(|i| values[reads[i]]), #[inline(always)] |[$($name),*]: [V; _]| $body)
+                map!(UNROLLED, |$($name),*| $body)
+            };
+            ($unrolled:expr, |$($name:ident),*| $body:expr) => {
+                self.map::<{ $unrolled }, _>(std::array::from_fn(|i| values[reads[i]]), #[inline(always)] |[$($name),*]: [V; _]| $body)
             };
         }
         let (zero, one) = (self.zero, self.zero.splat(1.0));
@@ -151,13 +165,13 @@ impl<V: Vector> Block<V> {
                 Operation::Minimum => map!(|x, y| functions::minimum(x, y)),
                 Operation::Negate => map!(|x| x ^ x.splat(-0.0)),
                 Operation::Abs => map!(|x| functions::abs(x)),
-                Operation::Sqrt => map!(|x| x.sqrt()),
-                Operation::Rsqrt => map!(|x| one / x.sqrt()),
-                Operation::Exp => map!(|x| functions::exp(x)),
-                Operation::Log => map!(|x| functions::log(x)),
-                Operation::Logistic => map!(|x| functions::logistic(x)),
-                Operation::Tanh => map!(|x| functions::tanh(x)),
-                Operation::Erf => map!(|x| functions::erf(x)),
+                Operation::Sqrt => map!(1, |x| x.sqrt()),
+                Operation::Rsqrt => map!(1, |x| one / x.sqrt()),
+                Operation::Exp => map!(1, |x| functions::exp(x)),
+                Operation::Log => map!(1, |x| functions::log(x)),
+                Operation::Logistic => map!(1, |x| functions::logistic(x)),
+                Operation::Tanh => map!(1, |x| functions::tanh(x)),
+                Operation::Erf => map!(1, |x| functions::erf(x)),
                 Operation::Less => map!(|x, y| V::select(x.less(y), one, zero)),
                 Operation::AtMost => map!(|x, y| V::select(x.at_most(y), one, zero)),
                 Operation::Equal => map!(|x, y| V::select(x.equals(y), one, zero)),
@@ -195,43 +209,63 @@ impl<V: Vector> Block<V> {
     }
 
     #[inline(always)]
-    unsafe fn map<const N: usize>(self, inputs: [Value; N], f: impl Fn([V; N]) -> V) -> Value {
+    unsafe fn map<const TURN: usize, const N: usize>(
+        self,
+        inputs: [Value; N],
+        f: impl Fn([V; N]) -> V,
+    ) -> Value {
         let across = inputs.iter().any(|input| input.vector_stride != 0);
         // SAFETY: the caller's promise.
-        unsafe { self.fill(inputs, across, f) }
+        unsafe { self.fill::<TURN, N>(inputs, across, f) }
     }
 
     /// The value with an element for each column.
     #[inline(always)]
     unsafe fn spread(self, input: Value) -> Value {
         // SAFETY: the caller's promise.
-        unsafe { self.fill([input], true, |[x]| x) }
+        unsafe { self.fill::<1, 1>([input], true, |[x]| x) }
     }
 
     #[inline(always)]
-    unsafe fn fill<const N: usize>(
+    unsafe fn fill<const TURN: usize, const N: usize>(
         self,
         inputs: [Value; N],
         across: bool,
         f: impl Fn([V; N]) -> V,
     ) -> Value {
         let down = inputs.iter().any(|input| input.row_stride != 0);
-        let (value, mut rows, mut vectors) = self.value(down, across);
-        if inputs.iter().all(|input| input.row_stride == vectors * input.vector_stride) {
+        let (mut value, mut rows, mut vectors) = self.value(down, across);
+        if let Some((start, row_stride)) = self.out.filter(|_| across && rows == self.rows) {
+            value = Value { start, row_stride, ..value };
+        }
+        let is_one_row = |value: &Value| value.row_stride == vectors * value.vector_stride;
+        if inputs.iter().all(is_one_row) && is_one_row(&value) {
             (rows, vectors) = (1, rows * vectors);
         }
-        let (mut to, mut loaded) = (self.slot, [self.zero; N]);
         for row in 0..rows {
-            for vector in 0..vectors {
-                // SAFETY: each input has this vector, and the slot has room for all that are made.
-                unsafe {
-                    for (loaded, input) in loaded.iter_mut().zip(&inputs) {
-                        let offset = row * input.row_stride + vector * input.vector_stride;
-                        *loaded = self.zero.load(input.start.add(offset));
+            let mut from = inputs.map(|input| input.start.wrapping_add(row * input.row_stride));
+            let mut to = value.start.cast_mut().wrapping_add(row * value.row_stride);
+            macro_rules! next {
+                () => {{
+                    let mut loaded = [self.zero; N];
+                    // SAFETY: each input has this vector, and there is room for all that are made.
+                    unsafe {
+                        for index in 0..N {
+                            loaded[index] = self.zero.load(from[index]);
+                            from[index] = from[index].add(inputs[index].vector_stride);
+                        }
+                        f(loaded).store(to);
+                        to = to.add(V::LANES);
                     }
-                    f(loaded).store(to);
-                    to = to.add(V::LANES);
+                }};
+            }
+            for _ in 0..vectors / TURN {
+                for _ in 0..TURN {
+                    next!();
                 }
+            }
+            for _ in 0..vectors % TURN {
+                next!();
             }
         }
         value

@@ -6,9 +6,9 @@ use smallvec::SmallVec;
 
 use super::format::Format;
 use super::pack::Pack;
-use super::tile::{Kernels, LINE, ROWS, Tile, WIDE_STRIPS};
+use super::tile::{Kernels, ROWS, Tile, WIDE_STRIPS};
 use crate::kernels::fused::matrix::Matrix;
-use crate::kernels::simd::Instructions;
+use crate::kernels::simd::{Instructions, LINE};
 
 /// The most steps in a block. Each is summed from zero, which keeps rounding errors small.
 const BLOCK: usize = 384;
@@ -109,12 +109,16 @@ impl<'a> Multiplier<'a> {
             (std::array::from_fn(|row| words[start(row)..].as_ptr()), rows)
         };
         let all: SmallVec<[_; 32]> = (0..tiles).map(tile_of).collect();
-        let (sums, mut first) = (sums.as_mut_ptr(), 0);
+        let sums = sums.as_mut_ptr();
 
-        while first < count {
-            let wide = starts.len() == 1 && count - first >= WIDE_STRIPS;
-            let across =
-                if wide { WIDE_STRIPS } else { self.kernels.most_strips.min(count - first) };
+        // A single row waits for memory, and gets most of it from a few long runs of strips.
+        let run = if starts.len() == 1 { count / WIDE_STRIPS } else { 0 };
+        let neighbours = (run * WIDE_STRIPS..count).step_by(self.kernels.most_strips);
+
+        for first in (0..run).chain(neighbours) {
+            let wide = first < run;
+            let (across, apart) =
+                (self.kernels.most_strips.min(count - first), if wide { run } else { 1 });
             let (start, mut done) = (strips[first * strip_size..].as_ptr(), 0);
             for Block { segments, words } in &self.blocks {
                 let size = segments.len() * words.len() * self.step_size();
@@ -128,16 +132,17 @@ impl<'a> Multiplier<'a> {
                     skipped: words.start,
                     length: words.len(),
                     steps: start.wrapping_add(done),
-                    strip_size,
                     sums,
                     sums_stride: count * columns,
+                    strip_stride: apart * strip_size,
+                    strip_sums_stride: apart * columns,
                     add: done > 0,
                     ahead: start.wrapping_add(ahead),
                     ahead_stride: LINE.div_ceil(tiles),
                 };
                 let share = size / tiles;
                 for (pointers, rows) in &all {
-                    if last {
+                    if last && !wide {
                         before_last(rows.clone(), first * columns..(first + across) * columns);
                     }
                     tile.rows = *pointers;
@@ -152,7 +157,6 @@ impl<'a> Multiplier<'a> {
                 }
                 done += size;
             }
-            first += across;
         }
     }
 

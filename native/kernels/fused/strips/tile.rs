@@ -3,12 +3,10 @@
 use super::format::Format;
 #[cfg(target_arch = "x86_64")]
 use crate::kernels::simd::{Avx2, Avx512, BF16, Set, VNNI};
-use crate::kernels::simd::{Instructions, Portable, Vector, prefetch};
+use crate::kernels::simd::{Instructions, LINE, Portable, Vector, prefetch};
 
 pub const ROWS: usize = 6;
 pub const WIDE_STRIPS: usize = 4;
-/// The bytes of a line of the cache.
-pub const LINE: usize = 64;
 const UNROLLED: usize = 4;
 
 pub struct Tile<'a> {
@@ -19,9 +17,11 @@ pub struct Tile<'a> {
     pub length: usize,
     /// The first strip's first step.
     pub steps: *const u8,
-    pub strip_size: usize,
     pub sums: *mut f32,
     pub sums_stride: usize,
+    /// From one of its strips to the next, in bytes, and from the sums of one to those of the next.
+    pub strip_stride: usize,
+    pub strip_sums_stride: usize,
     /// Whether to add to the sums, or to replace them.
     pub add: bool,
     /// What to prefetch of the first strip, and how far that moves with each line that is read.
@@ -98,10 +98,9 @@ unsafe fn kernel<V: Vector, const FORMAT: usize, const STRIPS: usize, const HEIG
 ) {
     // SAFETY: `Kernels::new` hands out only what the processor has, and the caller vouches for the tile.
     unsafe {
-        let zero = V::zero();
-        zero.enabled(
+        V::zero().enabled(
             #[inline(always)]
-            move || multiply::<V, FORMAT, STRIPS, HEIGHT>(zero, tile),
+            move || multiply::<V, FORMAT, STRIPS, HEIGHT>(V::zero(), tile),
         );
     }
 }
@@ -120,24 +119,20 @@ unsafe fn multiply<V: Vector, const FORMAT: usize, const STRIPS: usize, const HE
         for &segment in tile.segments {
             let (mut word, end) = (segment + tile.skipped, segment + tile.skipped + tile.length);
             while word + UNROLLED <= end {
-                for index in 0..UNROLLED {
-                    for _ in 0..((index + 1) * step_size).div_ceil(LINE)
-                        - (index * step_size).div_ceil(LINE)
-                    {
-                        for strip in 0..STRIPS {
-                            prefetch(ahead.wrapping_add(strip * tile.strip_size));
+                // Left to itself, the compiler keeps a loop here for all but the cheapest steps.
+                macro_rules! steps {
+                    ($($index:literal),*) => {$(
+                        let lines = |steps: usize| (steps * step_size).div_ceil(LINE);
+                        for _ in lines($index)..lines($index + 1) {
+                            for strip in 0..STRIPS {
+                                prefetch(ahead.wrapping_add(strip * tile.strip_stride));
+                            }
+                            ahead = ahead.wrapping_add(tile.ahead_stride);
                         }
-                        ahead = ahead.wrapping_add(tile.ahead_stride);
-                    }
-                    add_step(
-                        zero,
-                        format,
-                        tile,
-                        word + index,
-                        step.add(index * step_size),
-                        &mut sums,
-                    );
+                        add_step(zero, format, tile, word + $index, step.add($index * step_size), &mut sums);
+                    )*};
                 }
+                steps!(0, 1, 2, 3);
                 (word, step) = (word + UNROLLED, step.add(UNROLLED * step_size));
             }
             for word in word..end {
@@ -145,10 +140,11 @@ unsafe fn multiply<V: Vector, const FORMAT: usize, const STRIPS: usize, const HE
                 step = step.add(step_size);
             }
         }
-        let (start, stride, add) = (tile.sums, tile.sums_stride, tile.add);
+        let (start, add) = (tile.sums, tile.add);
+        let (down, across) = (tile.sums_stride, tile.strip_sums_stride);
         for (row, sums) in sums.into_iter().enumerate() {
             for (vector, &sum) in sums.as_flattened().iter().enumerate() {
-                let to = start.add(row * stride + vector * V::LANES);
+                let to = start.add(row * down + vector / 2 * across + vector % 2 * V::LANES);
                 let sum = if format == Format::I8Pairs { sum.integers_to_floats() } else { sum };
                 if add { zero.load(to) + sum } else { sum }.store(to);
             }
@@ -169,7 +165,7 @@ unsafe fn add_step<V: Vector, const STRIPS: usize, const HEIGHT: usize>(
     // SAFETY: each strip has this step, and each row this word.
     unsafe {
         for (strip, right) in right.iter_mut().enumerate() {
-            *right = load_step(zero, format, step.add(strip * tile.strip_size));
+            *right = load_step(zero, format, step.add(strip * tile.strip_stride));
         }
         for (sums, row) in sums.iter_mut().zip(tile.rows) {
             let left = zero.splat(*row.add(word));
