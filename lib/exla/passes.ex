@@ -8,6 +8,7 @@ defmodule EXLA.Passes do
   @choices [
     {:unchanged_state, Passes.UnchangedState, :any},
     {:repeated_rows, Passes.RepeatedRows, :any},
+    {:sliced_products, Passes.SlicedProducts, :cpu_plugin?},
     {:powers, Passes.Powers, :cpu_plugin?},
     {:transposed_products, Passes.TransposedProducts, :cpu_plugin?},
     {:channels_last, Passes.ChannelsLast, :cpu_plugin?},
@@ -36,11 +37,13 @@ defmodule EXLA.Passes do
   ]
 
   @tidying [
+    {:common_values, Passes.CommonValues, :any},
     {:flat_products, Passes.FlatProducts, :cpu_plugin?},
     {:reshapes, Passes.Reshapes, :cpu_plugin?},
     {:branch_updates, Passes.BranchUpdates, :cpu_plugin?},
     {:early_reads, Passes.EarlyReads, :cpu_plugin?},
-    {:narrow_lookups, Passes.NarrowLookups, :cpu_plugin?}
+    {:narrow_lookups, Passes.NarrowLookups, :cpu_plugin?},
+    {:narrow_updates, Passes.NarrowUpdates, :kernels?}
   ]
 
   @repairs [

@@ -13,6 +13,7 @@ mod simd;
 mod sliding;
 mod softmax;
 mod threads;
+mod update;
 
 pub use registry::register;
 

@@ -3,8 +3,11 @@ defmodule EXLA.StableHLO.Kernels do
   # Calls to the handlers in `native/kernels`.
 
   alias EXLA.Graph.Syntax
-  alias EXLA.StableHLO.{Builder, Elementwise, Value}
+  alias EXLA.StableHLO.{Builder, Control, Elementwise, Value}
   alias EXLA.Typespec
+
+  @in_place "[#stablehlo.output_operand_alias<output_tuple_indices = [], " <>
+              "operand_index = 0, operand_tuple_indices = []>]"
 
   @spec call(String.t(), [Value.t()], [Typespec.t()], keyword(Syntax.attribute())) :: [Value.t()]
   def call(target, operands, typespecs, config) do
@@ -13,6 +16,13 @@ defmodule EXLA.StableHLO.Kernels do
       api_version: {:mlir, "4 : i32"},
       backend_config: config
     )
+  end
+
+  @doc "A call whose result takes over the memory of its first operand."
+  @spec in_place(String.t(), [Value.t(), ...]) :: Value.t()
+  def in_place(target, [x | _] = operands) do
+    attributes = [output_operand_aliases: @in_place]
+    hd(Control.custom_call(target, operands, [x.typespec], attributes: attributes))
   end
 
   @doc "Whether the kernels that take any real number take those of `x`."

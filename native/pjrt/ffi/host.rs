@@ -58,19 +58,50 @@ impl<'a> Call<'a> {
         };
         require!(!results.iter().any(aliased), "a result cannot take over an operand's memory");
 
-        // SAFETY: the memory is the host's, XLA leaves it alone during the call,
-        // and each result is apart from all else and lent out once.
-        unsafe {
-            let input =
-                |Tensor { shape, data, .. }| Input { bytes: array(data, shape.bytes()), shape };
-            let output = |Tensor { shape, data, .. }| Output {
-                bytes: match shape.bytes() {
-                    0 => &mut [],
-                    len => std::slice::from_raw_parts_mut(data, len),
-                },
-                shape,
-            };
-            Ok((operands.into_iter().map(input).collect(), results.map(output)))
-        }
+        // SAFETY: each result is apart from all else, and lent out once.
+        Ok(unsafe { lend(operands, results) })
+    }
+
+    /// For a call whose one result takes over the first operand's memory. Gives that result, and
+    /// the other operands.
+    pub fn host_buffers_in_place(&self) -> Result<(Output<'a>, Vec<Input<'a>>)> {
+        assert!(!self.lent.replace(true), "the results are borrowed already");
+        let (mut operands, results) = (self.operands()?, self.results()?);
+        let is_first = |[result]: &[Tensor; 1]| match &operands[..] {
+            [first, others @ ..] => {
+                (first.data, &first.shape) == (result.data, &result.shape)
+                    && others.iter().all(|other| other.data != result.data)
+            }
+            [] => false,
+        };
+        let refusal = "expected one result, in the memory of the first operand alone";
+        let results = results.try_into().ok().filter(is_first);
+        let results = results.ok_or_else(|| Error::Argument(refusal.into()))?;
+        operands.remove(0);
+
+        // SAFETY: the result is apart from the operands that are left, and lent out once.
+        let (operands, [result]) = unsafe { lend(operands, results) };
+        Ok((result, operands))
+    }
+}
+
+/// # Safety
+///
+/// They must be of a call on the host, and nothing else may reach the memory of a result.
+unsafe fn lend<'a, const RESULTS: usize>(
+    operands: Vec<Tensor<'a>>,
+    results: [Tensor<'a>; RESULTS],
+) -> (Vec<Input<'a>>, [Output<'a>; RESULTS]) {
+    // SAFETY: XLA leaves the memory alone during the call, and the caller vouches for the rest.
+    unsafe {
+        let input = |Tensor { shape, data, .. }| Input { bytes: array(data, shape.bytes()), shape };
+        let output = |Tensor { shape, data, .. }| Output {
+            bytes: match shape.bytes() {
+                0 => &mut [],
+                len => std::slice::from_raw_parts_mut(data, len),
+            },
+            shape,
+        };
+        (operands.into_iter().map(input).collect(), results.map(output))
     }
 }

@@ -5,13 +5,10 @@ defmodule EXLA.Passes.StoppableLoops.Checkpoints do
 
   alias EXLA.{Graph, Pass}
   alias EXLA.Graph.Work
-  alias EXLA.StableHLO.{Control, Value}
+  alias EXLA.StableHLO.{Kernels, Value}
 
   # XLA writes their results to memory in any case, so a call after them prevents no fusion.
   @costly ~w(dot_general convolution fft sort reduce reduce_window scatter select_and_scatter cholesky triangular_solve)a
-
-  @in_place "[#stablehlo.output_operand_alias<output_tuple_indices = [], " <>
-              "operand_index = 0, operand_tuple_indices = []>]"
 
   @spec insert(Graph.t()) :: Graph.t()
   def insert(graph) do
@@ -43,8 +40,5 @@ defmodule EXLA.Passes.StoppableLoops.Checkpoints do
   @spec unless_stopped(Value.t()) :: Value.t()
   def unless_stopped(%{typespec: %{type: :token}} = token), do: token
 
-  def unless_stopped(x) do
-    attributes = [output_operand_aliases: @in_place]
-    hd(Control.custom_call("exla_unless_stopped", [x], [x.typespec], attributes: attributes))
-  end
+  def unless_stopped(x), do: Kernels.in_place("exla_unless_stopped", [x])
 end

@@ -1,0 +1,21 @@
+defmodule EXLA.Passes.NarrowUpdates do
+  @moduledoc false
+  # The CPU plugin widens all of a bf16 or f8 tensor to overwrite a part of it, as of a key-value
+  # cache, and narrows all of it again. Our kernel writes only that part, in place.
+
+  use EXLA.Pass, operations: [:dynamic_update_slice]
+
+  alias EXLA.Graph.InPlace
+  alias EXLA.StableHLO.{Elementwise, Kernels, Value}
+
+  @widened [bf: 16, f: 8, f8_e4m3fn: 8]
+
+  @impl true
+  def rewrite(%{operands: [x, update | starts]}, _graph) do
+    if Value.type(x) in @widened and InPlace.large?(x) and
+         Value.size(update) in 1..(Value.size(x) - 1) and Value.type(hd(starts)) != {:u, 64} do
+      starts = Enum.map(starts, &Elementwise.convert(&1, {:s, 64}))
+      Kernels.in_place("exla_update", [x, update | starts])
+    end
+  end
+end
