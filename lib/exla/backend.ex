@@ -201,7 +201,9 @@ defmodule EXLA.Backend do
   # The buffer of one of this node's tensors, or else the data of a tensor of any backend.
   @doc false
   @spec operand(T.t()) :: Executable.input()
-  def operand(%T{data: %__MODULE__{buffer: buffer}}) when node(buffer.ref) == node(), do: buffer
+  def operand(%T{data: %__MODULE__{buffer: %{ref: ref} = buffer}}) when node(ref) == node(),
+    do: buffer
+
   def operand(tensor), do: Tensors.binary_buffer(tensor)
 
   @doc false

@@ -37,7 +37,7 @@ defmodule EXLA.Client do
   """
   @spec default_name() :: atom()
   def default_name do
-    Application.get_env(:exla, :default_client) || Registry.get(:default_name) ||
+    :application.get_env(:exla, :default_client, nil) || Registry.get(:default_name) ||
       Registry.put_new(:default_name, fn -> Connection.first_usable!(&fetch!/1) end)
   end
 

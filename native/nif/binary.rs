@@ -88,8 +88,12 @@ pub fn from_contents(env: Env, contents: Contents) -> Binary {
 /// Decodes `{typespec, binary}`.
 impl<'a> Decoder<'a> for Incoming {
     fn decode(term: Term<'a>) -> NifResult<Self> {
-        let (shape, data): (_, PinnedBinary) = term.decode()?;
-        Ok(Self::new(shape, data)?)
+        let (shape, data): (_, Binary) = term.decode()?;
+        // A copy of so little costs less than an environment that another thread has to free.
+        if data.len() < COPY_BELOW {
+            return Ok(Self::new(shape, data.to_vec())?);
+        }
+        Ok(Self::new(shape, PinnedBinary::new(&data)?)?)
     }
 }
 

@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 use rustler::types::atom::ok;
 use rustler::{
-    Atom, Binary, Decoder, Encoder, Env, LocalPid, Monitor, NifResult, NifTuple, OwnedEnv,
-    Resource, ResourceArc, Term,
+    Atom, Binary, Decoder, Encoder, Env, ListIterator, LocalPid, Monitor, NifResult, NifTuple,
+    OwnedEnv, Resource, ResourceArc, Term,
 };
 
 use super::binary::{self, PinnedBinary};
@@ -15,6 +15,7 @@ use super::executable::ExecutableHandle;
 use super::handle::{Handle, Live};
 use super::message::{self, Tag};
 use crate::error::{Code, Result};
+use crate::pjrt::Few;
 use crate::runtime::host_io::{Answer, Incoming, Outgoing, Reply, Request};
 use crate::runtime::{Argument, Buffer, Caller, Outputs, Run, Thread};
 
@@ -124,9 +125,8 @@ impl Caller for Processes {
     }
 }
 
-/// Runs a tiny program on the caller's scheduler, since the hop to another thread costs more
-/// than the run. Returns `:finite` for a program that `run_dirty` takes, and `nil` for any other,
-/// or if every lane is busy.
+/// Runs a tiny program on the caller's scheduler. Returns `:finite` for a program that `run_dirty`
+/// takes, and `nil` for any other, or if the run would have to wait.
 #[rustler::nif]
 fn run_inline<'a>(
     executable: Live<ExecutableHandle>,
@@ -140,8 +140,17 @@ fn run_inline<'a>(
         Thread::Lane => return Ok(None),
     }
     rustler::schedule::consume_timeslice(env, 1);
-    let outputs = executable.run_inline(device, arguments.decode::<Arguments<Binary>>()?)?;
-    Ok(outputs.map(|outputs| resources(env, outputs)))
+    let Some((list, empty)) = arguments.list_get_cell().ok().filter(|cell| cell.1.is_empty_list())
+    else {
+        return Ok(None);
+    };
+    let (mut arguments, mut results) = (Few::<Argument<Binary>>::new(), empty);
+    for argument in list.decode::<ListIterator>()? {
+        arguments.push(argument.decode()?);
+    }
+    let deliver = |buffer| results = results.list_prepend(ResourceArc::new(buffer));
+    let has_run = executable.run_inline(device, arguments.drain(..), deliver)?;
+    Ok(has_run.then(|| empty.list_prepend(results)))
 }
 
 /// Returns `nil` if the run would have to queue, or if `most` dirty schedulers have a run already.

@@ -10,12 +10,14 @@ use super::event::Event;
 use super::metadata::Metadata;
 use super::plugin::call;
 use super::raw::sized;
-use super::{Buffer, Client, CompileOptions, Device, Shape, Signature, sys};
+use super::{Buffer, Client, CompileOptions, Device, Platform, Shape, Signature, sys};
 use crate::error::{Error, Result};
 use crate::exit;
 
 /// A run on one device allocates nothing for these.
 pub type PerDevice<T> = SmallVec<[T; 1]>;
+/// Nor does a tiny one for its arguments and results.
+pub type Few<T> = SmallVec<[T; 4]>;
 
 pub struct Executable {
     pub signature: Signature,
@@ -66,7 +68,10 @@ impl Executable {
         bytes: &[u8],
         options: &CompileOptions,
     ) -> Result<Self> {
-        let options = options.encode();
+        // The CPU plugin has those of XLA in the bytes, and would copy the rest again at each run.
+        let overrides =
+            if client.platform == Platform::Cpu { Vec::new() } else { options.overrides.clone() };
+        let options = CompileOptions { overrides, ..options.clone() }.encode();
         // SAFETY: the caller vouches for the bytes, which outlive the call as the options do.
         unsafe {
             let out = call!(
@@ -105,7 +110,8 @@ impl Executable {
             .ok_or_else(|| Error::Argument(refusal.into()))
     }
 
-    /// Hands the program to its devices. Arguments and results are those of one device after another.
+    /// Hands the program to its devices, and adds the results to `results`.
+    /// They and the arguments are those of one device after another.
     /// The parameters in `keep` are copied rather than donated. Handlers and collectives tell
     /// concurrent runs apart by their `launch_id`.
     ///
@@ -120,22 +126,25 @@ impl Executable {
         arguments: impl Iterator<Item = &'a Buffer>,
         keep: &[i64],
         launch_id: i32,
-    ) -> Result<(Vec<Buffer>, Running)> {
+        results: &mut Few<Buffer>,
+    ) -> Result<Running> {
         let client = &self.loaded.client;
         let (num_devices, execute_device) = match target {
             Target::Device(device) => (1, device.raw),
             Target::Assigned(count) => (count, null_mut()),
         };
         let (num_args, num_results) = (self.arity, self.signature.results.len());
-        let inputs: SmallVec<[_; 8]> = arguments.map(|buffer| buffer.raw).collect();
+        let mut inputs = Few::new();
+        arguments.for_each(|buffer| inputs.push(buffer.raw));
         assert_eq!(inputs.len(), num_devices * num_args);
-        let mut outputs = vec![null_mut::<sys::PJRT_Buffer>(); num_devices * num_results];
+        let mut outputs: Few<*mut sys::PJRT_Buffer> =
+            smallvec![null_mut(); num_devices * num_results];
         let (first_input, first_output) = (inputs.as_ptr(), outputs.as_mut_ptr());
-        let (input_lists, output_lists): (PerDevice<_>, PerDevice<_>) = (0..num_devices)
-            .map(|n| {
-                (first_input.wrapping_add(n * num_args), first_output.wrapping_add(n * num_results))
-            })
-            .unzip();
+        let (mut input_lists, mut output_lists) = (PerDevice::new(), PerDevice::new());
+        for n in 0..num_devices {
+            input_lists.push(first_input.wrapping_add(n * num_args));
+            output_lists.push(first_output.wrapping_add(n * num_results));
+        }
         let mut events: PerDevice<_> = smallvec![null_mut(); num_devices];
         let mut options = sized!(PJRT_ExecuteOptions {
             launch_id,
@@ -162,9 +171,12 @@ impl Executable {
                 )
             })?;
             let operation = "PJRT_LoadedExecutable_Execute";
-            let events = events.into_iter().map(|raw| Event::own(client.plugin, operation, raw));
-            let outputs = outputs.into_iter().map(|raw| Buffer::own(client, raw));
-            Ok((outputs.collect(), Running(events.collect())))
+            let mut running = Running(PerDevice::new());
+            events
+                .iter()
+                .for_each(|&raw| running.0.push(Event::own(client.plugin, operation, raw)));
+            outputs.iter().for_each(|&raw| results.push(Buffer::own(client, raw)));
+            Ok(running)
         }
     }
 }

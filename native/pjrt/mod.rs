@@ -28,7 +28,7 @@ pub use compile_options::{CompileOptions, XlaOption};
 pub use device::{Device, MemorySpace};
 pub use dma::DmaMapping;
 pub use environment::default_threads;
-pub use executable::{Executable, PerDevice, Target};
+pub use executable::{Executable, Few, PerDevice, Target};
 pub use metadata::MemoryAnalysis;
 pub use named_value::Value;
 pub use plugin::Plugin;

@@ -105,6 +105,7 @@ impl Plugin {
     /// # Safety
     ///
     /// `args` must meet the header's requirements for `function`.
+    #[inline]
     pub(super) unsafe fn invoke<Args>(
         &self,
         operation: &'static str,
@@ -125,6 +126,7 @@ impl Plugin {
     /// # Safety
     ///
     /// `value` must start with its declared size, as a `usize`.
+    #[inline]
     pub(super) unsafe fn with_room<T, R>(
         &self,
         value: &mut T,
@@ -155,14 +157,21 @@ impl Plugin {
     /// # Safety
     ///
     /// `error` must be null, or an error of this plugin that the caller owns.
+    #[inline]
     pub(super) unsafe fn check(
         &self,
         operation: &'static str,
         error: *mut sys::PJRT_Error,
     ) -> Result<()> {
-        if error.is_null() {
-            return Ok(());
-        }
+        // SAFETY: the caller's promise.
+        if error.is_null() { Ok(()) } else { Err(unsafe { self.take_error(operation, error) }) }
+    }
+
+    /// # Safety
+    ///
+    /// `error` must be an error of this plugin that the caller owns.
+    #[cold]
+    unsafe fn take_error(&self, operation: &'static str, error: *mut sys::PJRT_Error) -> Error {
         let mut text = sized!(PJRT_Error_Message_Args { error });
         let mut status = sized!(PJRT_Error_GetCode_Args { error, code: Code::INTERNAL.0 });
         // SAFETY: the error is live until it is destroyed, after its message has been copied.
@@ -172,7 +181,7 @@ impl Plugin {
             let message = string(text.message, text.message_size);
             let mut destroy = sized!(PJRT_Error_Destroy_Args { error });
             self.api.PJRT_Error_Destroy.inspect(|free| free(&mut destroy));
-            Err(Error::from_plugin(operation, Code(status.code), message))
+            Error::from_plugin(operation, Code(status.code), message)
         }
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::cleanup::Deferred;
 use super::engine::{Engine, Role};
-use super::memory::{FREE_IN_PLACE, HostData};
+use super::memory::{Buffer, FREE_IN_PLACE, HostData};
 use super::revocable::Revocable;
-use super::scheduling::{Argument, Caller, Launch, Loaded, Outputs, Run, StopFlag};
+use super::scheduling::{Argument, Caller, Launch, Loaded, Outputs, Run, StopFlag, inline};
 use super::{Client, Patience, host_io, tuning};
 use crate::error::{Error, Result, require};
 use crate::pjrt::{self, CompileOptions, Platform, Value, XlaOption, on_large_stack};
@@ -132,14 +132,15 @@ impl Executable {
         self.loaded.get()
     }
 
-    /// Runs on this thread. Returns `None` if that could take more than microseconds, or rather than wait.
-    pub fn run_inline<Data: HostData>(
+    /// Runs as [`inline::run`] does, unless that could take more than microseconds.
+    pub fn run_inline<'a, Data: HostData>(
         &self,
         device: usize,
-        arguments: Vec<Vec<Argument<Data>>>,
-    ) -> Result<Option<Outputs>> {
+        arguments: impl ExactSizeIterator<Item = Argument<'a, Data>>,
+        deliver: impl FnMut(Buffer),
+    ) -> Result<bool> {
         let is_tiny = self.thread == Thread::Any;
-        if is_tiny { self.prepare(device, arguments)?.run_inline() } else { Ok(None) }
+        Ok(is_tiny && inline::run(&self.client.pool, &*self.loaded()?, device, arguments, deliver)?)
     }
 
     /// Runs as [`Launch::run_here`] does, unless the program needs a lane's thread.

@@ -14,8 +14,8 @@ defmodule EXLA.Defn.Compiler do
   @type compiled :: {Program.t(), Executable.t()}
 
   @spec fetch(term(), [Nx.Container.t()], function(), Options.t()) :: compiled()
-  def fetch(key, vars, trace, options) do
-    {start, templates} = {options.debug && now(), templates(vars)}
+  def fetch(key, vars, trace, %{cache: cache, debug: debug?} = options) do
+    {start, templates} = {debug? && now(), templates(vars)}
 
     compile = fn ->
       Options.warn(options)
@@ -25,13 +25,13 @@ defmodule EXLA.Defn.Compiler do
 
     {status, compiled} =
       cond do
-        !options.cache -> {:miss, compile.()}
+        !cache -> {:miss, compile.()}
         Closure.bare?(key) -> Cache.refetch(cache_key(key, templates, options), compile)
         Closure.cacheable?(key) -> Cache.fetch(cache_key(key, templates, options), compile)
         true -> {:miss, compile.()}
       end
 
-    if status == :hit and options.debug do
+    if status == :hit and debug? do
       log("defn evaluation", key, :hit, now() - start)
       log("compilation", key, :hit, 0)
     end
@@ -85,9 +85,10 @@ defmodule EXLA.Defn.Compiler do
   defp templates([var | vars]), do: [template(var) | templates(vars)]
   defp templates([]), do: []
 
-  defp template(%Nx.Tensor{} = tensor),
-    do:
-      {tensor.type, tensor.shape, tensor.names, tensor.vectorized_axes, Compat.donatable?(tensor)}
+  defp template(
+         %Nx.Tensor{type: type, shape: shape, names: names, vectorized_axes: axes} = tensor
+       ),
+       do: {type, shape, names, axes, Compat.donatable?(tensor)}
 
   defp template(container), do: Composite.traverse(container, &template/1)
 

@@ -48,6 +48,11 @@ defmodule EXLA.Defn.Options do
         }
 
   @spec new!(keyword()) :: t()
+  def new!([]) do
+    {client, device_id} = Placement.from_options!([])
+    defaults!(client, device_id)
+  end
+
   def new!(opts) do
     {client, device_id} = Placement.from_options!(opts)
 
@@ -91,10 +96,21 @@ defmodule EXLA.Defn.Options do
 
   @doc "The part of the options that a compiled program depends on."
   @spec key(t()) :: term()
-  def key(%__MODULE__{} = options) do
-    {options.client.ref, options.precision, options.lazy_transfers, options.xla_options,
-     hook_names(options.hooks), options.mesh, options.input_shardings, options.disabled_passes,
-     options.float_to_integer, options.target.weights, options.debug_nans}
+  def key(%__MODULE__{
+        client: %{ref: client},
+        target: %{weights: weights},
+        precision: precision,
+        lazy_transfers: transfers,
+        xla_options: flags,
+        hooks: hooks,
+        mesh: mesh,
+        input_shardings: shardings,
+        disabled_passes: passes,
+        float_to_integer: conversion,
+        debug_nans: nans?
+      }) do
+    {client, precision, transfers, flags, hook_names(hooks), mesh, shardings, passes, conversion,
+     weights, nans?}
   end
 
   defp hook_names(none) when none == %{}, do: []

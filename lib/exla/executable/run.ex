@@ -41,11 +41,11 @@ defmodule EXLA.Executable.Run do
 
   @doc false
   @spec run(executable(), [[input()]], keyword()) :: [[DeviceBuffer.t()]]
-  def run(executable, inputs, opts) do
+  def run(%{client: client} = executable, inputs, opts) do
     {first_device, arguments} = {first_device!(executable, opts), arguments!(inputs)}
     timer = timer()
 
-    Memory.retrying(executable.client, fn -> needs(executable) end, fn ->
+    Memory.retrying(client, fn -> needs(executable) end, fn ->
       if outputs = without_waiting(executable, first_device, arguments) do
         buffers(outputs, executable, first_device, timer)
       else
@@ -199,40 +199,36 @@ defmodule EXLA.Executable.Run do
 
   defp timer, do: Telemetry.start([:exla, :run])
 
-  defp buffers(
-         outputs,
-         %{client: %Client{} = client, output_typespecs: typespecs} = executable,
-         first_device,
-         timer
-       )
-       when is_integer(first_device) do
+  defp buffers(outputs, executable, first_device, timer) when is_integer(first_device) do
+    %{client: %{name: name}, output_typespecs: typespecs, output_bytes: bytes} = executable
+
     if timer,
       do:
         Telemetry.stop(timer, %{}, %{
-          client: client.name,
+          client: name,
           device_id: first_device,
           executable: executable
         })
 
-    Memory.charge(executable.output_bytes)
-
-    by_device(outputs, typespecs, client, first_device)
+    Memory.charge(bytes)
+    by_device(outputs, typespecs, name, first_device)
   end
 
-  defp by_device([refs | rest], typespecs, client, id),
-    do: [wrap(refs, typespecs, client, id) | by_device(rest, typespecs, client, id + 1)]
+  defp by_device([refs | rest], typespecs, name, id),
+    do: [wrap(refs, typespecs, name, id) | by_device(rest, typespecs, name, id + 1)]
 
-  defp by_device([], _typespecs, _client, _id), do: []
+  defp by_device([], _typespecs, _name, _id), do: []
 
-  defp wrap([ref | refs], [typespec | typespecs], client, device_id),
-    do: [
-      DeviceBuffer.from_ref(ref, client, device_id, typespec)
-      | wrap(refs, typespecs, client, device_id)
-    ]
+  defp wrap([ref | refs], [typespec | typespecs], name, id) do
+    buffer = %DeviceBuffer{ref: ref, client_name: name, device_id: id, typespec: typespec}
+    [buffer | wrap(refs, typespecs, name, id)]
+  end
 
-  defp wrap([], [], _client, _device_id), do: []
+  defp wrap([], [], _name, _id), do: []
 
   defp first_device!(%{device_id: device_id}, []), do: max(device_id, 0)
+
+  defp first_device!(%{device_id: own}, device_id: own), do: max(own, 0)
 
   defp first_device!(%{device_id: own, client: client}, opts) do
     case Keyword.get(opts, :device_id, own) do
@@ -248,7 +244,7 @@ defmodule EXLA.Executable.Run do
   end
 
   defp arguments!([list | rest]) when is_list(list),
-    do: [Enum.map(list, &argument!/1) | arguments!(rest)]
+    do: [of_device!(list) | arguments!(rest)]
 
   defp arguments!([]), do: []
 
@@ -256,6 +252,10 @@ defmodule EXLA.Executable.Run do
     raise ArgumentError, "expected one list of buffers for each device, got: #{inspect(other)}"
   end
 
+  defp of_device!([input | rest]), do: [argument!(input) | of_device!(rest)]
+  defp of_device!([]), do: []
+
+  defp argument!(%DeviceBuffer{ref: ref}) when node(ref) == node(), do: ref
   defp argument!(%DeviceBuffer{} = buffer), do: DeviceBuffer.local_ref!(buffer)
 
   defp argument!(%BinaryBuffer{data: data, typespec: typespec}),

@@ -69,7 +69,7 @@ impl Buffer {
             || self.shape().bytes() > FREE_IN_PLACE
         {
             cleanup::defer(|| drop(storage));
-        } else if storage.from_lane_thread {
+        } else if storage.is_result {
             deferred_free::push(storage);
         }
     }

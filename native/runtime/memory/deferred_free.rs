@@ -1,7 +1,10 @@
-//! Small results that a lane's thread made, waiting for such a thread to free them.
+//! Small results of programs, waiting for a thread that runs programs to free them.
 //!
-//! On the scheduler that collects them, each would miss the cache and take that thread's allocator
-//! lock, in the middle of its next run. A lane frees them between runs, while its caller is busy.
+//! On the scheduler that collects them, those of a lane would miss the cache and take its allocator's
+//! lock, in the middle of its next run. So a lane frees them between runs, while its caller is busy.
+//!
+//! The VM also collects them by the dozen, and `malloc` keeps only seven blocks of a size at hand.
+//! So an inline run frees as many as it is about to make, and gets their blocks.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -27,6 +30,13 @@ pub(super) fn push(storage: Arc<Storage>) {
     if pending.due.is_none() {
         pending.due = Some(Instant::now() + DELAY);
         cleanup::repeat(drain_if_due);
+    }
+}
+
+pub fn make_way(results: usize) {
+    for _ in 0..results {
+        let last = PENDING.lock().results.pop();
+        drop(last);
     }
 }
 

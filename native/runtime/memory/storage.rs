@@ -28,7 +28,7 @@ pub struct Storage {
     memory: Memory,
     lane: LaneId,
     pub(super) origin: Origin,
-    pub(super) from_lane_thread: bool,
+    pub(super) is_result: bool,
     /// Where the plugin's buffer lies on the host. To ask takes longer than a tiny operation.
     span: OnceLock<(usize, usize)>,
 }
@@ -90,17 +90,16 @@ impl Storage {
 
     fn of(memory: Memory, lane: LaneId, origin: Origin) -> Self {
         let (views, span) = Default::default();
-        Self { views, memory, lane, origin, from_lane_thread: false, span }
+        Self { views, memory, lane, origin, is_result: false, span }
     }
 
-    /// The result of a run, made on its lane's thread or else inline.
-    pub fn result(lane: Lane, buffer: pjrt::Buffer, from_lane_thread: bool) -> Self {
-        Self { from_lane_thread, ..Self::new(lane, buffer) }
+    pub fn result(lane: Lane, buffer: pjrt::Buffer) -> Self {
+        Self { is_result: true, ..Self::new(lane, buffer) }
     }
 
     pub fn promised(promise: Arc<Promise>) -> Self {
         let memory = Memory::Promised(promise, Box::default());
-        Self { from_lane_thread: true, ..Self::of(memory, (Role::Compute, 0), Origin::Own) }
+        Self { is_result: true, ..Self::of(memory, (Role::Compute, 0), Origin::Own) }
     }
 
     pub fn fulfil(&self, lane: Lane, buffer: pjrt::Buffer) {

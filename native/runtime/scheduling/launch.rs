@@ -11,12 +11,12 @@ use super::donation::{Operand, donate, donated_bytes, donors, give_back, mark_do
 use super::operands::Operands;
 use super::pledge::Pledge;
 use super::queue::Job;
-use super::run::{Caller, INLINE, Outputs, Run, unregistered_launch_id};
+use super::run::{Caller, Outputs, Run, unregistered_launch_id};
 use super::{Scheduler, StopFlag};
 use crate::error::{Result, require};
 use crate::exit;
 use crate::kernels::packed;
-use crate::pjrt::{self, PerDevice, Platform, Shape, Target};
+use crate::pjrt::{self, Few, PerDevice, Platform, Shape, Target};
 use crate::runtime::cleanup::Deferred;
 use crate::runtime::engine::{Lane, Role};
 use crate::runtime::host_io::{self, Feeds};
@@ -77,17 +77,6 @@ impl<Data: HostData> Launch<Data> {
             }
         }
         Ok(Self { pool, loaded, devices, awaited: awaited(&held), arguments: held, run: None })
-    }
-
-    /// Runs on this thread. Returns `None` rather than wait for a lane.
-    pub fn run_inline(self) -> Result<Option<Outputs>> {
-        let Some(device) = self.device().filter(|_| self.awaited.is_empty()) else {
-            return Ok(None);
-        };
-        let loaded = self.loaded.clone();
-        let idle = (0..loaded.scheduler.engine.lanes)
-            .find_map(|lane| Some((lane, loaded.scheduler.lock(device, lane).try_read()?)));
-        idle.map(|(lane, _guard)| self.execute_on(lane, INLINE)).transpose()
     }
 
     /// Runs on this thread, which may block. Returns `None` rather than wait for
@@ -241,25 +230,24 @@ impl<Data: HostData> Launch<Data> {
         let interruptible = run.clone().filter(|_| !signature.collectives);
         let operands = Arc::new(Operands::new(pool.clone(), operands, interruptible));
         let (consumed, keep) = donate(&pool, signature, &operands.all);
-        // An inline run calls no kernel.
-        let _offer = (pool.on_host && launch_id != INLINE)
-            .then(|| packed::offer(launch_id, operands.clone()));
+        let _offer = pool.on_host.then(|| packed::offer(launch_id, operands.clone()));
 
         let buffers = (0..lanes.len()).flat_map(|n| {
             operands.all[n * count..][..count].iter().map(Operand::buffer).chain(flags.get(n))
         });
+        let mut outputs = Few::new();
         let outcome = exit::busy(|| {
             // SAFETY: `new` checked the shapes, and `keep` lists all donated memory that others can
             // see. The operands outlive the wait, and until then a promise keeps readers away.
-            let (mut outputs, running) =
-                unsafe { loaded.pjrt.execute(target, buffers, &keep, launch_id) }?;
+            let running =
+                unsafe { loaded.pjrt.execute(target, buffers, &keep, launch_id, &mut outputs) }?;
             pledge.inspect(|pledge| pledge.hand_over(&lanes, std::mem::take(&mut outputs)));
-            running.wait().map(|()| outputs)
+            running.wait()
         });
         // The run that failed first is the one to name.
         awaited.iter().try_for_each(|promise| promise.wait())?;
 
-        let outputs = outcome.map_err(|error| {
+        outcome.map_err(|error| {
             // XLA does not say how far it got. Our own handlers do, through the run.
             let foreign_effects =
                 signature.side_effects.iter().any(|target| !host_io::is_in(target));
@@ -269,8 +257,7 @@ impl<Data: HostData> Launch<Data> {
         let mut outputs = outputs.into_iter();
         let register = |&lane: &Lane| {
             let own = |(shape, raw)| {
-                let storage = Storage::result(lane, raw, launch_id != INLINE);
-                Buffer::new(&mut room, lane.device, shape, storage)
+                Buffer::new(&mut room, lane.device, shape, Storage::result(lane, raw))
             };
             signature.results.iter().cloned().zip(&mut outputs).map(own).collect()
         };

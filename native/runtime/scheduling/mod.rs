@@ -3,6 +3,7 @@
 mod arguments;
 mod borrowed;
 mod donation;
+pub mod inline;
 mod launch;
 mod operands;
 mod pledge;

@@ -30,7 +30,7 @@ impl Pledge {
         buffer
     }
 
-    pub fn hand_over(&self, lanes: &[Lane], outputs: Vec<pjrt::Buffer>) {
+    pub fn hand_over(&self, lanes: &[Lane], outputs: pjrt::Few<pjrt::Buffer>) {
         let count = outputs.len() / lanes.len();
         for (n, (result, output)) in self.results.iter().zip(outputs).enumerate() {
             result.upgrade().inspect(|storage| storage.fulfil(lanes[n / count], output));
