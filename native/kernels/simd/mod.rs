@@ -1,12 +1,14 @@
 //! Vectors of f32, for kernels that are written once and compiled for each set of instructions.
 
 mod choice;
+mod lanes;
 mod portable;
 mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 pub use choice::{Instructions, Set, Work};
+pub use lanes::{Abreast, Lanes};
 pub use portable::Portable;
 pub use vector::{LINE, MOST_LANES, Vector, prefetch};
 #[cfg(target_arch = "x86_64")]

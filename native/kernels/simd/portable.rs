@@ -4,6 +4,7 @@ use std::array::from_fn;
 
 use half::{bf16, f16};
 
+use super::lanes::Lanes;
 use super::vector::Vector;
 
 #[derive(Clone, Copy)]
@@ -50,58 +51,12 @@ operators! {
     BitXor bitxor |x, y| x.map_bits(y, |x, y| x ^ y);
 }
 
-impl Vector for Portable {
-    const LANES: usize = 4;
+impl Lanes for Portable {
     type Mask = [bool; 4];
-
-    unsafe fn zero() -> Self {
-        Self([0.0; 4])
-    }
-
-    #[inline(always)]
-    fn enabled<R>(self, work: impl FnOnce() -> R) -> R {
-        work()
-    }
 
     #[inline(always)]
     fn bits(self, bits: u32) -> Self {
         Self([f32::from_bits(bits); 4])
-    }
-
-    #[inline(always)]
-    unsafe fn load(self, from: *const f32) -> Self {
-        // SAFETY: the caller's promise.
-        unsafe { Self::widen(from, |x| x) }
-    }
-
-    #[inline(always)]
-    unsafe fn load_bf16(self, from: *const u16) -> Self {
-        // SAFETY: the caller's promise.
-        unsafe { Self::widen(from, |x| bf16::from_bits(x).to_f32()) }
-    }
-
-    #[inline(always)]
-    unsafe fn load_f16(self, from: *const u16) -> Self {
-        // SAFETY: the caller's promise.
-        unsafe { Self::widen(from, |x| f16::from_bits(x).to_f32()) }
-    }
-
-    #[inline(always)]
-    unsafe fn load_i8(self, from: *const i8) -> Self {
-        // SAFETY: the caller's promise.
-        unsafe { Self::widen(from, f32::from) }
-    }
-
-    #[inline(always)]
-    unsafe fn load_i8_pairs(self, from: *const i8) -> Self {
-        // SAFETY: the caller's promise.
-        unsafe { Self::widen(from.cast(), |pair: [i8; 2]| bytemuck::cast(pair.map(i16::from))) }
-    }
-
-    #[inline(always)]
-    unsafe fn store(self, to: *mut f32) {
-        // SAFETY: the caller's promise.
-        unsafe { to.cast::<[f32; 4]>().write_unaligned(self.0) }
     }
 
     /// Without an instruction for it, `f32::mul_add` is a slow function of the C library.
@@ -117,11 +72,6 @@ impl Vector for Portable {
     #[inline(always)]
     fn sqrt(self) -> Self {
         Self(from_fn(|i| self.0[i].sqrt()))
-    }
-
-    #[inline(always)]
-    fn rounded_to_f16(self) -> Self {
-        Self(from_fn(|i| f16::from_f32(self.0[i]).to_f32()))
     }
 
     #[inline(always)]
@@ -162,6 +112,60 @@ impl Vector for Portable {
     #[inline(always)]
     fn integers_to_floats(self) -> Self {
         Self(from_fn(|i| self.0[i].to_bits() as i32 as f32))
+    }
+}
+
+impl Vector for Portable {
+    const LANES: usize = 4;
+
+    unsafe fn zero() -> Self {
+        Self([0.0; 4])
+    }
+
+    #[inline(always)]
+    fn enabled<R>(self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, from: *const f32) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::widen(from, |x| x) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(self, from: *const u16) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::widen(from, |x| bf16::from_bits(x).to_f32()) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(self, from: *const u16) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::widen(from, |x| f16::from_bits(x).to_f32()) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_i8(self, from: *const i8) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::widen(from, f32::from) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_i8_pairs(self, from: *const i8) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::widen(from.cast(), |pair: [i8; 2]| bytemuck::cast(pair.map(i16::from))) }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { to.cast::<[f32; 4]>().write_unaligned(self.0) }
+    }
+
+    #[inline(always)]
+    fn rounded_to_f16(self) -> Self {
+        Self(from_fn(|i| f16::from_f32(self.0[i]).to_f32()))
     }
 
     #[inline(always)]

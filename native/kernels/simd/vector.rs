@@ -1,6 +1,6 @@
 //! What a kernel may do with a vector.
 
-use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
+use super::lanes::Lanes;
 
 pub const MOST_LANES: usize = 16;
 
@@ -8,18 +8,8 @@ pub const MOST_LANES: usize = 16;
 ///
 /// Only unsafe functions make one from nothing, and their caller vouches that the processor has
 /// its instructions. So to hold a vector is to know that they can be used.
-pub trait Vector:
-    Copy
-    + Add<Output = Self>
-    + Sub<Output = Self>
-    + Mul<Output = Self>
-    + Div<Output = Self>
-    + BitAnd<Output = Self>
-    + BitOr<Output = Self>
-    + BitXor<Output = Self>
-{
+pub trait Vector: Lanes {
     const LANES: usize;
-    type Mask: Copy;
 
     /// # Safety
     ///
@@ -28,9 +18,6 @@ pub trait Vector:
 
     /// Runs `work`, which must be inlined, compiled with this vector's instructions.
     fn enabled<R>(self, work: impl FnOnce() -> R) -> R;
-
-    /// A vector with these bits in every lane.
-    fn bits(self, bits: u32) -> Self;
 
     /// # Safety
     ///
@@ -43,26 +30,7 @@ pub trait Vector:
     unsafe fn load_i8_pairs(self, from: *const i8) -> Self;
     unsafe fn store(self, to: *mut f32);
 
-    /// `self * factor + term`, rounded once where the processor can.
-    fn mul_add(self, factor: Self, term: Self) -> Self;
-    fn sqrt(self) -> Self;
     fn rounded_to_f16(self) -> Self;
-
-    fn less(self, other: Self) -> Self::Mask;
-    fn at_most(self, other: Self) -> Self::Mask;
-    fn equals(self, other: Self) -> Self::Mask;
-    fn select(mask: Self::Mask, on_true: Self, on_false: Self) -> Self;
-
-    /// `other` unless `self` is less, so also if they are equal or either is NaN.
-    #[inline(always)]
-    fn lesser(self, other: Self) -> Self {
-        Self::select(self.less(other), self, other)
-    }
-
-    fn add_integers(self, other: Self) -> Self;
-    fn shift_left(self, count: u32) -> Self;
-    fn shift_right(self, count: u32) -> Self;
-    fn integers_to_floats(self) -> Self;
 
     /// Adds the two products of each lane's pairs of i16 to the lane's i32.
     fn add_i16_products(self, x: Self, y: Self) -> Self;
@@ -76,11 +44,6 @@ pub trait Vector:
 
     /// The lanes of both in turn: those of their first halves, and those of their second.
     fn zip(self, other: Self) -> [Self; 2];
-
-    #[inline(always)]
-    fn splat(self, value: f32) -> Self {
-        self.bits(value.to_bits())
-    }
 
     /// The low and the high half of each lane, each as a bf16.
     #[inline(always)]

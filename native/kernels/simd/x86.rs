@@ -4,6 +4,7 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
 
+use super::lanes::Lanes;
 use super::vector::Vector;
 
 /// With FMA and F16C.
@@ -86,9 +87,32 @@ impl Avx2 {
     }
 }
 
+impl Lanes for Avx2 {
+    type Mask = __m256;
+
+    methods! {
+        bits(self, bits: u32) -> Self = Self(_mm256_set1_ps(f32::from_bits(bits)));
+        mul_add(self, factor: Self, term: Self) -> Self =
+            Self(_mm256_fmadd_ps(self.0, factor.0, term.0));
+        sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
+        lesser(self, other: Self) -> Self = Self(_mm256_min_ps(self.0, other.0));
+        less(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0);
+        at_most(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0);
+        equals(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0);
+        select(mask: __m256, on_true: Self, on_false: Self) -> Self =
+            Self(_mm256_blendv_ps(on_false.0, on_true.0, mask));
+        add_integers(self, other: Self) -> Self =
+            self.with_integers(_mm256_add_epi32(self.integers(), other.integers()));
+        shift_left(self, count: u32) -> Self =
+            self.with_integers(_mm256_sllv_epi32(self.integers(), self.bits(count).integers()));
+        shift_right(self, count: u32) -> Self =
+            self.with_integers(_mm256_srlv_epi32(self.integers(), self.bits(count).integers()));
+        integers_to_floats(self) -> Self = Self(_mm256_cvtepi32_ps(self.integers()));
+    }
+}
+
 impl Vector for Avx2 {
     const LANES: usize = 8;
-    type Mask = __m256;
 
     #[inline(always)]
     fn enabled<R>(self, work: impl FnOnce() -> R) -> R {
@@ -111,25 +135,8 @@ impl Vector for Avx2 {
     }
 
     methods! {
-        bits(self, bits: u32) -> Self = Self(_mm256_set1_ps(f32::from_bits(bits)));
-        mul_add(self, factor: Self, term: Self) -> Self =
-            Self(_mm256_fmadd_ps(self.0, factor.0, term.0));
-        sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
-        lesser(self, other: Self) -> Self = Self(_mm256_min_ps(self.0, other.0));
         rounded_to_f16(self) -> Self =
             Self(_mm256_cvtph_ps(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0)));
-        less(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0);
-        at_most(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0);
-        equals(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0);
-        select(mask: __m256, on_true: Self, on_false: Self) -> Self =
-            Self(_mm256_blendv_ps(on_false.0, on_true.0, mask));
-        add_integers(self, other: Self) -> Self =
-            self.with_integers(_mm256_add_epi32(self.integers(), other.integers()));
-        shift_left(self, count: u32) -> Self =
-            self.with_integers(_mm256_sllv_epi32(self.integers(), self.bits(count).integers()));
-        shift_right(self, count: u32) -> Self =
-            self.with_integers(_mm256_srlv_epi32(self.integers(), self.bits(count).integers()));
-        integers_to_floats(self) -> Self = Self(_mm256_cvtepi32_ps(self.integers()));
         add_i16_products(self, x: Self, y: Self) -> Self =
             self.add_integers(self.with_integers(_mm256_madd_epi16(x.integers(), y.integers())));
         zip(self, other: Self) -> [Self; 2] = {
@@ -151,9 +158,32 @@ impl<const PART: u8> Avx512<PART> {
     }
 }
 
+impl<const PART: u8> Lanes for Avx512<PART> {
+    type Mask = __mmask16;
+
+    methods! {
+        bits(self, bits: u32) -> Self = Self(_mm512_set1_ps(f32::from_bits(bits)));
+        mul_add(self, factor: Self, term: Self) -> Self =
+            Self(_mm512_fmadd_ps(self.0, factor.0, term.0));
+        sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
+        lesser(self, other: Self) -> Self = Self(_mm512_min_ps(self.0, other.0));
+        less(self, other: Self) -> u16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);
+        at_most(self, other: Self) -> u16 = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0);
+        equals(self, other: Self) -> u16 = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0);
+        select(mask: u16, on_true: Self, on_false: Self) -> Self =
+            Self(_mm512_mask_blend_ps(mask, on_false.0, on_true.0));
+        add_integers(self, other: Self) -> Self =
+            self.with_integers(_mm512_add_epi32(self.integers(), other.integers()));
+        shift_left(self, count: u32) -> Self =
+            self.with_integers(_mm512_sllv_epi32(self.integers(), self.bits(count).integers()));
+        shift_right(self, count: u32) -> Self =
+            self.with_integers(_mm512_srlv_epi32(self.integers(), self.bits(count).integers()));
+        integers_to_floats(self) -> Self = Self(_mm512_cvtepi32_ps(self.integers()));
+    }
+}
+
 impl<const PART: u8> Vector for Avx512<PART> {
     const LANES: usize = 16;
-    type Mask = __mmask16;
 
     #[inline(always)]
     fn enabled<R>(self, work: impl FnOnce() -> R) -> R {
@@ -183,25 +213,8 @@ impl<const PART: u8> Vector for Avx512<PART> {
     }
 
     methods! {
-        bits(self, bits: u32) -> Self = Self(_mm512_set1_ps(f32::from_bits(bits)));
-        mul_add(self, factor: Self, term: Self) -> Self =
-            Self(_mm512_fmadd_ps(self.0, factor.0, term.0));
-        sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
-        lesser(self, other: Self) -> Self = Self(_mm512_min_ps(self.0, other.0));
         rounded_to_f16(self) -> Self =
             Self(_mm512_cvtph_ps(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0)));
-        less(self, other: Self) -> u16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);
-        at_most(self, other: Self) -> u16 = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0);
-        equals(self, other: Self) -> u16 = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0);
-        select(mask: u16, on_true: Self, on_false: Self) -> Self =
-            Self(_mm512_mask_blend_ps(mask, on_false.0, on_true.0));
-        add_integers(self, other: Self) -> Self =
-            self.with_integers(_mm512_add_epi32(self.integers(), other.integers()));
-        shift_left(self, count: u32) -> Self =
-            self.with_integers(_mm512_sllv_epi32(self.integers(), self.bits(count).integers()));
-        shift_right(self, count: u32) -> Self =
-            self.with_integers(_mm512_srlv_epi32(self.integers(), self.bits(count).integers()));
-        integers_to_floats(self) -> Self = Self(_mm512_cvtepi32_ps(self.integers()));
         add_i16_products(self, x: Self, y: Self) -> Self = {
             let (sums, x, y) = (self.integers(), x.integers(), y.integers());
             self.with_integers(match PART {

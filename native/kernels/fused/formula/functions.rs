@@ -2,14 +2,14 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
-use crate::kernels::simd::Vector;
+use crate::kernels::simd::Lanes;
 
 /// Its product with an exponent is exact.
 const LN_2_HIGH: f32 = 355.0 / 512.0;
 const LN_2_LOW: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;
 
 #[inline(always)]
-fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
+fn polynomial<V: Lanes, const N: usize>(x: V, coefficients: [f32; N]) -> V {
     let mut sum = x.splat(coefficients[0]);
     for &coefficient in &coefficients[1..] {
         sum = sum.mul_add(x, x.splat(coefficient));
@@ -18,37 +18,37 @@ fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
 }
 
 #[inline(always)]
-pub fn abs<V: Vector>(x: V) -> V {
+pub fn abs<V: Lanes>(x: V) -> V {
     x & x.bits(0x7FFF_FFFF)
 }
 
 #[inline(always)]
-fn with_sign_of<V: Vector>(x: V, magnitude: V) -> V {
+fn with_sign_of<V: Lanes>(x: V, magnitude: V) -> V {
     magnitude | (x & x.splat(-0.0))
 }
 
 /// As in IEEE 754: NaN if either is, and 0 is more than -0.
 #[inline(always)]
-pub fn maximum<V: Vector>(x: V, y: V) -> V {
+pub fn maximum<V: Lanes>(x: V, y: V) -> V {
     let sign = x.splat(-0.0);
     minimum(x ^ sign, y ^ sign) ^ sign
 }
 
 /// The two orders differ only for zeros and NaN, and the bits of both make the right one.
 #[inline(always)]
-pub fn minimum<V: Vector>(x: V, y: V) -> V {
+pub fn minimum<V: Lanes>(x: V, y: V) -> V {
     x.lesser(y) | y.lesser(x)
 }
 
 #[inline(always)]
-pub fn rounded_to_bf16<V: Vector>(x: V) -> V {
+pub fn rounded_to_bf16<V: Lanes>(x: V) -> V {
     let half_to_even = x.bits(0x7FFF).add_integers(x.shift_right(16) & x.bits(1));
     V::select(x.equals(x), x.add_integers(half_to_even), x.splat(f32::NAN)) & x.bits(0xFFFF_0000)
 }
 
 /// `2^n * e^r`, where `r` is within half of ln 2. The result must be a normal number.
 #[inline(always)]
-fn exp_in_range<V: Vector>(x: V) -> V {
+fn exp_in_range<V: Lanes>(x: V) -> V {
     /// Adding this leaves the nearest integer in the lowest bits.
     const ROUND: f32 = 12_582_912.0;
     const SERIES: [f32; 7] =
@@ -62,7 +62,7 @@ fn exp_in_range<V: Vector>(x: V) -> V {
 
 /// Subnormal results are zero, as they are in XLA.
 #[inline(always)]
-pub fn exp<V: Vector>(x: V) -> V {
+pub fn exp<V: Lanes>(x: V) -> V {
     let above = x + x.splat(f32::INFINITY);
     let value = V::select(x.at_most(x.splat(88.722_83)), exp_in_range(x), above);
     V::select(x.less(x.splat(-87.336_54)), x.splat(0.0), value)
@@ -71,7 +71,7 @@ pub fn exp<V: Vector>(x: V) -> V {
 /// Of `2^n * (1 + f)`, where the second factor is within √2 of 1. Its logarithm is
 /// `2 atanh(f / (2 + f))`, arranged so that only small terms are rounded. Subnormals count as zero.
 #[inline(always)]
-pub fn log<V: Vector>(x: V) -> V {
+pub fn log<V: Lanes>(x: V) -> V {
     const LEAST: u32 = FRAC_1_SQRT_2.to_bits();
     const SERIES: [f32; 4] = [2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0];
 
@@ -89,13 +89,13 @@ pub fn log<V: Vector>(x: V) -> V {
 }
 
 #[inline(always)]
-pub fn logistic<V: Vector>(x: V) -> V {
+pub fn logistic<V: Lanes>(x: V) -> V {
     let (one, power) = (x.splat(1.0), exp(x | x.splat(-0.0)));
     V::select(x.less(x.splat(0.0)), power, one) / (one + power)
 }
 
 #[inline(always)]
-pub fn tanh<V: Vector>(x: V) -> V {
+pub fn tanh<V: Lanes>(x: V) -> V {
     const NEAR_ZERO: [f32; 5] =
         [-0.005_704_908_6, 0.020_639_021, -0.053_739_697, 0.133_314_42, -0.333_332_8];
 
@@ -106,7 +106,7 @@ pub fn tanh<V: Vector>(x: V) -> V {
 }
 
 #[inline(always)]
-pub fn erf<V: Vector>(x: V) -> V {
+pub fn erf<V: Lanes>(x: V) -> V {
     const NEAR_ZERO: [f32; 6] = [
         -0.000_599_077_8,
         0.004_993_165_4,

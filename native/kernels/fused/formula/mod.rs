@@ -1,5 +1,6 @@
 //! Elementwise arithmetic on matrices, with sums and maxima of rows, given as data.
 
+mod block;
 mod functions;
 mod machine;
 mod steps;

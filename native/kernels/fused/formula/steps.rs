@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::machine::{Machine, Operation, Step};
+use super::block::Operation;
+use super::machine::{Machine, Step};
 use crate::error::{Error, Result, require};
 use crate::kernels::fused::matrix::{Matrix, MatrixMut};
 use crate::kernels::simd::Instructions;
