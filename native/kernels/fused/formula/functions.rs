@@ -134,7 +134,8 @@ pub fn erf<V: Lanes>(x: V) -> V {
 
 #[cfg(test)]
 mod tests {
-    use crate::kernels::simd::{Instructions, Vector, Work};
+    use super::{erf, exp, log, logistic, tanh};
+    use crate::kernels::simd::{Instructions, MOST_LANES, Vector, Work};
 
     /// The largest error of `exp`, `logistic`, `tanh`, `erf` and `log`, in units of the last place.
     struct Errors;
@@ -144,27 +145,23 @@ mod tests {
 
         #[inline(always)]
         fn run<V: Vector>(self, zero: V) -> [f64; 5] {
-            let mut worst = [0.0; 5];
-            for bits in
-                (0..=u32::MAX).step_by(1021).filter(|&bits| f32::from_bits(bits).is_normal())
-            {
-                let (x, wide) = (zero.bits(bits), f64::from(f32::from_bits(bits)));
-                let found = [
-                    super::exp(x),
-                    super::logistic(x),
-                    super::tanh(x),
-                    super::erf(x),
-                    super::log(x),
-                ];
-                let exact = [
-                    wide.exp(),
-                    1.0 / (1.0 + (-wide).exp()),
-                    wide.tanh(),
-                    libm::erf(wide),
-                    wide.ln(),
-                ];
+            let all = (0..=u32::MAX).step_by(1021).map(f32::from_bits).filter(|x| x.is_normal());
+            let mut samples: Vec<f32> = all.collect();
+            samples.resize(samples.len().next_multiple_of(V::LANES), 1.0);
+            let exact: [fn(f64) -> f64; 5] =
+                [f64::exp, |x| 1.0 / (1.0 + (-x).exp()), f64::tanh, libm::erf, f64::ln];
+
+            let (mut worst, mut lanes) = ([0.0; 5], [0.0; MOST_LANES]);
+            for samples in samples.chunks_exact(V::LANES) {
+                // SAFETY: there is a sample for each lane.
+                let x = unsafe { zero.load(samples.as_ptr()) };
+                let found = [exp(x), logistic(x), tanh(x), erf(x), log(x)];
                 for ((worst, found), exact) in worst.iter_mut().zip(found).zip(exact) {
-                    *worst = ulps(found.first(), exact).max(*worst);
+                    // SAFETY: no vector is longer.
+                    unsafe { found.store(lanes.as_mut_ptr()) };
+                    for lane in 0..V::LANES {
+                        *worst = ulps(lanes[lane], exact(samples[lane].into())).max(*worst);
+                    }
                 }
             }
             worst
