@@ -2,19 +2,16 @@
 //! Each blocks one of the plugin's threads until the host has done its part.
 
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded, select_biased};
 
 use super::host_io::{Access, Feeds, Incoming, Outgoing, Reply, Request, Waiter};
 use super::scheduling::Run;
+use super::spin;
 use crate::error::{Code, Result};
 use crate::pjrt::ffi::{Call, Handler};
 use crate::pjrt::{Platform, Plugin};
 use crate::source::feeds;
-
-/// A quick callback answers within this, which is less than going to sleep and being woken takes.
-const SPIN: Duration = Duration::from_micros(50);
 
 pub const NAMES: [&str; 3] = [Infeed::NAME, Outfeed::NAME, Callback::NAME];
 
@@ -118,10 +115,7 @@ impl Context {
 
     /// Gives `None` if the sender has gone, and an error if the run is over.
     fn wait<T>(&self, channel: &Receiver<T>) -> Result<Option<T>> {
-        let start = Instant::now();
-        while channel.is_empty() && start.elapsed() < SPIN {
-            std::thread::yield_now();
-        }
+        spin::briefly(channel);
         select_biased! {
             recv(self.run.over) -> _ => Err(Run::cancelled()),
             recv(channel) -> message => Ok(message.ok()),

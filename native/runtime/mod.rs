@@ -17,6 +17,7 @@ mod probes;
 mod revocable;
 mod scheduling;
 mod settings;
+mod spin;
 mod timeline;
 mod tuning;
 

@@ -17,28 +17,33 @@ defmodule EXLA.Defn.Runner do
   @spec run(Compiler.compiled(), [argument()], Options.t(), (Executable.Run.t() -> term()) | nil) ::
           result()
   def run({program, executable}, args, options, observer \\ nil) do
-    %{inputs: used, callbacks: calls, output: output} = program
-    %{device_id: device_id, debug: debug?} = options
     # The function may have been compiled on another node.
     %{client: client} = executable = Executable.local(executable)
-    {args, observer} = {List.to_tuple(args), observer || debug?}
-    inputs = inputs(used, args, {client, device_id})
+    {args, device_id} = {List.to_tuple(args), options.device_id}
+    inputs = inputs(program, args, client, device_id)
 
     [buffers] =
-      if calls == %{} do
-        execute(executable, [inputs], [device_id: device_id], observer)
+      if program.callbacks == %{} do
+        execute(executable, [inputs], [device_id: device_id], observer || options.debug)
       else
         callbacks =
-          for {name, call} <- calls, do: {name, Callback.bind(call, args, options.hooks)}
+          for {name, call} <- program.callbacks,
+              do: {name, Callback.bind(call, args, options.hooks)}
 
-        run = &execute(executable, [inputs], [device_id: device_id, callbacks: &1], observer)
+        run =
+          &execute(
+            executable,
+            [inputs],
+            [device_id: device_id, callbacks: &1],
+            observer || options.debug
+          )
 
         options.callback_errors
         |> CallbackErrors.mode!()
         |> CallbackErrors.passing_on(callbacks, run)
       end
 
-    {output, buffers}
+    {program.output, buffers}
   end
 
   @doc "Runs a sharded function, on one list of arguments for each partition."
@@ -47,10 +52,7 @@ defmodule EXLA.Defn.Runner do
     first = max(executable.device_id, 0)
 
     inputs =
-      Enum.with_index(
-        args_list,
-        &inputs(program.inputs, List.to_tuple(&1), {options.client, first + &2})
-      )
+      Enum.with_index(args_list, &inputs(program, List.to_tuple(&1), options.client, first + &2))
 
     output = Sharding.parts(program.output, executable.output_typespecs)
 
@@ -59,10 +61,8 @@ defmodule EXLA.Defn.Runner do
     |> Enum.map(&{output, &1})
   end
 
-  defp inputs([index | used], args, place),
-    do: [Placement.input!(elem(args, index).(), place) | inputs(used, args, place)]
-
-  defp inputs([], _args, _place), do: []
+  defp inputs(program, args, client, device_id),
+    do: Enum.map(program.inputs, &Placement.input!(elem(args, &1).(), {client, device_id}))
 
   defp execute(executable, inputs, opts, false), do: Executable.run(executable, inputs, opts)
 

@@ -16,9 +16,9 @@ use parking_lot::Mutex;
 
 use super::run::{Outputs, Run, Ticket};
 use crate::error::{Code, Error, Result};
-use crate::runtime::cleanup;
 use crate::runtime::engine::Role;
 use crate::runtime::memory::{Promise, Stage, Storage, deferred_free};
+use crate::runtime::{cleanup, spin};
 
 /// The plugin runs some programs on the calling thread. This is what it gives its own.
 pub const STACK: usize = 8 << 20;
@@ -192,8 +192,13 @@ impl Worker {
     fn inbox(&mut self, lane: usize) -> Result<&Sender<(Arc<RunQueue>, Job)>> {
         if self.inbox.is_none() {
             let (inbox, jobs) = bounded(1);
-            let work =
-                move || jobs.iter().for_each(|(queue, job)| RunQueue::work(queue, lane, job));
+            let work = move || {
+                for (queue, job) in &jobs {
+                    RunQueue::work(queue, lane, job);
+                    // A caller in a loop is about to bring the next.
+                    spin::briefly(&jobs);
+                }
+            };
             let builder = thread::Builder::new().name("exla_lane".into()).stack_size(STACK);
             let action = "cannot start a thread for the run".into();
             builder.spawn(work).map_err(|source| Error::Io { action, source })?;
