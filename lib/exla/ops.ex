@@ -43,7 +43,8 @@ defmodule EXLA.Ops do
   @spec check!(atom(), [term()]) :: :ok
   def check!(name, args) do
     family =
-      @families[name] || raise ArgumentError, "EXLA cannot compile the operation #{inspect(name)}"
+      Map.get(@families, name) ||
+        raise ArgumentError, "EXLA cannot compile the operation #{inspect(name)}"
 
     Signatures.check!(name, args, if(family == Binary, do: 2, else: 1))
   end

@@ -8,11 +8,6 @@ defmodule EXLA.Placement do
 
   @doc "The client and the device that options ask for."
   @spec from_options!(keyword()) :: t()
-  def from_options!([]) do
-    %{default_device_id: device_id} = client = Client.fetch!(Client.default_name())
-    {client, Client.check_device!(client, device_id)}
-  end
-
   def from_options!(opts) do
     client = Client.fetch!(Keyword.get(opts, :client) || Client.default_name())
 
@@ -90,9 +85,6 @@ defmodule EXLA.Placement do
   def input!(%BinaryBuffer{} = buffer, _place), do: buffer
 
   @spec at?(DeviceBuffer.t(), t()) :: boolean()
-  def at?(
-        %DeviceBuffer{ref: ref, client_name: name, device_id: id},
-        {%{name: wanted}, device_id}
-      ),
-      do: id == device_id and name == wanted and node(ref) == node()
+  def at?(%DeviceBuffer{ref: ref, client_name: name, device_id: id}, {client, device_id}),
+    do: id == device_id and name == client.name and node(ref) == node()
 end

@@ -48,11 +48,6 @@ defmodule EXLA.Defn.Options do
         }
 
   @spec new!(keyword()) :: t()
-  def new!([]) do
-    {client, device_id} = Placement.from_options!([])
-    defaults!(client, device_id)
-  end
-
   def new!(opts) do
     {client, device_id} = Placement.from_options!(opts)
 

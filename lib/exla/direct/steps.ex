@@ -58,8 +58,8 @@ defmodule EXLA.Direct.Steps do
 
   @doc "Only whole bytes can be addressed, and there must be some."
   @spec check!(Typespec.t()) :: nil
-  def check!(%Typespec{type: {kind, bits}} = typespec),
-    do: if(bits < 8 or kind == :pred or count(typespec) == 0, do: throw(:unsupported))
+  def check!(%Typespec{type: {kind, bits}, shape: shape}),
+    do: if(bits < 8 or kind == :pred or 0 in Tuple.to_list(shape), do: throw(:unsupported))
 
   @spec scalar(integer() | :infinity | :neg_infinity, Typespec.type()) :: t()
   def scalar(number, {_kind, bits} = type) when number == 0 or is_integer_type(type),
