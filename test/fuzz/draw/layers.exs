@@ -10,14 +10,14 @@ defmodule EXLA.Fuzz.Draw.Layers do
   import EXLA.Fuzz.Number, only: [is_integral: 1]
   import EXLA.Fuzz.Tensor, only: [axes: 1, dims: 1, rank: 1]
 
-  alias EXLA.Fuzz.Draw.{Data, Elementwise, Reducing, Shaping}
+  alias EXLA.Fuzz.Draw.{Data, Elementwise, Indexing, Reducing, Shaping}
 
   @doc "The results of a layer."
   def any do
     type = weighted([{7, {:f, 32}}, {2, {:bf, 16}}, {1, {:f, 16}}])
 
-    result =
-      random([&dense/1, &dense/1, &norm/1, &norm/1, &attention/1, &attention/1, &conv/1]).(type)
+    common = [&dense/1, &norm/1, &attention/1]
+    result = random(common ++ common ++ [&conv/1, &logits/1, &cache/1]).(type)
 
     result = Enum.reduce(1..random(0..4)//1, result, fn _, x -> grow(x, followers()) end)
     Enum.uniq([result | if(chance?(0.2), do: [earlier()], else: [])])
@@ -35,6 +35,19 @@ defmodule EXLA.Fuzz.Draw.Layers do
     ]
 
     emit(:dot, Enum.concat(if chance?(0.8), do: factors, else: Enum.reverse(factors)))
+  end
+
+  defp logits(type) do
+    all = emit(:dot, [operand(type, [2, 4, 64]), [2], [], operand(type, [65, 64]), [1], []])
+    all = grow(all, [&bias/1, &Elementwise.convert/1, & &1, & &1])
+    lengths = [random(1..2), random(1..3), random([65, 65, 65, 30])]
+    starts = Enum.zip_with(dims(all), lengths, &random(0..(&1 - &2)))
+    emit(:slice, [all, starts, lengths, [strides: [1, random([1, 1, 2]), 1]]])
+  end
+
+  defp cache(type) do
+    cache = operand(random([type, {:bf, 16}, {:bf, 16}]), [2, 33, 64])
+    Enum.reduce(1..random(1..2), cache, fn _, x -> Indexing.put_slice(x) end)
   end
 
   defp norm(type) do
