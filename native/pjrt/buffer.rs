@@ -44,6 +44,10 @@ impl Buffer {
         Self { client: client.clone(), raw }
     }
 
+    pub fn is_of(&self, client: &Arc<Client>) -> bool {
+        Arc::ptr_eq(&self.client, client)
+    }
+
     /// Copies `data`, which holds at least a byte for each element, to the device.
     pub fn copy_from(
         client: &Arc<Client>,

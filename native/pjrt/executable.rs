@@ -68,7 +68,7 @@ impl Executable {
         bytes: &[u8],
         options: &CompileOptions,
     ) -> Result<Self> {
-        // The CPU plugin has those of XLA in the bytes, and would copy the rest again at each run.
+        // The CPU plugin needs the overrides only to compile, and would copy them at each run.
         let overrides =
             if client.platform == Platform::Cpu { Vec::new() } else { options.overrides.clone() };
         let options = CompileOptions { overrides, ..options.clone() }.encode();

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::Storage;
+use crate::pjrt;
 use crate::runtime::cleanup;
 
 /// After this, the cleanup thread frees them.
@@ -33,9 +34,13 @@ pub(super) fn push(storage: Arc<Storage>) {
     }
 }
 
-pub fn make_way(results: usize) {
+/// It leaves the results of other clients. One may be all that keeps a stopped client, whose end blocks.
+pub fn make_way(client: &Arc<pjrt::Client>, results: usize) {
+    let is_ours = |result: &mut Arc<Storage>| {
+        result.plugin_buffer().is_some_and(|buffer| buffer.is_of(client))
+    };
     for _ in 0..results {
-        let last = PENDING.lock().results.pop();
+        let last = PENDING.lock().results.pop_if(is_ours);
         drop(last);
     }
 }

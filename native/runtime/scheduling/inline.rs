@@ -42,7 +42,7 @@ pub fn run<'a, Data: HostData>(
     }
     let needed = signature.result_bytes().saturating_add(loaded.counted_temporaries);
     let mut room = pool.reserve(needed, || donated_bytes(signature, &held))?;
-    deferred_free::make_way(signature.results.len());
+    deferred_free::make_way(lane.client(), signature.results.len());
     let mut operands = Few::new();
     for (held, shape) in held.drain(..).zip(&signature.parameters) {
         operands.push(Operand::new(held, lane, shape)?);
