@@ -62,7 +62,9 @@ defmodule EXLA.Fuzz.Child do
     ]
 
     paths = for app <- [:elixir, :logger], flag <- ["-pa", "#{:code.lib_dir(app)}/ebin"], do: flag
-    flags = ~w(+sbwt none +sbwtdcpu none +sbwtdio none) ++ paths ++ EXLA.Case.code_path_flags()
+    # Without +fnu, Elixir warns of a locale that is not UTF-8, and that would count as noise.
+    emulator = ~w(+fnu +sbwt none +sbwtdcpu none +sbwtdio none)
+    flags = emulator ++ paths ++ EXLA.Case.code_path_flags()
 
     {:ok, peer, _node} =
       :peer.start(%{
