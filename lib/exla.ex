@@ -240,7 +240,7 @@ defmodule EXLA do
     compiled = Compiler.fetch(key, vars, trace, options)
 
     fn args_list ->
-      Enum.map(args_list, &Backend.to_tensors(Runner.run(compiled, operands(&1), options)))
+      Enum.map(args_list, &Backend.to_tensors(Runner.run(compiled, &1, options)))
     end
   end
 
@@ -252,11 +252,9 @@ defmodule EXLA do
 
     key
     |> Compiler.fetch(vars, trace, options)
-    |> Runner.run_sharded(Enum.map(args_list, &operands/1), options)
+    |> Runner.run_sharded(args_list, options)
     |> Enum.map(&Backend.to_tensors/1)
   end
-
-  defp operands(args), do: Enum.map(args, fn arg -> fn -> Backend.operand(arg.()) end end)
 
   @impl true
   def __partitions_options__(opts) do

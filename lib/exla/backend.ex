@@ -20,7 +20,7 @@ defmodule EXLA.Backend do
   @behaviour Nx.Backend
   @before_compile EXLA.UnknownCallbacks
 
-  alias EXLA.{Compat, DeviceBuffer, Executable, Placement, Pointer, Remote, Tensors}
+  alias EXLA.{Compat, DeviceBuffer, Placement, Pointer, Remote, Tensors}
   alias EXLA.Backend.{Arguments, Eager, SmallBlocks}
   alias Nx.Tensor, as: T
 
@@ -187,7 +187,7 @@ defmodule EXLA.Backend do
     with_buffer(Compat.not_donatable(out), buffer)
   end
 
-  defp operands(%T{} = tensor), do: operand(tensor)
+  defp operands(%T{} = tensor), do: Tensors.operand(tensor)
   defp operands([first | rest]), do: [operands(first) | operands(rest)]
   defp operands(static), do: static
 
@@ -197,14 +197,6 @@ defmodule EXLA.Backend do
     do: fun |> Eager.trace(Enum.map(tensors, &Tensors.template/1), operands) |> to_tensors()
 
   ## Between tensors and buffers
-
-  # The buffer of one of this node's tensors, or else the data of a tensor of any backend.
-  @doc false
-  @spec operand(T.t()) :: Executable.input()
-  def operand(%T{data: %__MODULE__{buffer: %{ref: ref} = buffer}}) when node(ref) == node(),
-    do: buffer
-
-  def operand(tensor), do: Tensors.binary_buffer(tensor)
 
   @doc false
   @spec to_tensors(EXLA.Defn.Runner.result()) :: Nx.Container.t()

@@ -90,7 +90,9 @@ defmodule EXLA.Pass do
               __STACKTRACE__
   end
 
-  defp replace(values, replaced), do: Enum.map(values, &Map.get(replaced, &1.id, &1))
+  @doc "These values, with others for those whose ids are keys."
+  @spec replace([Value.t()], %{integer() => Value.t()}) :: [Value.t()]
+  def replace(values, replaced), do: Enum.map(values, &Map.get(replaced, &1.id, &1))
 
   defp replace_operands(operation, replaced) do
     if Enum.any?(operation.operands, &is_map_key(replaced, &1.id)),

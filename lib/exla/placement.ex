@@ -85,6 +85,8 @@ defmodule EXLA.Placement do
   def input!(%BinaryBuffer{} = buffer, _place), do: buffer
 
   @spec at?(DeviceBuffer.t(), t()) :: boolean()
-  def at?(%DeviceBuffer{ref: ref, client_name: name, device_id: id}, {client, device_id}),
-    do: id == device_id and name == client.name and node(ref) == node()
+  def at?(%DeviceBuffer{ref: ref, client_name: name, device_id: id}, {%{name: name}, id}),
+    do: node(ref) == node()
+
+  def at?(%DeviceBuffer{}, _elsewhere), do: false
 end

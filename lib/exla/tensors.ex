@@ -1,8 +1,8 @@
 defmodule EXLA.Tensors do
   @moduledoc false
-  # Between tensors of any backend, and typespecs and binaries.
+  # Between tensors of any backend, and typespecs and buffers.
 
-  alias EXLA.{BinaryBuffer, Compat, Typespec}
+  alias EXLA.{BinaryBuffer, Compat, DeviceBuffer, Executable, Typespec}
   alias Nx.Tensor, as: T
 
   @doc "The typespec of a tensor's data, in which vectorised axes come first."
@@ -31,6 +31,14 @@ defmodule EXLA.Tensors do
   @spec with_binary(T.t(), BinaryBuffer.t()) :: T.t()
   def with_binary(template, %BinaryBuffer{data: data}),
     do: %{template | data: %Nx.BinaryBackend{state: data}}
+
+  @doc "The buffer of a tensor that has one on this node, or else its data. A buffer is its own."
+  @spec operand(T.t() | Executable.input()) :: Executable.input()
+  def operand(%T{data: %{buffer: %DeviceBuffer{ref: ref} = buffer}}) when node(ref) == node(),
+    do: buffer
+
+  def operand(%T{} = tensor), do: binary_buffer(tensor)
+  def operand(%{typespec: %Typespec{}} = buffer), do: buffer
 
   @doc "The data of a tensor of any backend or node."
   @spec binary_buffer(T.t()) :: BinaryBuffer.t()

@@ -46,7 +46,7 @@ defmodule EXLA.Defn.Callback do
 
   def bind({:input, index}, args, _hooks) do
     arg = elem(args, index)
-    fn [] -> [arg.()] end
+    fn [] -> [Tensors.operand(arg.())] end
   end
 
   defp tensors(template, operands), do: Tensors.fill(template, operands, &Tensors.with_binary/2)

@@ -2,7 +2,7 @@ defmodule EXLA.Defn.Profiler do
   @moduledoc false
   # Times the steps of one call, and then the operations of a copy of its program that has marks.
 
-  alias EXLA.{Backend, Compat, DeviceBuffer, Executable, Placement, Profile}
+  alias EXLA.{Backend, Compat, DeviceBuffer, Executable, Placement, Profile, Tensors}
   alias EXLA.Defn.{Compiler, Options, Program, Runner}
   alias Nx.Defn.Composite
 
@@ -55,7 +55,7 @@ defmodule EXLA.Defn.Profiler do
     for {argument, index} <- Enum.with_index(arguments) do
       if index in used do
         buffer =
-          case Backend.operand(argument.()) do
+          case Tensors.operand(argument.()) do
             %DeviceBuffer{} = buffer ->
               Placement.input!(buffer, {client, device_id})
 
@@ -65,7 +65,7 @@ defmodule EXLA.Defn.Profiler do
 
         fn -> buffer end
       else
-        fn -> Backend.operand(argument.()) end
+        argument
       end
     end
   end

@@ -4,11 +4,11 @@ defmodule EXLA.Defn.Runner do
 
   require Logger
 
-  alias EXLA.{DeviceBuffer, Executable, Placement}
+  alias EXLA.{DeviceBuffer, Executable, Placement, Tensors}
   alias EXLA.Defn.{Callback, CallbackErrors, Compiler, Options, Sharding}
 
-  @typedoc "Returns an argument's buffer. It is not called unless the program needs that."
-  @type argument :: (-> Executable.input())
+  @typedoc "Returns an argument. It is not called unless the program needs that."
+  @type argument :: (-> Nx.Tensor.t() | Executable.input())
 
   @typedoc "The templates of the results, and a buffer for each."
   @type result :: {Nx.Container.t(), [DeviceBuffer.t()]}
@@ -19,31 +19,25 @@ defmodule EXLA.Defn.Runner do
   def run({program, executable}, args, options, observer \\ nil) do
     # The function may have been compiled on another node.
     %{client: client} = executable = Executable.local(executable)
-    {args, device_id} = {List.to_tuple(args), options.device_id}
-    inputs = inputs(program, args, client, device_id)
+    %{inputs: used, callbacks: calls, output: output} = program
+    {args, device_id, watch} = {List.to_tuple(args), options.device_id, observer || options.debug}
+    inputs = [inputs(used, args, {client, device_id})]
 
     [buffers] =
-      if program.callbacks == %{} do
-        execute(executable, [inputs], [device_id: device_id], observer || options.debug)
+      if map_size(calls) == 0 do
+        execute(executable, inputs, [device_id: device_id], watch)
       else
         callbacks =
-          for {name, call} <- program.callbacks,
-              do: {name, Callback.bind(call, args, options.hooks)}
+          for {name, call} <- calls, do: {name, Callback.bind(call, args, options.hooks)}
 
-        run =
-          &execute(
-            executable,
-            [inputs],
-            [device_id: device_id, callbacks: &1],
-            observer || options.debug
-          )
+        run = &execute(executable, inputs, [device_id: device_id, callbacks: &1], watch)
 
         options.callback_errors
         |> CallbackErrors.mode!()
         |> CallbackErrors.passing_on(callbacks, run)
       end
 
-    {program.output, buffers}
+    {output, buffers}
   end
 
   @doc "Runs a sharded function, on one list of arguments for each partition."
@@ -52,7 +46,10 @@ defmodule EXLA.Defn.Runner do
     first = max(executable.device_id, 0)
 
     inputs =
-      Enum.with_index(args_list, &inputs(program, List.to_tuple(&1), options.client, first + &2))
+      Enum.with_index(
+        args_list,
+        &inputs(program.inputs, List.to_tuple(&1), {options.client, first + &2})
+      )
 
     output = Sharding.parts(program.output, executable.output_typespecs)
 
@@ -61,8 +58,12 @@ defmodule EXLA.Defn.Runner do
     |> Enum.map(&{output, &1})
   end
 
-  defp inputs(program, args, client, device_id),
-    do: Enum.map(program.inputs, &Placement.input!(elem(args, &1).(), {client, device_id}))
+  defp inputs([index | rest], args, place),
+    do: [
+      Placement.input!(Tensors.operand(elem(args, index).()), place) | inputs(rest, args, place)
+    ]
+
+  defp inputs([], _args, _place), do: []
 
   defp execute(executable, inputs, opts, false), do: Executable.run(executable, inputs, opts)
 

@@ -5,7 +5,7 @@ defmodule EXLA.Executable.Run do
   Its `:owner` receives `{ref, :done}` when it is over. The other fields are private.
   """
 
-  alias EXLA.{BinaryBuffer, Client, DeviceBuffer, Memory, NIF, Telemetry, Typespec}
+  alias EXLA.{BinaryBuffer, Client, DeviceBuffer, Memory, NIF, Telemetry, Transfer, Typespec}
   alias EXLA.Executable.{CallbackDepth, Callbacks}
 
   @enforce_keys [:ref, :owner, :handle, :executable, :first_device, :callbacks, :timer]
@@ -200,35 +200,26 @@ defmodule EXLA.Executable.Run do
   defp timer, do: Telemetry.start([:exla, :run])
 
   defp buffers(outputs, executable, first_device, timer) when is_integer(first_device) do
-    %{client: %{name: name}, output_typespecs: typespecs, output_bytes: bytes} = executable
+    %{client: client, output_typespecs: typespecs, output_bytes: bytes} = executable
 
-    if timer,
-      do:
-        Telemetry.stop(timer, %{}, %{
-          client: name,
-          device_id: first_device,
-          executable: executable
-        })
+    if timer do
+      metadata = %{client: client.name, device_id: first_device, executable: executable}
+      Telemetry.stop(timer, %{}, metadata)
+    end
 
     Memory.charge(bytes)
-    by_device(outputs, typespecs, name, first_device)
+    by_device(outputs, typespecs, client, first_device)
   end
 
-  defp by_device([refs | rest], typespecs, name, id),
-    do: [wrap(refs, typespecs, name, id) | by_device(rest, typespecs, name, id + 1)]
+  defp by_device([refs | rest], typespecs, client, id),
+    do: [wrap(refs, typespecs, client, id) | by_device(rest, typespecs, client, id + 1)]
 
-  defp by_device([], _typespecs, _name, _id), do: []
+  defp by_device([], _typespecs, _client, _id), do: []
 
-  defp wrap([ref | refs], [typespec | typespecs], name, id) do
-    buffer = %DeviceBuffer{ref: ref, client_name: name, device_id: id, typespec: typespec}
-    [buffer | wrap(refs, typespecs, name, id)]
-  end
+  defp wrap([ref | refs], [typespec | typespecs], client, id),
+    do: [DeviceBuffer.from_ref(ref, client, id, typespec) | wrap(refs, typespecs, client, id)]
 
-  defp wrap([], [], _name, _id), do: []
-
-  defp first_device!(%{device_id: device_id}, []), do: max(device_id, 0)
-
-  defp first_device!(%{device_id: own}, device_id: own), do: max(own, 0)
+  defp wrap([], [], _client, _id), do: []
 
   defp first_device!(%{device_id: own, client: client}, opts) do
     case Keyword.get(opts, :device_id, own) do
@@ -255,8 +246,7 @@ defmodule EXLA.Executable.Run do
   defp of_device!([input | rest]), do: [argument!(input) | of_device!(rest)]
   defp of_device!([]), do: []
 
-  defp argument!(%DeviceBuffer{ref: ref}) when node(ref) == node(), do: ref
-  defp argument!(%DeviceBuffer{} = buffer), do: DeviceBuffer.local_ref!(buffer)
+  defp argument!(%DeviceBuffer{ref: ref}), do: Transfer.local!(ref)
 
   defp argument!(%BinaryBuffer{data: data, typespec: typespec}),
     do: {typespec, BinaryBuffer.to_bytes!(data, typespec)}

@@ -5,6 +5,8 @@ defmodule EXLA.Passes.CommonValues do
 
   @behaviour EXLA.Pass
 
+  import EXLA.Pass, only: [replace: 2]
+
   alias EXLA.Graph
   alias EXLA.Graph.Operation
 
@@ -48,6 +50,4 @@ defmodule EXLA.Passes.CommonValues do
   end
 
   defp meaning(_other), do: nil
-
-  defp replace(values, replaced), do: Enum.map(values, &Map.get(replaced, &1.id, &1))
 end
