@@ -5,7 +5,7 @@ use std::array::from_fn;
 
 use super::matrix::{Matrix, Number};
 use super::scratch::Scratch;
-use crate::kernels::simd::{Instructions, Vector, Work, prefetch};
+use crate::kernels::simd::{Instructions, LINE, Vector, Work, prefetch_near};
 use crate::kernels::threads::Threads;
 
 /// Fewer elements are read before another thread has joined in.
@@ -13,9 +13,9 @@ const MIN_TASK: usize = 1 << 15;
 /// Parts that are read side by side. The processor fetches ahead in each, if they lie far apart.
 const STREAMS: usize = 4;
 /// The bytes by which prefetching leads.
-const AHEAD: usize = 256;
+const AHEAD: usize = 1024;
 /// Among rows or columns that are this short and lie further apart, as a head's keys do, it leads by two.
-const SHORT: usize = 2 * AHEAD;
+const SHORT: usize = 512;
 
 pub fn multiply(
     instructions: Instructions,
@@ -119,9 +119,9 @@ impl Stream<'_> {
             (rows.map(|row| self.row[row]), rows.map(|row| matrix.address(row, 0)));
         let whole = columns - columns % (2 * V::LANES);
         for pair in (0..whole).step_by(2 * V::LANES) {
-            starts
-                .iter()
-                .for_each(|start| prefetch(start.wrapping_add(pair * number.size() + ahead)));
+            for start in starts {
+                prefetch_pair::<V>(start, number, pair, ahead);
+            }
             for column in [pair, pair + V::LANES] {
                 // SAFETY: the rows have these columns side by side, and so has `out`.
                 unsafe {
@@ -156,7 +156,7 @@ impl Stream<'_> {
         let mut sums = [[zero; 2]; N];
         for pair in (0..whole).step_by(2 * V::LANES) {
             for (sums, start) in sums.iter_mut().zip(starts) {
-                prefetch(start.wrapping_add(pair * number.size() + ahead));
+                prefetch_pair::<V>(start, number, pair, ahead);
                 for (sum, row) in sums.iter_mut().zip([pair, pair + V::LANES]) {
                     // SAFETY: the columns have these rows side by side, and so has `self.row`.
                     unsafe {
@@ -176,5 +176,13 @@ impl Stream<'_> {
                 .first()
                 + rest.sum::<f32>();
         }
+    }
+}
+
+/// Asks for each line of the two vectors that lie `ahead` bytes after the element `index`.
+#[inline(always)]
+fn prefetch_pair<V: Vector>(start: *const u8, number: Number, index: usize, ahead: usize) {
+    for line in 0..(2 * V::LANES * number.size()).div_ceil(LINE) {
+        prefetch_near(start.wrapping_add(index * number.size() + ahead + line * LINE));
     }
 }

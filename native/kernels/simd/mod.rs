@@ -10,6 +10,6 @@ mod x86;
 pub use choice::{Instructions, Set, Work};
 pub use lanes::{Abreast, Lanes};
 pub use portable::Portable;
-pub use vector::{LINE, MOST_LANES, Vector, prefetch};
+pub use vector::{LINE, MOST_LANES, Vector, prefetch, prefetch_near};
 #[cfg(target_arch = "x86_64")]
 pub use x86::{Avx2, Avx512, BF16, VNNI};

@@ -76,10 +76,25 @@ pub const LINE: usize = 64;
 /// Asks for memory to be brought into the second-level cache. Any address will do.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {
+    prefetch_into::<2>(address.cast());
+}
+
+/// As [`prefetch`], into the first-level cache, for what is about to be read.
+#[inline(always)]
+pub fn prefetch_near<T>(address: *const T) {
+    prefetch_into::<1>(address.cast());
+}
+
+#[inline(always)]
+fn prefetch_into<const LEVEL: u8>(address: *const i8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 has the instruction, and it cannot fault.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        match LEVEL {
+            1 => _mm_prefetch::<_MM_HINT_T0>(address),
+            _ => _mm_prefetch::<_MM_HINT_T1>(address),
+        }
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;

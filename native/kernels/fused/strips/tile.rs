@@ -3,7 +3,7 @@
 use super::format::Format;
 #[cfg(target_arch = "x86_64")]
 use crate::kernels::simd::{Avx2, Avx512, BF16, Set, VNNI};
-use crate::kernels::simd::{Instructions, LINE, Portable, Vector, prefetch};
+use crate::kernels::simd::{Instructions, LINE, Portable, Vector, prefetch, prefetch_near};
 
 pub const ROWS: usize = 6;
 pub const WIDE_STRIPS: usize = 4;
@@ -121,11 +121,12 @@ unsafe fn multiply<V: Vector, const FORMAT: usize, const STRIPS: usize, const HE
             while word + UNROLLED <= end {
                 // Left to itself, the compiler keeps a loop here for all but the cheapest steps.
                 macro_rules! steps {
-                    ($($index:literal),*) => {$(
+                    ($($index:literal),*) => { const { assert!([$($index),*].len() == UNROLLED) }; $(
                         let lines = |steps: usize| (steps * step_size).div_ceil(LINE);
                         for _ in lines($index)..lines($index + 1) {
                             for strip in 0..STRIPS {
-                                prefetch(ahead.wrapping_add(strip * tile.strip_stride));
+                                let line = ahead.wrapping_add(strip * tile.strip_stride);
+if HEIGHT == 1 { prefetch_near(line) } else { prefetch(line) }
                             }
                             ahead = ahead.wrapping_add(tile.ahead_stride);
                         }
