@@ -129,7 +129,7 @@ impl<'a> Factor<'a> {
         let starts: SmallVec<[_; HEIGHT]> = (0..rows).map(|row| row * row_stride).collect();
         match &self.strips {
             Some(strips) => {
-                self.multiplier.multiply((left, &starts), cast_slice(strips), &mut sums, |_, _| {})
+                self.multiplier.multiply((left, &starts), cast_slice(strips), &mut sums, |_| {})
             }
             None => {
                 for (&start, sums) in starts.iter().zip(sums.chunks_exact_mut(self.stride)) {

@@ -24,8 +24,9 @@ const WIDTH: usize = 64;
 /// A single row is read fastest in long runs, so its tasks are few and up to this wide.
 const ROW_WIDTH: usize = 16 * WIDTH;
 const HEIGHT: usize = 11 * TILE_ROWS;
-/// A task that packs its own columns has more rows, to make that worth while.
-const PACKING_HEIGHT: usize = 4 * HEIGHT;
+/// Of a task that packs its own columns or is shallow, which would spend too long on setting out.
+const TALL: usize = 4 * HEIGHT;
+const SHALLOW: usize = 256;
 
 pub struct Tiling<'a, Start> {
     pub multiplier: Multiplier<'a>,
@@ -65,8 +66,8 @@ impl<Start: Fn(usize) -> usize + Sync> Tiling<'_, Start> {
             });
         });
 
-        let (height, width) =
-            self.task_size(call, if kept.is_some() { HEIGHT } else { PACKING_HEIGHT });
+        let most_rows = if kept.is_none() || depth <= SHALLOW { TALL } else { HEIGHT };
+        let (height, width) = self.task_size(call, most_rows);
         let (down, across) = (self.rows.div_ceil(height), columns.div_ceil(width));
         let others: SmallVec<[_; 8]> = self.others.iter().map(|stack| stack.matrix(0)).collect();
         call.for_each(down * across, |task| {
@@ -111,14 +112,22 @@ impl<Start: Fn(usize) -> usize + Sync> Tiling<'_, Start> {
         let stride = columns.len().next_multiple_of(self.multiplier.strip_columns());
         let mut sums = Scratch::new(rows.len() * stride);
         // SAFETY: each task has a part of its own.
-        let out = unsafe { self.results.part(0, rows, columns) };
+        let mut out = unsafe { self.results.part(0, rows, columns) };
+        let left = (self.words, &starts[..]);
+
+        let is_plain = rows.len() > 1 && columns.len() == stride && self.scales.is_empty();
+        if is_plain
+            && let Some(mut chain) = self.formula.as_chain(others, (rows, columns), &mut out)
+        {
+            return self.multiplier.multiply(left, strips, &mut sums, |tile| chain.apply(tile));
+        }
+
         let far = others.iter().filter(|other| other.has_own_rows());
         let far: SmallVec<[_; 2]> = far.map(|other| other.part(rows, columns)).collect();
-
-        self.multiplier.multiply((self.words, &starts), strips, &mut sums, |down, across| {
-            let across = across.start..across.end.min(columns.len());
-            out.prefetch(&down, &across);
-            far.iter().for_each(|other| other.prefetch(&down, &across));
+        self.multiplier.multiply(left, strips, &mut sums, |tile| {
+            let across = tile.columns.start..tile.columns.end.min(columns.len());
+            out.prefetch(&tile.rows, &across);
+            far.iter().for_each(|other| other.prefetch(&tile.rows, &across));
         });
         if !self.scales.is_empty() {
             self.multiplier.rescale(&self.scales[rows.clone()], strips, &mut sums);

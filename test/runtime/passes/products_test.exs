@@ -83,6 +83,23 @@ defmodule EXLA.Passes.ProductsTest do
     assert_fuses(@kernel, inputs, &HLO.add(HLO.multiply(dense(&1, &2), &3), HLO.transpose(&4)))
   end
 
+  test "a run of sums, products and bounds is right in whole tiles and in the rest" do
+    chains = [
+      &(&1 |> HLO.subtract(&2) |> HLO.multiply(&2) |> HLO.add(&3) |> HLO.maximum(0)),
+      &HLO.minimum(6, HLO.maximum(&3, HLO.multiply(0.5, HLO.add(&2, &1)))),
+      # Neither of these is such a run.
+      &HLO.subtract(&3, HLO.add(&1, &2)),
+      &HLO.multiply(HLO.add(&1, &2), HLO.add(&1, &3))
+    ]
+
+    for chain <- chains, {rows, depth, columns} <- [{2, 64, 64}, {13, 400, 96}, {275, 40, 139}] do
+      [x, weights, bias, residual] = layer_inputs(rows, depth, columns)
+      bias = put(bias, %{1 => :nan, 2 => :infinity})
+      inputs = [x, weights, bias, put(residual, %{3 => :nan, 70 => :neg_infinity})]
+      assert_fuses(@kernel, inputs, &chain.(dense(&1, &2), &3, &4))
+    end
+  end
+
   test "a value that is also used elsewhere is stored" do
     both = fn x, weights ->
       shifted = HLO.add(dense(x, weights), 1)

@@ -1,6 +1,7 @@
 //! Elementwise arithmetic on matrices, with sums and maxima of rows, given as data.
 
 mod block;
+mod chain;
 mod functions;
 mod machine;
 mod steps;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::block::Operation;
+use super::chain::Chain;
 use super::machine::{Machine, Step};
 use crate::error::{Error, Result, require};
 use crate::kernels::fused::matrix::{Matrix, MatrixMut};
@@ -100,6 +101,16 @@ impl Formula {
 
     pub fn len(&self) -> usize {
         self.steps.len()
+    }
+
+    /// What computes a part of the result tile by tile, if the formula is that simple.
+    pub fn as_chain<'a>(
+        &self,
+        others: &[Matrix<'a>],
+        (rows, columns): (&Range<usize>, &Range<usize>),
+        out: &'a mut MatrixMut,
+    ) -> Option<Chain<'a>> {
+        Chain::new(&self.steps, |index| others[index].part(rows, columns), out, self.instructions)
     }
 
     /// Computes a part of the result. `first` is that part of the first operand, and `others` are whole.

@@ -11,5 +11,5 @@ mod tile;
 
 pub use format::Format;
 pub use left::Left;
-pub use multiplier::Multiplier;
+pub use multiplier::{Multiplier, Tiled};
 pub use tile::ROWS as TILE_ROWS;

@@ -15,7 +15,7 @@ const BLOCK: usize = 384;
 /// The sum of this many pairs of products of i16 and i8 fits in an i32.
 const INTEGER_BLOCK: usize = 256;
 /// How far ahead a tile prefetches, if no other will read the same steps.
-const STREAM_AHEAD: usize = 512;
+const STREAM_AHEAD: usize = 1024;
 
 /// Multiplies rows that have `length` words at each of the offsets `segments`.
 pub struct Multiplier<'a> {
@@ -25,6 +25,14 @@ pub struct Multiplier<'a> {
     segments: &'a [usize],
     length: usize,
     blocks: SmallVec<[Block; 16]>,
+}
+
+/// The rows and columns of a tile, among all the sums of its product.
+pub struct Tiled<'a> {
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+    pub sums: &'a [f32],
+    pub stride: usize,
 }
 
 /// Some segments, and the words of each.
@@ -88,13 +96,13 @@ impl<'a> Multiplier<'a> {
     }
 
     /// Fills `sums` with a row as wide as all the strips, for each row that starts at one of `starts`.
-    /// `before_last` is told of each tile's rows and columns, a little before they are complete.
+    /// If there are several, `done` is shown each tile as soon as it is complete.
     pub fn multiply(
         &self,
         (words, starts): (&[f32], &[usize]),
         strips: &[u8],
         sums: &mut [f32],
-        before_last: impl Fn(Range<usize>, Range<usize>),
+        mut done: impl FnMut(&Tiled),
     ) {
         let (strip_size, columns) = (self.strip_size(), self.kernels.columns);
         let (count, tiles) = (strips.len() / strip_size, starts.len().div_ceil(ROWS));
@@ -109,7 +117,7 @@ impl<'a> Multiplier<'a> {
             (std::array::from_fn(|row| words[start(row)..].as_ptr()), rows)
         };
         let all: SmallVec<[_; 32]> = (0..tiles).map(tile_of).collect();
-        let sums = sums.as_mut_ptr();
+        let stride = count * columns;
 
         // A single row waits for memory, and gets most of it from a few long runs of strips.
         let run = if starts.len() == 1 { count / WIDE_STRIPS } else { 0 };
@@ -119,34 +127,31 @@ impl<'a> Multiplier<'a> {
             let wide = first < run;
             let (across, apart) =
                 (self.kernels.most_strips.min(count - first), if wide { run } else { 1 });
-            let (start, mut done) = (strips[first * strip_size..].as_ptr(), 0);
+            let (start, mut read) = (strips[first * strip_size..].as_ptr(), 0);
             for Block { segments, words } in &self.blocks {
                 let size = segments.len() * words.len() * self.step_size();
-                let last = done + size == self.steps_size();
+                let last = read + size == self.steps_size();
                 // Each tile prefetches its share of the next block.
-                let next = if last { across * strip_size } else { done + size };
-                let ahead = if tiles == 1 { done + STREAM_AHEAD } else { next };
+                let next = if last { across * strip_size } else { read + size };
+                let ahead = if tiles == 1 { read + STREAM_AHEAD } else { next };
                 let mut tile = Tile {
                     rows: all[0].0,
                     segments: &self.segments[segments.clone()],
                     skipped: words.start,
                     length: words.len(),
-                    steps: start.wrapping_add(done),
-                    sums,
-                    sums_stride: count * columns,
+                    steps: start.wrapping_add(read),
+                    sums: sums.as_mut_ptr(),
+                    sums_stride: stride,
                     strip_stride: apart * strip_size,
                     strip_sums_stride: apart * columns,
-                    add: done > 0,
+                    add: read > 0,
                     ahead: start.wrapping_add(ahead),
                     ahead_stride: LINE.div_ceil(tiles),
                 };
                 let share = size / tiles;
                 for (pointers, rows) in &all {
-                    if last && !wide {
-                        before_last(rows.clone(), first * columns..(first + across) * columns);
-                    }
                     tile.rows = *pointers;
-                    tile.sums = sums.wrapping_add((rows.start * count + first) * columns);
+                    tile.sums = sums[rows.start * stride + first * columns..].as_mut_ptr();
                     let kernel = match wide {
                         true => self.kernels.wide,
                         false => self.kernels.by_size[across - 1][rows.len() - 1],
@@ -154,8 +159,12 @@ impl<'a> Multiplier<'a> {
                     // SAFETY: the words and the sums were checked above, and the blocks make up a strip.
                     unsafe { kernel(&tile) };
                     tile.ahead = tile.ahead.wrapping_add(share);
+                    if last && starts.len() > 1 {
+                        let columns = first * columns..(first + across) * columns;
+                        done(&Tiled { rows: rows.clone(), columns, sums, stride });
+                    }
                 }
-                done += size;
+                read += size;
             }
         }
     }

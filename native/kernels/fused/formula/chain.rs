@@ -1,0 +1,225 @@
+//! A formula in which each step combines the value so far with an operand or a constant, as a bias,
+//! a batch norm, a residual and a ReLU do. That value stays in registers, for a tile at a time.
+
+use std::array::from_fn;
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::block::Operation;
+use super::functions::{maximum, minimum};
+use super::machine::Step;
+use crate::kernels::fused::matrix::{Matrix, MatrixMut, Number};
+use crate::kernels::fused::strips::{TILE_ROWS, Tiled};
+use crate::kernels::simd::{Instructions, LINE, Vector, Work, prefetch};
+
+/// For one part of a result.
+pub struct Chain<'a> {
+    links: SmallVec<[(Link, Term); 8]>,
+    out: Rows,
+    sizes: [usize; 2],
+    instructions: Instructions,
+    memory: PhantomData<&'a mut [f32]>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Link {
+    Add,
+    Subtract,
+    Multiply,
+    Maximum,
+    Minimum,
+}
+
+enum Term {
+    Operand(Rows),
+    Constant(u32),
+}
+
+/// Of f32, side by side in each row.
+#[derive(Clone, Copy)]
+struct Rows {
+    start: *const f32,
+    stride: usize,
+}
+
+impl<'a> Chain<'a> {
+    /// `None` if the steps are no chain from the first operand on, or if anything needs converting.
+    pub(super) fn new(
+        steps: &[Step],
+        other: impl Fn(usize) -> Matrix<'a>,
+        out: &'a mut MatrixMut,
+        instructions: Instructions,
+    ) -> Option<Self> {
+        let (sizes, (start, stride)) = (out.sizes(), out.floats_from(0)?);
+        let term = |step: &Step| match (step.operation, step.arguments[0]) {
+            (Operation::Constant, bits) => Some(Term::Constant(bits as u32)),
+            (Operation::Operand, index @ 1..) => {
+                Rows::of(other(index - 1), sizes).map(Term::Operand)
+            }
+            _ => None,
+        };
+        let is_first =
+            |step: &Step| matches!(step.operation, Operation::Operand) && step.arguments[0] == 0;
+        let (mut links, mut latest) = (SmallVec::new(), steps.iter().position(is_first)?);
+        for (index, step) in steps.iter().enumerate().filter(|(_, step)| step.reads > 0) {
+            let link = Link::of(step.operation)?;
+            let other = match step.arguments {
+                [x, y, _] if x == latest => y,
+                [x, y, _] if y == latest && link != Link::Subtract => x,
+                _ => return None,
+            };
+            links.push((link, term(&steps[other])?));
+            latest = index;
+        }
+        let out = Rows { start, stride };
+        (latest + 1 == steps.len()).then_some(Self {
+            links,
+            out,
+            sizes,
+            instructions,
+            memory: PhantomData,
+        })
+    }
+
+    /// Computes a tile of whole strips from its sums, with the bits that the steps would give.
+    #[inline]
+    pub fn apply(&mut self, tile: &Tiled) {
+        self.instructions.run((&*self, tile));
+    }
+}
+
+impl Work for (&Chain<'_>, &Tiled<'_>) {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<V: Vector>(self, zero: V) {
+        let (chain, Tiled { rows, columns, sums, stride }) = self;
+        let ([height, width], strip) = (chain.sizes, 2 * V::LANES);
+        assert!((1..=TILE_ROWS).contains(&rows.len()) && rows.end <= height);
+        assert!(columns.len().is_multiple_of(strip) && columns.end <= width);
+        assert!((rows.end - 1) * stride + columns.end <= sums.len());
+        let sums = Rows { start: sums.as_ptr(), stride: *stride };
+        // A lower tile repeats its last row.
+        let each_row = from_fn(|row| (rows.start + row).min(rows.end - 1));
+
+        for left in columns.clone().step_by(strip) {
+            let mut values = [[zero; 2]; TILE_ROWS];
+            // SAFETY: each has these rows and columns, and the result's are the chain's alone.
+            unsafe {
+                each(
+                    &mut values,
+                    sums.at(each_row, left),
+                    #[inline(always)]
+                    |_, at| zero.load(at),
+                );
+                for (link, term) in &chain.links {
+                    match term {
+                        Term::Operand(rows) => link.combine(
+                            &mut values,
+                            rows.at(each_row, left),
+                            #[inline(always)]
+                            |at| zero.load(at),
+                        ),
+                        Term::Constant(bits) => link.combine(
+                            &mut values,
+                            sums.at(each_row, left),
+                            #[inline(always)]
+                            |_| zero.bits(*bits),
+                        ),
+                    }
+                }
+                each(
+                    &mut values,
+                    chain.out.at(each_row, left),
+                    #[inline(always)]
+                    |value, at| {
+                        value.store(at.cast_mut());
+                        value
+                    },
+                );
+            }
+        }
+
+        // The tile below comes next.
+        let below = each_row.map(|row| row + rows.len());
+        chain.out.prefetch(below, columns);
+        for (_, term) in &chain.links {
+            if let Term::Operand(rows @ Rows { stride: 1.., .. }) = term {
+                rows.prefetch(below, columns);
+            }
+        }
+    }
+}
+
+type Strip<V> = [[V; 2]; TILE_ROWS];
+type Starts = [*const f32; TILE_ROWS];
+
+/// Replaces each vector with what `function` makes of it and of its address in those rows.
+#[inline(always)]
+fn each<V: Vector>(values: &mut Strip<V>, starts: Starts, function: impl Fn(V, *const f32) -> V) {
+    for ([first, second], start) in values.iter_mut().zip(starts) {
+        *first = function(*first, start);
+        *second = function(*second, start.wrapping_add(V::LANES));
+    }
+}
+
+impl Link {
+    fn of(operation: Operation) -> Option<Self> {
+        match operation {
+            Operation::Add => Some(Self::Add),
+            Operation::Subtract => Some(Self::Subtract),
+            Operation::Multiply => Some(Self::Multiply),
+            Operation::Maximum => Some(Self::Maximum),
+            Operation::Minimum => Some(Self::Minimum),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn combine<V: Vector>(
+        self,
+        values: &mut Strip<V>,
+        starts: Starts,
+        term: impl Fn(*const f32) -> V,
+    ) {
+        macro_rules! with {
+            ($function:path) => {
+                each(
+                    values,
+                    starts,
+                    #[inline(always)]
+                    |value, at| $function(value, term(at)),
+                )
+            };
+        }
+        match self {
+            Self::Add => with!(V::add),
+            Self::Subtract => with!(V::sub),
+            Self::Multiply => with!(V::mul),
+            Self::Maximum => with!(maximum),
+            Self::Minimum => with!(minimum),
+        }
+    }
+}
+
+impl Rows {
+    fn of(matrix: Matrix, sizes: [usize; 2]) -> Option<Self> {
+        let ([stride, across], start) = (matrix.strides(), matrix.address(0, 0).cast());
+        assert_eq!(matrix.sizes(), sizes);
+        (matrix.number() == Number::F32 && across == 1).then_some(Self { start, stride })
+    }
+
+    #[inline(always)]
+    fn at(self, rows: [usize; TILE_ROWS], column: usize) -> Starts {
+        rows.map(|row| self.start.wrapping_add(row * self.stride + column))
+    }
+
+    #[inline(always)]
+    fn prefetch(self, rows: [usize; TILE_ROWS], columns: &Range<usize>) {
+        for column in columns.clone().step_by(LINE / size_of::<f32>()) {
+            self.at(rows, column).into_iter().for_each(prefetch);
+        }
+    }
+}
