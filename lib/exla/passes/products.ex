@@ -5,7 +5,7 @@ defmodule EXLA.Passes.Products do
 
   @behaviour EXLA.Pass
 
-  alias EXLA.{Fusion, Pass}
+  alias EXLA.{Fusion, Graph, Pass}
   alias EXLA.Fusion.{Call, View}
   alias EXLA.Graph.Factor
   alias EXLA.StableHLO.{Linear, Shaping, Value}
@@ -50,14 +50,23 @@ defmodule EXLA.Passes.Products do
       {rows, columns} = {Factor.size(left, :free), Factor.size(right, :free)}
       narrow = if narrowed?(right, target), do: [weights: to_string(target.weights)], else: []
 
-      # XLA is slower at moving the left factor than the other kernel is at reading it in place.
-      (narrow != [] or rows == 1 or Call.view({Factor.left(left), :rows}, 1, graph)) &&
+      (narrow != [] or rows == 1 or pays?(left, right, graph)) &&
         Fusion.with_epilogue(product, [rows, columns], scope,
           target: "exla_product",
           config: [sizes: [rows, Factor.size(left, :contract), columns]] ++ narrow,
           factors: [{Factor.left(left), :rows}, {Factor.right(right), :either}]
         )
     end
+  end
+
+  # XLA is slower at moving the left factor than the other kernel is at reading it in place.
+  # That kernel is also the quicker for weights that the program trains, and so uses only once.
+  defp pays?(left, right, graph) do
+    %View{source: weights} = view(right, graph)
+    trained? = Enum.any?(Graph.users(graph, weights), &(&1.name in [:add, :subtract]))
+
+    Call.view({Factor.left(left), :rows}, 1, graph) != nil and
+      not (trained? and Value.type(weights) == {:f, 32})
   end
 
   defp product?(%{operands: operands, results: [result]} = product) do
@@ -70,10 +79,12 @@ defmodule EXLA.Passes.Products do
   defp weights?(factor, graph, arguments) do
     with true <- Value.size(factor.value) >= @least_weights,
          true <- Factor.size(factor, :free) >= @least_columns,
-         %View{source: source} <- Call.view({Factor.right(factor), :either}, 1, graph),
+         %View{source: source} <- view(factor, graph),
          do: source.id in arguments,
          else: (_other -> false)
   end
+
+  defp view(weights, graph), do: Call.view({Factor.right(weights), :either}, 1, graph)
 
   defp narrowed?(factor, target),
     do: target.weights != :exact and Value.size(factor.value) >= @least_narrowed

@@ -135,6 +135,15 @@ defmodule EXLA.Passes.ProductsTest do
         do: refute(fires?(:products, [whole({4, 64}, type), whole({64, 64}, type)], &HLO.dot/2))
   end
 
+  test "it leaves the weights that a program trains to the other kernel, unless they are narrow" do
+    step = &[dense(&1, &2), HLO.subtract(&2, &3), dense(&1, &4)]
+    inputs = &[whole({9, 64}), whole({64, 64}, &1), whole({64, 64}, &1), whole({64, 64})]
+    calls = &Enum.filter(operations(inputs.(&1), step), fn name -> name =~ "exla_" end)
+
+    assert calls.({:f, 32}) == ["exla_matmul", @kernel]
+    assert calls.({:f, 16}) == [@kernel, @kernel]
+  end
+
   describe "narrowed weights" do
     test "as bf16 give the product with the rounded weights" do
       rounded = &dense(&1, HLO.convert(&2, {:bf, 16}))
