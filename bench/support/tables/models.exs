@@ -34,9 +34,6 @@ defmodule Bench.Tables.Models do
 
   @spec print([String.t()], keyword()) :: :ok
   def print(names, _opts) do
-    flops = Machine.flops()
-    IO.puts("#{System.schedulers_online()} cores, which reach #{round(flops / 1.0e9)} GFLOPS.\n")
-
     header(
       ["Workload", "EXLA (quartiles)", "Reference", "Ratio (quartiles)", "Target", "Met"] ++
         ["Limit", "Share of the limit", "llama.cpp (quartiles)", "Agreement", "Compiling"]
@@ -44,14 +41,14 @@ defmodule Bench.Tables.Models do
 
     for {name, target} <- @encoders,
         name in names,
-        do: line(apart(fn -> encoder(name, target, flops) end))
+        do: line(apart(fn -> encoder(name, target) end))
 
     chosen = for {name, _details} = row <- @generators, name in names, do: row
-    if chosen != [], do: Enum.each(apart(fn -> generators(chosen, flops) end), &line/1)
+    if chosen != [], do: Enum.each(apart(fn -> generators(chosen) end), &line/1)
     :ok
   end
 
-  defp encoder(name, target, flops) do
+  defp encoder(name, target) do
     {{model, shape}, loaded} = {Workloads.describe(name), Workloads.load(name)}
     {_graph, [_params, inputs]} = workload = Workloads.prepare(name, loaded)
     {compiling, run} = Workloads.compile(workload)
@@ -62,12 +59,12 @@ defmodule Bench.Tables.Models do
 
     [name, spread(ours), "ONNX Runtime, #{duration(median(theirs))}"] ++
       ratio(ours, theirs, target) ++
-      limit(ours, work, flops, bandwidth(work)) ++
+      limit(ours, work, bandwidth(work)) ++
       ["", "within #{:erlang.float_to_binary(difference, scientific: 0)}", seconds(compiling)]
   end
 
   # All are timed in the same rounds, with f32 among them even if its row is not wanted.
-  defp generators(chosen, flops) do
+  defp generators(chosen) do
     rows = Enum.map(chosen, &generator/1)
     f32 = Enum.find(rows, &(&1.name == @f32)) || generator({@f32, []})
 
@@ -93,7 +90,7 @@ defmodule Bench.Tables.Models do
 
       [name, spread(ours), "#{reference}, #{duration(median(theirs))}"] ++
         ratio(ours, theirs, row.target) ++
-        limit(ours, work, flops, bandwidth) ++
+        limit(ours, work, bandwidth) ++
         [llama && "#{row.llama}, #{spread(llama)}", agreement, seconds(row.compiling)]
     end
   end
@@ -136,10 +133,13 @@ defmodule Bench.Tables.Models do
 
   defp bandwidth(work), do: Enum.max(for _ <- 1..3, do: Machine.bandwidth(work.bytes))
 
-  defp limit(ours, work, flops, bandwidth) do
+  # A virtual machine's peak changes from minute to minute, so each row has its own.
+  defp limit(ours, work, bandwidth) do
+    flops = Enum.max(for _ <- 1..3, do: Machine.flops())
+
     {time, cause} =
       max(
-        {work.flops / flops, "#{figure(work.flops / 1.0e9, 1)} GFLOP"},
+        {work.flops / flops, "at #{round(flops / 1.0e9)} GFLOPS"},
         {work.passes * work.bytes / bandwidth, "at #{figure(bandwidth / 1.0e9, 1)} GB/s"}
       )
 
