@@ -231,18 +231,24 @@ defmodule EXLA do
   defp one_partition(args, _mesh), do: args
 
   @impl true
-  def __jit__(key, vars, trace, args_list, opts),
-    do: __compile__(key, vars, trace, opts).(args_list)
+  def __jit__(key, vars, trace, args_list, opts) do
+    options = Options.new!(opts)
+    run_each(args_list, Compiler.fetch(key, vars, trace, options), options)
+  end
 
   @impl true
   def __compile__(key, vars, trace, opts) do
     options = Options.new!(opts)
     compiled = Compiler.fetch(key, vars, trace, options)
-
-    fn args_list ->
-      Enum.map(args_list, &Backend.to_tensors(Runner.run(compiled, &1, options)))
-    end
+    &run_each(&1, compiled, options)
   end
+
+  defp run_each([args | rest], compiled, options),
+    do: [
+      Backend.to_tensors(Runner.run(compiled, args, options)) | run_each(rest, compiled, options)
+    ]
+
+  defp run_each([], _compiled, _options), do: []
 
   @impl true
   def __shard_jit__(key, mesh, vars, trace, args_list, opts) do
