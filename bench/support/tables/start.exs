@@ -5,6 +5,7 @@ defmodule Bench.Tables.Start do
 
   import Bench.Table
 
+  @rounds 3
   @f32 "SmolLM2-135M's cold start in f32"
   @bf16 "SmolLM2-135M's cold start in bf16"
   @forms [
@@ -26,10 +27,12 @@ defmodule Bench.Tables.Start do
         ["Peak resident", "Target", "Met"]
     )
 
-    f32 = start("f32")
+    forms = for {name, form} <- @forms, name == @f32 or name in names, do: form
+    rounds = for _round <- 1..@rounds, do: Map.new(forms, &{&1, start(&1)})
+    f32 = middle(rounds, "f32")
 
     for {name, form} <- @forms, name in names do
-      row = if name == @f32, do: f32, else: start(form)
+      row = middle(rounds, form)
       times = Enum.map(row.steps ++ [Enum.sum(row.steps)], &seconds/1)
 
       line(
@@ -48,6 +51,13 @@ defmodule Bench.Tables.Start do
   defp met(_name, _row, _f32), do: ["", ""]
 
   defp start(form), do: in_new_vm("cold_start.exs", [form])
+
+  defp middle(rounds, form) do
+    rounds
+    |> Enum.map(& &1[form])
+    |> Enum.sort_by(&Enum.sum(&1.steps))
+    |> Enum.at(div(@rounds, 2))
+  end
 
   defp megabytes(bytes), do: "#{round(bytes / 1.0e6)} MB"
 end
