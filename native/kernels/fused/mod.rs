@@ -1,7 +1,7 @@
 //! The layers of neural networks, each with the elementwise work that surrounds it.
 //!
 //! That work reaches a kernel as a formula, so the kernels know of no particular activation, norm
-//! or mask. docs/kernels.md describes the calls.
+//! or mask. docs/fusion.md describes the calls.
 
 mod attention;
 mod convolution;
