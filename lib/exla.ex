@@ -243,10 +243,10 @@ defmodule EXLA do
     &run_each(&1, compiled, options)
   end
 
-  defp run_each([args | rest], compiled, options),
-    do: [
-      Backend.to_tensors(Runner.run(compiled, args, options)) | run_each(rest, compiled, options)
-    ]
+  defp run_each([args | rest], compiled, options) do
+    result = Runner.run(compiled, args, options)
+    [Backend.to_tensors(result) | run_each(rest, compiled, options)]
+  end
 
   defp run_each([], _compiled, _options), do: []
 

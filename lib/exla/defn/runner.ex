@@ -58,10 +58,10 @@ defmodule EXLA.Defn.Runner do
     |> Enum.map(&{output, &1})
   end
 
-  defp inputs([index | rest], args, place),
-    do: [
-      Placement.input!(Tensors.operand(elem(args, index).()), place) | inputs(rest, args, place)
-    ]
+  defp inputs([index | rest], args, place) do
+    operand = Tensors.operand(elem(args, index).())
+    [Placement.input!(operand, place) | inputs(rest, args, place)]
+  end
 
   defp inputs([], _args, _place), do: []
 

@@ -121,17 +121,20 @@ unsafe fn multiply<V: Vector, const FORMAT: usize, const STRIPS: usize, const HE
             while word + UNROLLED <= end {
                 // Left to itself, the compiler keeps a loop here for all but the cheapest steps.
                 macro_rules! steps {
-                    ($($index:literal),*) => { const { assert!([$($index),*].len() == UNROLLED) }; $(
+                    ($($index:literal),*) => {
+                        const { assert!([$($index),*].len() == UNROLLED) };
                         let lines = |steps: usize| (steps * step_size).div_ceil(LINE);
-                        for _ in lines($index)..lines($index + 1) {
-                            for strip in 0..STRIPS {
-                                let line = ahead.wrapping_add(strip * tile.strip_stride);
-if HEIGHT == 1 { prefetch_near(line) } else { prefetch(line) }
+                        $(
+                            for _ in lines($index)..lines($index + 1) {
+                                for strip in 0..STRIPS {
+                                    let line = ahead.wrapping_add(strip * tile.strip_stride);
+                                    if HEIGHT == 1 { prefetch_near(line) } else { prefetch(line) }
+                                }
+                                ahead = ahead.wrapping_add(tile.ahead_stride);
                             }
-                            ahead = ahead.wrapping_add(tile.ahead_stride);
-                        }
-                        add_step(zero, format, tile, word + $index, step.add($index * step_size), &mut sums);
-                    )*};
+                            add_step(zero, format, tile, word + $index, step.add($index * step_size), &mut sums);
+                        )*
+                    };
                 }
                 steps!(0, 1, 2, 3);
                 (word, step) = (word + UNROLLED, step.add(UNROLLED * step_size));
