@@ -43,6 +43,13 @@ pub trait Lanes:
     fn splat(self, value: f32) -> Self {
         self.bits(value.to_bits())
     }
+
+    #[inline(always)]
+    fn rounded_to_bf16(self) -> Self {
+        let half_to_even = self.bits(0x7FFF).add_integers(self.shift_right(16) & self.bits(1));
+        let rounded = self.add_integers(half_to_even);
+        Self::select(self.equals(self), rounded, self.splat(f32::NAN)) & self.bits(0xFFFF_0000)
+    }
 }
 
 /// Vectors that take each step together. In a polynomial each instruction waits for the one before,

@@ -105,7 +105,7 @@ impl<V: Vector> Block<V> {
                 Operation::Select => {
                     map!(|choice, x, y| Lanes::select(choice.equals(x.splat(0.0)), y, x))
                 }
-                Operation::RoundToBf16 => map!(|x| functions::rounded_to_bf16(x)),
+                Operation::RoundToBf16 => map!(|x| x.rounded_to_bf16()),
                 Operation::RoundToF16 => map!(|x| Abreast(x.0.map(V::rounded_to_f16))),
                 Operation::RowSum => self.reduce(
                     values[reads[0]],

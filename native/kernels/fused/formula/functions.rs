@@ -40,12 +40,6 @@ pub fn minimum<V: Lanes>(x: V, y: V) -> V {
     x.lesser(y) | y.lesser(x)
 }
 
-#[inline(always)]
-pub fn rounded_to_bf16<V: Lanes>(x: V) -> V {
-    let half_to_even = x.bits(0x7FFF).add_integers(x.shift_right(16) & x.bits(1));
-    V::select(x.equals(x), x.add_integers(half_to_even), x.splat(f32::NAN)) & x.bits(0xFFFF_0000)
-}
-
 /// `2^n * e^r`, where `r` is within half of ln 2. The result must be a normal number.
 #[inline(always)]
 fn exp_in_range<V: Lanes>(x: V) -> V {

@@ -6,5 +6,4 @@ mod functions;
 mod machine;
 mod steps;
 
-pub use functions::rounded_to_bf16;
 pub use steps::Formula;

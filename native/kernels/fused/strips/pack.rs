@@ -5,7 +5,6 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 use super::format::Format;
-use crate::kernels::fused::formula::rounded_to_bf16;
 use crate::kernels::fused::matrix::{Matrix, Number};
 use crate::kernels::fused::scratch::Scratch;
 use crate::kernels::simd::{MOST_LANES, Vector, Work, prefetch};
@@ -142,8 +141,8 @@ fn join_bf16<V: Vector>(zero: V, floats: &[f32], length: usize, words: &mut [f32
         for at in (0..length).step_by(V::LANES) {
             // SAFETY: `length` is a number of whole vectors.
             unsafe {
-                let low = rounded_to_bf16(zero.load(runs.as_ptr().add(at)));
-                let high = rounded_to_bf16(zero.load(runs.as_ptr().add(length + at)));
+                let low = zero.load(runs.as_ptr().add(at)).rounded_to_bf16();
+                let high = zero.load(runs.as_ptr().add(length + at)).rounded_to_bf16();
                 (low.shift_right(16) | high).store(words.as_mut_ptr().add(at));
             }
         }
