@@ -41,8 +41,8 @@ defmodule EXLA.PackedTest do
     weights
   end
 
-  # A step of training: the product, and the weights plus one.
-  defp step(x, weights), do: [dot(x, weights), HLO.add(weights, 1)]
+  # The product, and the weights plus one. A plain sum would be taken for training, and not be fused.
+  defp step(x, weights), do: [dot(x, weights), HLO.subtract(1, HLO.negate(weights))]
 
   test "a copy is made on reuse, serves every program, and is counted apart" do
     client = private_client()
