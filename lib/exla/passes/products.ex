@@ -63,7 +63,8 @@ defmodule EXLA.Passes.Products do
   # That kernel is also the quicker for weights that the program trains, and so uses only once.
   defp pays?(left, right, graph) do
     %View{source: weights} = view(right, graph)
-    trained? = Enum.any?(Graph.users(graph, weights), &(&1.name in [:add, :subtract]))
+    updates? = &match?(%{name: name} when name in [:add, :subtract], &1)
+    trained? = Enum.any?(Graph.users(graph, weights), updates?)
 
     Call.view({Factor.left(left), :rows}, 1, graph) != nil and
       not (trained? and Value.type(weights) == {:f, 32})

@@ -144,6 +144,10 @@ defmodule EXLA.Passes.ProductsTest do
     assert calls.({:f, 16}) == [@kernel, @kernel]
   end
 
+  test "weights may be returned as they came, as a frozen layer's are" do
+    assert_fuses(@kernel, [whole({9, 64}), whole({64, 64})], &[dense(&1, &2), &2])
+  end
+
   describe "narrowed weights" do
     test "as bf16 give the product with the rounded weights" do
       rounded = &dense(&1, HLO.convert(&2, {:bf, 16}))
