@@ -25,8 +25,15 @@ defmodule EXLA.CompilerProcessTest do
   ticks = &(File.read!("/proc/#{&1}/stat") |> String.split() |> Enum.at(13) |> String.to_integer())
   quick.()
   [worker] = workers.()
-  idle = ticks.(worker)
-  await_work = fn -> eventually(fn -> assert ticks.(worker) > idle + 10 end) end
+
+  # Earlier compilations must not count: a worker killed before it has the program is just replaced.
+  occupy = fn compile ->
+    idle = ticks.(worker)
+    task = Task.async(compile)
+    eventually(fn -> assert ticks.(worker) > idle + 10 end)
+    task
+  end
+
   signal = &({"", 0} = System.shell("kill -#{&1} #{&2}"))
   """
 
@@ -115,8 +122,7 @@ defmodule EXLA.CompilerProcessTest do
     for _ <- 1..3, do: quick.()
     assert workers.() == [worker]
 
-    task = Task.async(fn -> assert_raise RuntimeError, ~r/may have been killed/, slow end)
-    await_work.()
+    task = occupy.(fn -> assert_raise RuntimeError, ~r/may have been killed/, slow end)
     signal.("KILL", worker)
     Task.await(task, 60_000)
     quick.()
@@ -137,13 +143,10 @@ defmodule EXLA.CompilerProcessTest do
         Application.delete_env(:exla, :compile_timeout)
         """,
         "has lost its caller": """
-        caller = spawn(slow)
-        await_work.()
-        Process.exit(caller, :kill)
+        Task.shutdown(occupy.(slow), :brutal_kill)
         """,
         "has lost its client": """
-        task = Task.async(fn -> assert_raise RuntimeError, ~r/has been stopped/, slow end)
-        await_work.()
+        task = occupy.(fn -> assert_raise RuntimeError, ~r/has been stopped/, slow end)
         EXLA.Client.stop(:host)
         Task.await(task)
         """
@@ -156,8 +159,7 @@ defmodule EXLA.CompilerProcessTest do
 
   test "no compiler outlives a VM that is killed" do
     code = """
-    spawn(slow)
-    await_work.()
+    occupy.(slow)
     quick.()
     IO.puts(Enum.join(workers.(), " "))
     Process.sleep(100)
@@ -188,8 +190,7 @@ defmodule EXLA.CompilerProcessTest do
 
   test "a compiler that runs out of memory is an error" do
     code = """
-    task = Task.async(fn -> assert_raise RuntimeError, ~r/memory/, slow end)
-    await_work.()
+    task = occupy.(fn -> assert_raise RuntimeError, ~r/memory/, slow end)
     {"", 0} = System.cmd("prlimit", ["--pid", worker, "--data=1"])
     Task.await(task, 120_000)
     quick.()
