@@ -18,7 +18,6 @@ defmodule EXLA.Fuzz.Reference do
 
   @elementwise Elementwise.names()
   @promoting (@elementwise ++ [:clip]) -- ~w(as_type bitcast logical_and logical_or logical_xor)a
-  @careless_of_zeros ~w(round floor ceil sign)a ++ Elementwise.functions()
 
   def operation(name, out, args, reference) when name in [:reduce, :window_reduce] do
     [x, initial] = for x <- Enum.take(args, 2), do: cast(x, out.type, reference)
@@ -108,6 +107,7 @@ defmodule EXLA.Fuzz.Reference do
 
   defp lenient(tensor, name) do
     function? = name in Elementwise.functions()
+    careless? = Elementwise.careless_of_zeros?(name)
 
     radii =
       Enum.zip_with(tensor.values, tensor.radii, fn
@@ -117,7 +117,7 @@ defmodule EXLA.Fuzz.Reference do
         x, radius when is_float(x) and name == :as_type and abs(x) > 9.0e15 ->
           max(radius, Radius.unit(abs(x), tensor.type))
 
-        _x, radius when name in @careless_of_zeros ->
+        _x, radius when careless? ->
           max(radius, Radius.either_zero())
 
         _x, radius ->

@@ -25,6 +25,13 @@ defmodule EXLA.NxFuzzTest do
     end
   end
 
+  test "the reference leaves the sign of a rounded zero open only if its operand's is" do
+    reference = %Reference{run: &Backends.eager/3, aid: &Backends.binary/3}
+    x = Tensor.from_elements([{0.0, 1.0e-6}, {0.25, 1.0e-6}], %{type: {:f, 64}, shape: {2}})
+    rounded = Reference.operation(:round, x, [x], reference)
+    assert Tensor.misses(rounded, Tensor.new([-0.0, -0.0], x)) == [1]
+  end
+
   test "the reference meets the elements of a window as the binary backend does" do
     x = Nx.iota({4, 5}, backend: Nx.BinaryBackend)
     opts = [padding: [{1, -1}, {0, 2}], strides: [1, 2], window_dilations: [2, 1]]

@@ -23,6 +23,9 @@ defmodule EXLA.Fuzz.Bounds.Elementwise do
   def names, do: @arithmetic ++ @functions ++ @exact
   def functions, do: @functions
 
+  @doc "Whether the binary backend can lose the sign of a zero, as it does in `round(-0.1)`."
+  def careless_of_zeros?(name), do: name in [:round, :floor, :ceil, :sign | @functions]
+
   def radii(name, result, operands, run) do
     types = Enum.map(operands, & &1.type)
     rows = operands |> Enum.map(&Tensor.elements(&1, result.shape)) |> Enum.zip_with(& &1)
@@ -39,12 +42,16 @@ defmodule EXLA.Fuzz.Bounds.Elementwise do
 
         {value, row, points}, outcomes ->
           {own, rest} = Enum.split(outcomes, length(points))
-          spread = Enum.reduce(own, 0, &max(between(value, &1), &2))
+          least = if careless_of_zeros?(name) and signless?(row), do: either_zero(), else: 0
+          spread = Enum.reduce(own, least, &max(between(value, &1), &2))
           {bounded(fn -> radius(name, row, value, spread, result.type) end), rest}
       end)
 
     radii
   end
+
+  defp signless?(row),
+    do: Enum.any?(row, fn {x, radius} -> is_float(x) and radius > 0 and abs(x) <= radius end)
 
   defp complex_function?(name, types),
     do: name in [:sqrt | @functions] and Enum.any?(types, &is_complex/1)
