@@ -10,9 +10,12 @@ defmodule EXLA.Executable.Callbacks do
   alias EXLA.Executable.CallbackDepth
 
   @type t :: {server :: pid(), guard :: pid()}
+  @typep wait :: :first | :asleep | (spinning_until :: integer())
 
   # An idle server exits normally, which spares what its functions have linked to it.
   @grace 50
+  # Microseconds.
+  @spin 30
 
   @spec start(Enumerable.t(), reference()) :: t() | nil
   def start(none, _tag) when none in [[], %{}], do: nil
@@ -27,7 +30,7 @@ defmodule EXLA.Executable.Callbacks do
       spawn(fn ->
         Process.put(:"$callers", callers)
         CallbackDepth.put(self(), depth)
-        serve(functions, tag, Process.monitor(owner))
+        serve(functions, tag, Process.monitor(owner), :first)
       end)
 
     {server, spawn(fn -> guard(server, owner, tag) end)}
@@ -83,20 +86,33 @@ defmodule EXLA.Executable.Callbacks do
     CallbackDepth.forget(server)
   end
 
-  defp serve(functions, tag, owner_down) do
+  defp serve(functions, tag, owner_down, wait) do
     receive do
       {^tag, :callback, reply, name, device_id, operands, results?} ->
         Memory.charge(Enum.sum(for {_shape, data} <- operands, do: byte_size(data)))
         answer(reply, functions, name, [Enum.map(operands, &buffer/1), device_id], results?)
-        serve(functions, tag, owner_down)
+        serve(functions, tag, owner_down, after_answer(wait))
 
       {^tag, :done} ->
         :ok
 
       {:DOWN, ^owner_down, _, _, _} ->
         :ok
+    after
+      if(is_atom(wait), do: :infinity, else: 0) ->
+        serve(functions, tag, owner_down, if(now() < wait, do: wait, else: :asleep))
     end
   end
+
+  # A second callback suggests a loop, whose next comes sooner than a scheduler wakes up. The VM's
+  # own busy wait does not help, since the scheduler that polls the ports skips it.
+  @spec after_answer(wait()) :: wait()
+  defp after_answer(:first), do: :asleep
+
+  defp after_answer(_wait),
+    do: if(System.schedulers_online() > 1, do: now() + @spin, else: :asleep)
+
+  defp now, do: System.monotonic_time(:microsecond)
 
   defp answer(reply, functions, name, [operands, _device_id] = arguments, results?) do
     results =
