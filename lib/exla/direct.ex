@@ -5,6 +5,8 @@ defmodule EXLA.Direct do
   # Each family turns an operation into the steps of `native/direct`, with the meaning that its
   # namesake in `EXLA.Ops` gives it, and one call of the NIF takes them all.
 
+  import EXLA.Direct.Steps, only: [is_number_type: 1]
+
   alias EXLA.{Client, DeviceBuffer, Executable, Memory, NIF, Ops, Pending, Placement, Typespec}
   alias EXLA.Direct.{Budget, Elementwise, Indexed, Linear, Movement, Rows, Steps}
 
@@ -40,6 +42,18 @@ defmodule EXLA.Direct do
   @doc "The steps of an operation, or `nil` if there are none for it, or for one of its types."
   @spec plan(atom(), Typespec.t(), [term()], keyword()) :: Steps.t() | nil
   def plan(name, out, args, opts \\ [])
+
+  # The commonest case has nothing to check, convert or broadcast, which is a sixth of a tiny call.
+  def plan(
+        name,
+        %Typespec{type: type} = out,
+        [%DeviceBuffer{ref: x, typespec: out}, %DeviceBuffer{ref: y, typespec: out}],
+        _opts
+      )
+      when name in [:add, :subtract, :multiply] and is_number_type(type) do
+    count = Steps.count(out)
+    if count > 0, do: Steps.new({:map, name, [x, y]}, type, out.shape, [], count)
+  end
 
   def plan(name, %Typespec{} = out, args, opts) when is_map_key(@families, name) do
     if name != :top_k_indices, do: Ops.check!(name, args)

@@ -61,10 +61,6 @@ defmodule EXLA.Direct.Elementwise do
   def plan(name, out, [x, y]) when is_map_key(@logical, name),
     do: map(@logical[name], [truth(x), truth(y)], out)
 
-  def plan(name, %{type: type} = out, [%{type: type}, %{type: type}] = operands)
-      when is_number_type(type),
-      do: map(name, operands, out)
-
   def plan(name, out, operands), do: map(name, Enum.map(operands, &worked(&1, out.type)), out)
 
   @doc "An operation on operands of one working type, which are broadcast to the shape of `out`."
@@ -100,15 +96,6 @@ defmodule EXLA.Direct.Elementwise do
   end
 
   defp bitcast(x, type), do: new({:bitcast, x.step, type}, type, x.shape, [x], 0)
-
-  defp each(
-         name,
-         [%{shape: shape, step: x}, %{shape: shape, step: y}] = operands,
-         type,
-         %{shape: shape} = out,
-         cost
-       ),
-       do: new({:map, name, [x, y]}, type, shape, operands, cost * count(out))
 
   defp each(name, operands, type, %{shape: shape} = out, cost) do
     operands = Enum.map(operands, &spread(&1, shape))

@@ -44,8 +44,6 @@ defmodule EXLA.Ops.Signatures do
 
   @doc "Operations that are not listed here take `elementwise` operands and nothing else."
   @spec check!(atom(), [term()], elementwise :: pos_integer()) :: :ok
-  def check!(name, [%_{}, %_{}], 2) when not is_map_key(@signatures, name), do: :ok
-
   def check!(name, args, elementwise) do
     {arity, known} = Map.get(@signatures, name, {elementwise, []})
 

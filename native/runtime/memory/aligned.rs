@@ -6,7 +6,10 @@ use super::pages::{self, Pages};
 use crate::error::Result;
 use crate::pjrt::{HOST_ALIGNMENT, HostMemory};
 
-type Block = Box<dyn DerefMut<Target = [u8]> + Send + Sync>;
+enum Block {
+    Small(Vec<u8>),
+    Large(Pages),
+}
 
 pub struct AlignedBytes {
     block: Block,
@@ -16,12 +19,14 @@ pub struct AlignedBytes {
 impl AlignedBytes {
     /// The contents are arbitrary, and the caller overwrites them all.
     pub fn new(len: usize) -> Result<Self> {
-        let block: Block = match len {
-            ..pages::SMALLEST => Box::new(vec![0; len + HOST_ALIGNMENT]),
-            _ => Box::new(Pages::get(len)?),
-        };
-        let start = block.as_ptr().addr().wrapping_neg() % HOST_ALIGNMENT;
-        Ok(Self { block, used: start..start + len })
+        if len >= pages::SMALLEST {
+            return Ok(Self { block: Block::Large(Pages::get(len)?), used: 0..len });
+        }
+        // Not `vec!`, whose `calloc` goes past the blocks that the thread has at hand.
+        let mut bytes = Vec::<u8>::with_capacity(len + HOST_ALIGNMENT);
+        let start = bytes.as_ptr().addr().wrapping_neg() % HOST_ALIGNMENT;
+        bytes.resize(start + len, 0);
+        Ok(Self { block: Block::Small(bytes), used: start..start + len })
     }
 
     pub fn copy_of(data: &[u8]) -> Result<Self> {
@@ -35,13 +40,19 @@ impl Deref for AlignedBytes {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.block[self.used.clone()]
+        match &self.block {
+            Block::Small(bytes) => &bytes[self.used.clone()],
+            Block::Large(pages) => &pages[self.used.clone()],
+        }
     }
 }
 
 impl DerefMut for AlignedBytes {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.block[self.used.clone()]
+        match &mut self.block {
+            Block::Small(bytes) => &mut bytes[self.used.clone()],
+            Block::Large(pages) => &mut pages[self.used.clone()],
+        }
     }
 }
 
