@@ -5,7 +5,7 @@ defmodule EXLA.Executable.Run do
   Its `:owner` receives `{ref, :done}` when it is over. The other fields are private.
   """
 
-  alias EXLA.{BinaryBuffer, Client, DeviceBuffer, Memory, NIF, Telemetry, Transfer, Typespec}
+  alias EXLA.{BinaryBuffer, Client, DeviceBuffer, Memory, NIF, Telemetry, Typespec}
   alias EXLA.Executable.{CallbackDepth, Callbacks}
 
   @enforce_keys [:ref, :owner, :handle, :executable, :first_device, :callbacks, :timer]
@@ -246,7 +246,7 @@ defmodule EXLA.Executable.Run do
   defp of_device!([input | rest]), do: [argument!(input) | of_device!(rest)]
   defp of_device!([]), do: []
 
-  defp argument!(%DeviceBuffer{ref: ref}), do: Transfer.local!(ref)
+  defp argument!(%DeviceBuffer{} = buffer), do: DeviceBuffer.local_ref!(buffer)
 
   defp argument!(%BinaryBuffer{data: data, typespec: typespec}),
     do: {typespec, BinaryBuffer.to_bytes!(data, typespec)}

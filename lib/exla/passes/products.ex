@@ -29,8 +29,7 @@ defmodule EXLA.Passes.Products do
   defp weights_to_right(%{results: [result]} = product, graph, arguments, target) do
     {left, right} = Factor.pair(product)
 
-    if product?(product) and weights?(left, graph, arguments) and
-         not weights?(right, graph, arguments) and
+    if product?(product) && weights(left, graph, arguments) && !weights(right, graph, arguments) &&
          (Factor.size(right, :free) == 1 or narrowed?(left, target)) do
       swapped =
         Linear.dot(right.value, left.value,
@@ -46,11 +45,11 @@ defmodule EXLA.Passes.Products do
   defp plan(product, %{graph: graph} = scope, arguments, target) do
     {left, right} = Factor.pair(product)
 
-    if product?(product) and weights?(right, graph, arguments) do
+    if weights = product?(product) && weights(right, graph, arguments) do
       {rows, columns} = {Factor.size(left, :free), Factor.size(right, :free)}
       narrow = if narrowed?(right, target), do: [weights: to_string(target.weights)], else: []
 
-      (narrow != [] or rows == 1 or pays?(left, right, graph)) &&
+      (narrow != [] or rows == 1 or pays?(left, weights, graph)) &&
         Fusion.with_epilogue(product, [rows, columns], scope,
           target: "exla_product",
           config: [sizes: [rows, Factor.size(left, :contract), columns]] ++ narrow,
@@ -61,8 +60,7 @@ defmodule EXLA.Passes.Products do
 
   # XLA is slower at moving the left factor than the other kernel is at reading it in place.
   # That kernel is also the quicker for weights that the program trains, and so uses only once.
-  defp pays?(left, right, graph) do
-    %View{source: weights} = view(right, graph)
+  defp pays?(left, weights, graph) do
     updates? = &match?(%{name: name} when name in [:add, :subtract], &1)
     trained? = Enum.any?(Graph.users(graph, weights), updates?)
 
@@ -77,15 +75,15 @@ defmodule EXLA.Passes.Products do
       Value.type(result) == {:f, 32} and Enum.all?(operands, &View.readable?/1)
   end
 
-  defp weights?(factor, graph, arguments) do
+  # The argument that a factor is read from, if it is large enough to count as weights.
+  defp weights(factor, graph, arguments) do
     with true <- Value.size(factor.value) >= @least_weights,
          true <- Factor.size(factor, :free) >= @least_columns,
-         %View{source: source} <- view(factor, graph),
-         do: source.id in arguments,
-         else: (_other -> false)
+         %View{source: source} <- Call.view({Factor.right(factor), :either}, 1, graph),
+         true <- source.id in arguments,
+         do: source,
+         else: (_other -> nil)
   end
-
-  defp view(weights, graph), do: Call.view({Factor.right(weights), :either}, 1, graph)
 
   defp narrowed?(factor, target),
     do: target.weights != :exact and Value.size(factor.value) >= @least_narrowed

@@ -108,37 +108,33 @@ impl Work for (&Chain<'_>, &Tiled<'_>) {
             let mut values = [[zero; 2]; TILE_ROWS];
             // SAFETY: each has these rows and columns, and the result's are the chain's alone.
             unsafe {
+                let starts = sums.at(each_row, left);
                 each(
                     &mut values,
-                    sums.at(each_row, left),
                     #[inline(always)]
-                    |_, at| zero.load(at),
+                    |_, row, column| zero.load(starts[row].add(column)),
                 );
                 for (link, term) in &chain.links {
                     match term {
-                        Term::Operand(rows) => link.combine(
-                            &mut values,
-                            rows.at(each_row, left),
-                            #[inline(always)]
-                            |at| zero.load(at),
-                        ),
+                        Term::Operand(rows) => {
+                            let starts = rows.at(each_row, left);
+                            link.combine(
+                                &mut values,
+                                #[inline(always)]
+                                |row, column| zero.load(starts[row].add(column)),
+                            );
+                        }
                         Term::Constant(bits) => link.combine(
                             &mut values,
-                            sums.at(each_row, left),
                             #[inline(always)]
-                            |_| zero.bits(*bits),
+                            |_, _| zero.bits(*bits),
                         ),
                     }
                 }
-                each(
-                    &mut values,
-                    chain.out.at(each_row, left),
-                    #[inline(always)]
-                    |value, at| {
-                        value.store(at.cast_mut());
-                        value
-                    },
-                );
+                for ([first, second], start) in values.iter().zip(chain.out.at(each_row, left)) {
+                    first.store(start.cast_mut());
+                    second.store(start.cast_mut().add(V::LANES));
+                }
             }
         }
 
@@ -154,14 +150,13 @@ impl Work for (&Chain<'_>, &Tiled<'_>) {
 }
 
 type Strip<V> = [[V; 2]; TILE_ROWS];
-type Starts = [*const f32; TILE_ROWS];
 
-/// Replaces each vector with what `function` makes of it and of its address in those rows.
+/// Replaces each vector with what `function` makes of it, of its row and of its first column.
 #[inline(always)]
-fn each<V: Vector>(values: &mut Strip<V>, starts: Starts, function: impl Fn(V, *const f32) -> V) {
-    for ([first, second], start) in values.iter_mut().zip(starts) {
-        *first = function(*first, start);
-        *second = function(*second, start.wrapping_add(V::LANES));
+fn each<V: Vector>(values: &mut Strip<V>, function: impl Fn(V, usize, usize) -> V) {
+    for (row, [first, second]) in values.iter_mut().enumerate() {
+        *first = function(*first, row, 0);
+        *second = function(*second, row, V::LANES);
     }
 }
 
@@ -178,19 +173,13 @@ impl Link {
     }
 
     #[inline(always)]
-    fn combine<V: Vector>(
-        self,
-        values: &mut Strip<V>,
-        starts: Starts,
-        term: impl Fn(*const f32) -> V,
-    ) {
+    fn combine<V: Vector>(self, values: &mut Strip<V>, term: impl Fn(usize, usize) -> V) {
         macro_rules! with {
             ($function:path) => {
                 each(
                     values,
-                    starts,
                     #[inline(always)]
-                    |value, at| $function(value, term(at)),
+                    |value, row, column| $function(value, term(row, column)),
                 )
             };
         }
@@ -212,7 +201,7 @@ impl Rows {
     }
 
     #[inline(always)]
-    fn at(self, rows: [usize; TILE_ROWS], column: usize) -> Starts {
+    fn at(self, rows: [usize; TILE_ROWS], column: usize) -> [*const f32; TILE_ROWS] {
         rows.map(|row| self.start.wrapping_add(row * self.stride + column))
     }
 
