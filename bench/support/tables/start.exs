@@ -5,12 +5,11 @@ defmodule Bench.Tables.Start do
 
   import Bench.Table
 
-  @rounds 3
+  @rounds 7
   @f32 "SmolLM2-135M's cold start in f32"
-  @bf16 "SmolLM2-135M's cold start in bf16"
   @forms [
     {@f32, "f32"},
-    {@bf16, "bf16"},
+    {"SmolLM2-135M's cold start in bf16", "bf16"},
     {"SmolLM2-135M's cold start in Axon's int8", "axon_int8"}
   ]
 
@@ -24,38 +23,41 @@ defmodule Bench.Tables.Start do
 
     header(
       ["Workload", "Loading", "Compiling", "First run", "In all", "Temporaries"] ++
-        ["Peak resident", "Target", "Met"]
+        ["Peak resident", "Against f32 (quartiles)", "Target", "Met"]
     )
 
     forms = for {name, form} <- @forms, name == @f32 or name in names, do: form
     rounds = for _round <- 1..@rounds, do: Map.new(forms, &{&1, start(&1)})
-    f32 = middle(rounds, "f32")
 
     for {name, form} <- @forms, name in names do
       row = middle(rounds, form)
-      times = Enum.map(row.steps ++ [Enum.sum(row.steps)], &seconds/1)
-
-      line(
-        [name | times] ++ [megabytes(row.temporaries), megabytes(row.peak) | met(name, row, f32)]
-      )
+      times = Enum.map(row.steps ++ [total(row)], &seconds/1)
+      sizes = Enum.map([row.temporaries, row.peak], &megabytes/1)
+      line([name | times] ++ sizes ++ against_f32(rounds, form))
     end
 
     :ok
   end
 
-  defp met(@bf16, row, f32) do
-    met? = Enum.sum(row.steps) <= Enum.sum(f32.steps) and row.peak < f32.peak
-    ["no slower than f32, and smaller", verdict(met?)]
+  defp against_f32(_rounds, "f32"), do: ["", "", ""]
+
+  defp against_f32(rounds, "bf16") do
+    [ratio, target, met] = ratio(totals(rounds, "bf16"), totals(rounds, "f32"), 1.0)
+    smaller? = Enum.all?(rounds, &(&1["bf16"].peak < &1["f32"].peak))
+    [ratio, "#{target}, in less memory", if(smaller?, do: met, else: verdict(false))]
   end
 
-  defp met(_name, _row, _f32), do: ["", ""]
+  defp against_f32(rounds, form), do: ratio(totals(rounds, form), totals(rounds, "f32"), nil)
+
+  defp totals(rounds, form), do: Enum.map(rounds, &total(&1[form]))
+  defp total(row), do: Enum.sum(row.steps)
 
   defp start(form), do: in_new_vm("cold_start.exs", [form])
 
   defp middle(rounds, form) do
     rounds
     |> Enum.map(& &1[form])
-    |> Enum.sort_by(&Enum.sum(&1.steps))
+    |> Enum.sort_by(&total/1)
     |> Enum.at(div(@rounds, 2))
   end
 
