@@ -39,6 +39,7 @@ defmodule EXLA.Passes do
   @tidying [
     {:common_values, Passes.CommonValues, :any},
     {:flat_products, Passes.FlatProducts, :cpu_plugin?},
+    {:matrix_transposes, Passes.MatrixTransposes, :kernels?},
     {:reshapes, Passes.Reshapes, :cpu_plugin?},
     {:branch_updates, Passes.BranchUpdates, :cpu_plugin?},
     {:early_reads, Passes.EarlyReads, :cpu_plugin?},

@@ -13,6 +13,7 @@ mod simd;
 mod sliding;
 mod softmax;
 mod threads;
+mod transpose;
 mod update;
 
 pub use registry::register;

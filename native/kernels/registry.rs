@@ -3,7 +3,9 @@
 use std::marker::PhantomData;
 
 use super::packed::offered_by;
-use super::{fold, fused, linalg, matmul, matvec, order, scan, sliding, softmax, update};
+use super::{
+    fold, fused, linalg, matmul, matvec, order, scan, sliding, softmax, transpose, update,
+};
 use crate::error::{Code, Result};
 use crate::pjrt::ffi::{Call, Handler, export_api};
 use crate::pjrt::{Platform, Plugin};
@@ -24,6 +26,7 @@ pub fn register(plugin: &Plugin) -> Result<()> {
     add::<fold::Pool>(plugin, &[])?;
     add::<scan::Scan>(plugin, &[])?;
     add::<softmax::Softmax>(plugin, &[])?;
+    add::<transpose::Transpose>(plugin, &[])?;
     add::<update::Update>(plugin, &[])?;
     add::<sliding::Depthwise>(plugin, &[])?;
     add::<sliding::DepthwiseGradient>(plugin, &[])?;

@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use half::{bf16, f16};
+use half::f16;
 
 use super::lanes::Lanes;
 use super::vector::Vector;
@@ -136,7 +136,7 @@ impl Vector for Portable {
     #[inline(always)]
     unsafe fn load_bf16(self, from: *const u16) -> Self {
         // SAFETY: the caller's promise.
-        unsafe { Self::widen(from, |x| bf16::from_bits(x).to_f32()) }
+        unsafe { Self::widen(from, |x| f32::from_bits(u32::from(x) << 16)) }
     }
 
     #[inline(always)]

@@ -23,6 +23,7 @@ pub trait Vector: Lanes {
     ///
     /// For all loads and the store, there must be a vector's elements at the address, at any alignment.
     unsafe fn load(self, from: *const f32) -> Self;
+    /// Keeps every bit, also of a NaN.
     unsafe fn load_bf16(self, from: *const u16) -> Self;
     unsafe fn load_f16(self, from: *const u16) -> Self;
     unsafe fn load_i8(self, from: *const i8) -> Self;
@@ -44,6 +45,19 @@ pub trait Vector: Lanes {
 
     /// The lanes of both in turn: those of their first halves, and those of their second.
     fn zip(self, other: Self) -> [Self; 2];
+
+    /// Of the first `LANES` vectors. A perfect shuffle rotates the bits of each element's index by one.
+    #[inline(always)]
+    fn transposed(mut square: [Self; MOST_LANES]) -> [Self; MOST_LANES] {
+        for _ in 0..Self::LANES.ilog2() {
+            let before = square;
+            for index in 0..Self::LANES / 2 {
+                [square[2 * index], square[2 * index + 1]] =
+                    before[index].zip(before[index + Self::LANES / 2]);
+            }
+        }
+        square
+    }
 
     /// The low and the high half of each lane, each as a bf16.
     #[inline(always)]

@@ -70,7 +70,7 @@ fn widen<V: Vector>(zero: V, number: Number, matrix: Matrix, out: &mut [f32]) {
                             *vector =
                                 number.load(zero, matrix.address(top, column.min(columns - 1)));
                         }
-                        for (row, vector) in (top..).zip(&transposed(square)[..V::LANES]) {
+                        for (row, vector) in (top..).zip(&V::transposed(square)[..V::LANES]) {
                             vector.store(to.add(row * width + left));
                         }
                     }
@@ -84,19 +84,6 @@ fn widen<V: Vector>(zero: V, number: Number, matrix: Matrix, out: &mut [f32]) {
         out.fill(0.0);
         matrix.read_row(zero, row, out);
     }
-}
-
-/// Of the first `LANES` vectors. A perfect shuffle rotates the bits of each element's index by one.
-#[inline(always)]
-fn transposed<V: Vector>(mut square: [V; MOST_LANES]) -> [V; MOST_LANES] {
-    for _ in 0..V::LANES.ilog2() {
-        let before = square;
-        for index in 0..V::LANES / 2 {
-            [square[2 * index], square[2 * index + 1]] =
-                before[index].zip(before[index + V::LANES / 2]);
-        }
-    }
-    square
 }
 
 /// `floats` has an even number of rows.
