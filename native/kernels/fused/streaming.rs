@@ -5,15 +5,18 @@ use std::array::from_fn;
 
 use super::matrix::{Matrix, Number};
 use super::scratch::Scratch;
-use crate::kernels::simd::{Instructions, LINE, Vector, Work, prefetch_near};
+use crate::kernels::simd::{Instructions, LINE, Vector, Work, prefetch, prefetch_near};
 use crate::kernels::threads::Threads;
 
 /// Fewer elements are read before another thread has joined in.
 const MIN_TASK: usize = 1 << 15;
 /// Parts that are read side by side. The processor fetches ahead in each, if they lie far apart.
 const STREAMS: usize = 4;
-/// The bytes by which prefetching leads.
-const AHEAD: usize = 1024;
+/// The bytes by which prefetching into the first-level cache leads.
+const AHEAD: usize = 512;
+/// Prefetching into the second leads by this many times as much. On some processors the first
+/// cannot wait for enough lines at once to keep the memory busy.
+const FURTHER: usize = 4;
 /// Among rows or columns that are this short and lie further apart, as a head's keys do, it leads by two.
 const SHORT: usize = 512;
 
@@ -179,10 +182,12 @@ impl Stream<'_> {
     }
 }
 
-/// Asks for each line of the two vectors that lie `ahead` bytes after the element `index`.
+/// Asks for the lines that lie ahead of the two vectors at the element `index`.
 #[inline(always)]
 fn prefetch_pair<V: Vector>(start: *const u8, number: Number, index: usize, ahead: usize) {
     for line in 0..(2 * V::LANES * number.size()).div_ceil(LINE) {
-        prefetch_near(start.wrapping_add(index * number.size() + ahead + line * LINE));
+        let here = start.wrapping_add(index * number.size() + line * LINE);
+        prefetch(here.wrapping_add(FURTHER * ahead));
+        prefetch_near(here.wrapping_add(ahead));
     }
 }
