@@ -40,6 +40,7 @@ defmodule EXLA.Passes do
     {:common_values, Passes.CommonValues, :any},
     {:flat_products, Passes.FlatProducts, :cpu_plugin?},
     {:matrix_transposes, Passes.MatrixTransposes, :kernels?},
+    {:plain_broadcasts, Passes.PlainBroadcasts, :cpu_plugin?},
     {:reshapes, Passes.Reshapes, :cpu_plugin?},
     {:branch_updates, Passes.BranchUpdates, :cpu_plugin?},
     {:early_reads, Passes.EarlyReads, :cpu_plugin?},
