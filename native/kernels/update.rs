@@ -1,10 +1,15 @@
 //! Overwrites a block of a tensor in place, as `stablehlo.dynamic_update_slice` does.
 
+use std::iter::repeat_n;
+
 use crate::error::{Error, Result, require};
 use crate::pjrt::ffi::{Call, Handler, Input};
 
 /// The operands are the tensor, whose memory the result takes over, the block, and an s64 for each
 /// axis. Those say where the block starts, and are moved as far as it takes for it to fit.
+///
+/// With the attribute `block`, the block has those sizes, and is made of the second operand: each
+/// `run` of its elements is there as many times in a row as it takes.
 pub struct Update;
 
 impl Handler for Update {
@@ -14,8 +19,8 @@ impl Handler for Update {
         let (tensor, operands) = call.host_buffers_in_place()?;
         let (block, starts) =
             operands.split_first().ok_or_else(|| Error::Argument("expected a block".into()))?;
-        let (dims, sizes, element) =
-            (tensor.shape.dims(), block.shape.dims(), block.shape.element());
+        let (dims, element) = (tensor.shape.dims(), block.shape.element());
+        let sizes = call.integers("block").unwrap_or(block.shape.dims());
         require!(
             element == tensor.shape.element()
                 && !element.is_packed()
@@ -26,6 +31,8 @@ impl Handler for Update {
             tensor.shape,
             starts.len()
         );
+
+        let copy = repeated(call, block, sizes.iter().product::<i64>() as usize)?;
 
         // From the innermost axis on, the block is one run of bytes until an axis is not whole.
         let (mut first, mut stride, mut run) = (0, element.bits / 8, element.bits / 8);
@@ -39,7 +46,9 @@ impl Handler for Update {
             }
             stride *= dim as usize;
         }
-        for (mut number, bytes) in block.bytes.chunks_exact(run).enumerate() {
+        for (mut number, bytes) in
+            copy.as_deref().unwrap_or(block.bytes).chunks_exact(run).enumerate()
+        {
             let mut offset = first;
             for (size, stride) in &outer_axes {
                 offset += number % size * stride;
@@ -49,6 +58,22 @@ impl Handler for Update {
         }
         Ok(())
     }
+}
+
+/// The `count` elements of the block, unless the operand has just those.
+fn repeated(call: &Call, operand: &Input, count: usize) -> Result<Option<Vec<u8>>> {
+    let given = operand.shape.count();
+    if given == count {
+        return Ok(None);
+    }
+    let run = call.integer("run")? as usize;
+    require!(
+        count.is_multiple_of(given) && given.is_multiple_of(run),
+        "cannot make {count} elements of {} in runs of {run}",
+        operand.shape
+    );
+    let runs = operand.bytes.chunks_exact(run * operand.shape.element().bits / 8);
+    Ok(Some(runs.flat_map(|run| repeat_n(run, count / given)).collect::<Vec<_>>().concat()))
 }
 
 fn index(start: &Input) -> Result<i64> {

@@ -5,17 +5,31 @@ defmodule EXLA.Passes.NarrowUpdates do
 
   use EXLA.Pass, operations: [:dynamic_update_slice]
 
+  alias EXLA.Fusion.View
   alias EXLA.Graph.InPlace
   alias EXLA.StableHLO.{Elementwise, Kernels, Value}
 
   @widened [bf: 16, f: 8, f8_e4m3fn: 8]
 
   @impl true
-  def rewrite(%{operands: [x, update | starts]}, _graph) do
+  def rewrite(%{operands: [x, update | starts]}, graph) do
     if Value.type(x) in @widened and InPlace.large?(x) and
          Value.size(update) in 1..(Value.size(x) - 1) and Value.type(hd(starts)) != {:u, 64} do
       starts = Enum.map(starts, &Elementwise.convert(&1, {:s, 64}))
-      Kernels.in_place("exla_update", [x, update | starts])
+      {source, run} = Enum.find_value(View.all(View.new(update), graph), &runs(&1, update))
+      Kernels.in_place("exla_update", [x, source | starts], block: Value.dims(update), run: run)
+    end
+  end
+
+  # The kernel reads through reshapes, and repeats runs as grouped heads do with their keys. For
+  # each of those XLA would compile a loop, which widens the block and narrows it again.
+  defp runs(%View{source: source, factors: factors}, update) do
+    case Value.type(source) == Value.type(update) and factors do
+      [] -> {source, 1}
+      [{run, 1}] -> {source, run}
+      [{_times, 0}, {run, 1}] -> {source, run}
+      [{_runs, run}, {_times, 0}, {run, 1}] -> {source, run}
+      _other -> nil
     end
   end
 end

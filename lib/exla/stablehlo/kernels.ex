@@ -19,10 +19,11 @@ defmodule EXLA.StableHLO.Kernels do
   end
 
   @doc "A call whose result takes over the memory of its first operand."
-  @spec in_place(String.t(), [Value.t(), ...]) :: Value.t()
-  def in_place(target, [x | _] = operands) do
-    attributes = [output_operand_aliases: @in_place]
-    hd(Control.custom_call(target, operands, [x.typespec], attributes: attributes))
+  @spec in_place(String.t(), [Value.t(), ...], keyword(Syntax.attribute())) :: Value.t()
+  def in_place(target, [x | _] = operands, config \\ []) do
+    config = for {name, value} <- config, do: {name, to_string(Syntax.attribute(value))}
+    opts = [config: config, attributes: [output_operand_aliases: @in_place]]
+    hd(Control.custom_call(target, operands, [x.typespec], opts))
   end
 
   @doc "Whether the kernels that take any real number take those of `x`."

@@ -89,7 +89,7 @@ defmodule EXLA.Fuzz.Draw.Indexing do
   defp lengths(x),
     do: ensure(rank(x) > 0) && Enum.map(dims(x), &random([&1, max(&1 - 1, 1), random(1..&1)]))
 
-  defp starts(x, lengths) do
+  def starts(x, lengths) do
     dynamic? = chance?(0.45)
     known = for %{shape: {}, type: type} = var <- get(:visible), is_integral(type), do: var
 

@@ -47,7 +47,19 @@ defmodule EXLA.Fuzz.Draw.Layers do
 
   defp cache(type) do
     cache = operand(random([type, {:bf, 16}, {:bf, 16}]), [2, 33, 64])
-    Enum.reduce(1..random(1..2), cache, fn _, x -> Indexing.put_slice(x) end)
+
+    Enum.reduce(1..random(1..2), cache, fn _, x ->
+      random([&Indexing.put_slice/1, &put_heads/1]).(x)
+    end)
+  end
+
+  # As grouped heads write their keys, if it is the second axis that repeats.
+  defp put_heads(cache) do
+    whole = [random(1..3), random(1..3), random([8, 64])]
+    heads = operand(cache.type, List.replace_at(whole, random([0, 1, 1, 1, 2]), 1))
+    repeated = emit(:broadcast, [heads, List.to_tuple(whole), [axes: [0, 1, 2]]])
+    block = emit(:reshape, [repeated, {1, hd(whole) * Enum.at(whole, 1), List.last(whole)}])
+    emit(:put_slice, [cache, Indexing.starts(cache, dims(block)), block])
   end
 
   defp norm(type) do

@@ -27,6 +27,27 @@ defmodule EXLA.Passes.NarrowUpdatesTest do
     end
   end
 
+  test "a block is read through reshapes and repeats, and made first if it is anything else" do
+    tensor = whole({16, 12, 32}, @bf16)
+    spread = &(&1 |> HLO.broadcast(&2, &3) |> HLO.reshape({2, 12, 8}))
+
+    for {source, make, read} <- [
+          {counting({24, 8}, @bf16), &HLO.reshape(&1, {2, 12, 8}), "24x8"},
+          {counting({8, 8}, @bf16), &spread.(&1, {8, 3, 8}, [0, 2]), "8x8"},
+          {counting({32, 2}, @bf16), &spread.(&1, {32, 3, 2}, [0, 2]), "32x2"},
+          {counting({48}, @bf16), &spread.(&1, {4, 48}, [1]), "48"},
+          {counting({48}, @bf16), &spread.(&1, {48, 4}, [0]), "48x4"},
+          {counting({4, 8}, @bf16), &spread.(&1, {2, 4, 3, 8}, [1, 3]), "2x4x3x8"},
+          {counting({8, 24}, @bf16), &HLO.reshape(HLO.transpose(&1), {2, 12, 8}), "24x8"},
+          {counting({8, 8}, {:s, 8}), &spread.(HLO.convert(&1, @bf16), {8, 3, 8}, [0, 2]), "8x8"}
+        ] do
+      inputs = [tensor, source, {{:s, 32}, {3}, [5, 0, 7]}]
+      fun = &write(&1, make.(&2), &3)
+      assert_rewrites(:narrow_updates, inputs, fun)
+      assert text(inputs, fun) =~ ~r/exla_update.*\(tensor<16x12x32xbf16>, tensor<#{read}xbf16>/
+    end
+  end
+
   test "the old tensor stays as it was for whoever else reads it, the block too" do
     for type <- [@bf16, {:f, 8}] do
       assert_rewrites(
@@ -90,6 +111,8 @@ defmodule EXLA.Passes.NarrowUpdatesTest do
   test "a call that does not fit is an error" do
     [x, block, start] = [counting({4}), counting({2}), {{:s, 64}, {}, [1]}]
     in_place = &EXLA.StableHLO.Kernels.in_place("exla_update", &1)
+    repeat = &EXLA.StableHLO.Kernels.in_place("exla_update", &1, block: [&2], run: &3)
+    assert run([x, block, start], &repeat.([&1, &2, &3], 4, 1)) == [0, 0, 1, 1]
     assert run([x, block, start], &in_place.([&1, &2, &3])) == [0, 0, 1, 3]
 
     for {inputs, call, message} <- [
@@ -97,6 +120,9 @@ defmodule EXLA.Passes.NarrowUpdatesTest do
           {[x, block], &in_place.([&1, &2]), ~r/with 0 starts/},
           {[block, x, start], &in_place.([&1, &2, &3]), ~r/cannot write f32\[4\] into f32\[2\]/},
           {[x, counting({2}, {:s, 32}), start], &in_place.([&1, &2, &3]), ~r/cannot write s32/},
+          {[x, block, start], &repeat.([&1, &2, &3], 3, 1), ~r/cannot make 3 elements/},
+          {[x, block, start], &repeat.([&1, &2, &3], 4, 0), ~r/in runs of 0/},
+          {[x, block, start], &repeat.([&1, &2, &3], 6, 1), ~r/cannot write/},
           {[x, block, floats({}, [1])], &in_place.([&1, &2, &3]), ~r/to be an s64/},
           {[x, block, start], &HLO.custom_call("exla_update", [&1, &2, &3], [&1.typespec]),
            ~r/memory of the first/}
