@@ -106,7 +106,7 @@ defmodule EXLA.Executable.Callbacks do
 
   # A second callback suggests a loop, whose next comes sooner than a scheduler wakes up. The VM's
   # own busy wait does not help, since the scheduler that polls the ports skips it.
-  @spec after_answer(wait()) :: wait()
+  @spec after_answer(wait()) :: :asleep | integer()
   defp after_answer(:first), do: :asleep
 
   defp after_answer(_wait),
