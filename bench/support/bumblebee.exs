@@ -36,11 +36,11 @@ defmodule Bench.Bumblebee do
   @spec workload(String.t(), (map() -> map())) :: workload()
   def workload(name, adapt \\ & &1), do: prepare(name, adapt.(load(name)))
 
-  @doc "What Bumblebee loads for a workload."
-  @spec load(String.t()) :: map()
-  def load(name) do
+  @doc "What Bumblebee loads for a workload, with `more` of its options."
+  @spec load(String.t(), keyword()) :: map()
+  def load(name, more \\ []) do
     {^name, {model, _shape, opts}} = List.keyfind!(@workloads, name, 0)
-    Pretrained.load(model, opts)
+    Pretrained.load(model, opts ++ more)
   end
 
   @spec prepare(String.t(), map()) :: workload()

@@ -1,4 +1,4 @@
-"""Writes a Llama model of transformers as GGUF, with its matrices in F32, BF16 or Q8_0.
+"""Writes a Llama model of transformers as GGUF, with its matrices in F32, BF16, Q8_0 or Q4_0.
 
 python gguf_export.py OUTPUT FOLDER TYPE
 """

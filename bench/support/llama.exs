@@ -15,9 +15,17 @@ defmodule Bench.Llama do
     path = Runtimes.model("smollm-#{matrices}.gguf", "gguf_export.py", [folder, matrices])
 
     peer = Peer.start(Runtimes.python(), "llama_side.py")
-    Peer.request(peer, ["start", path, System.schedulers_online(), []])
+    start = &Peer.request(peer, ["start", path, System.schedulers_online(), &1])
+    side = &Peer.request(peer, ["time", prompt, length, &1])
 
-    {Peer.request(peer, ["generate", prompt, length]),
-     &Peer.request(peer, ["time", prompt, length, &1])}
+    # Which attention is quicker depends on the processor.
+    trial = fn flash? -> start.(flash?) && Enum.min(for _ <- 1..3, do: side.(1)) end
+    features = start.(Enum.min_by([true, false], trial))
+
+    if :erlang.system_info(:system_architecture) |> to_string() =~ "x86" and
+         not (features =~ "AVX"),
+       do: raise("llama.cpp was not compiled for this processor: #{features}")
+
+    {Peer.request(peer, ["generate", prompt, length]), side}
   end
 end

@@ -1,10 +1,13 @@
 defmodule Bench.Peer do
   @moduledoc "A Python script of this folder that answers requests, by way of peer.py."
 
+  # OpenVINO and NNCF report their use to Intel unless the first is set. The others slow NumPy.
+  @env [{~c"CI", ~c"true"}, {~c"OPENBLAS_CORETYPE", false}, {~c"OPENBLAS_L2_SIZE", false}]
+
   @doc "Starts the script, in a process that passes requests on. Both end with the caller."
   @spec start(Path.t(), String.t()) :: pid()
   def start(python, script) do
-    options = [:binary, packet: 4, args: ["-B", Path.join(__DIR__, script)]]
+    options = [:binary, packet: 4, args: ["-B", Path.join(__DIR__, script)], env: @env]
 
     open = fn ->
       # Otherwise it would outlive a caller that ends normally.

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import sys
 
 import numpy as np
@@ -9,11 +10,14 @@ import numpy as np
 
 def serve(session: object) -> None:
     """Calls a method of `session` for each request, until the VM closes the pipe."""
+    # Libraries print, and the pipe is for the replies alone.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     while header := sys.stdin.buffer.read(4):
         method, *arguments = json.loads(sys.stdin.buffer.read(int.from_bytes(header, "big")))
         reply = json.dumps(getattr(session, method)(*arguments)).encode()
-        sys.stdout.buffer.write(len(reply).to_bytes(4, "big") + reply)
-        sys.stdout.buffer.flush()
+        replies.write(len(reply).to_bytes(4, "big") + reply)
+        replies.flush()
 
 
 def decode(dtype: str, shape: list[int], data: str) -> np.ndarray:

@@ -1,14 +1,19 @@
 Code.require_file("peer.exs", __DIR__)
 
 defmodule Bench.Runtimes do
-  @moduledoc "Installs ONNX Runtime and llama.cpp on first use, and makes their model files."
+  @moduledoc "Installs OpenVINO, ONNX Runtime and llama.cpp on first use, and makes their model files."
 
   alias Bench.Peer
 
   # PyTorch only exports. The wheel would bring gigabytes of CUDA with it.
-  @conda ~w(python=3.13 pip pytorch-cpu=2.14.1 llama.cpp=9222=cpu*)
-  @pip ~w(onnxruntime==1.32.0 onnx==1.24.0 onnxscript==0.7.2 transformers==5.27.1 gguf==0.19.0
+  @conda ~w(python=3.13 pip pytorch-cpu=2.14.1)
+
+  # pip compiles llama.cpp for this processor. conda-forge's build has no AVX, and takes twice as long.
+  @pip ~w(--no-binary=llama-cpp-python llama-cpp-python==0.3.38 openvino==2026.5.1 nncf==3.4.0
+          onnxruntime==1.32.0 onnx==1.24.0 onnxscript==0.7.2 transformers==5.27.1 gguf==0.19.0
           psutil==7.2.2)
+
+  @env [{"CMAKE_ARGS", "-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF"}]
 
   @spec python() :: Path.t()
   def python, do: Path.join(prefix(), "bin/python")
@@ -29,17 +34,23 @@ defmodule Bench.Runtimes do
     path
   end
 
-  # A conda prefix cannot be renamed, so a marker says when it is whole, and what it holds.
+  # A conda prefix cannot be renamed, so a marker says when it is whole, and what it was built for.
   defp prefix do
     prefix = Peer.cache("peers")
-    {marker, packages} = {Path.join(prefix, ".complete"), Enum.join(@conda ++ @pip, "\n")}
+    marker = Path.join(prefix, ".complete")
+    packages = inspect({@conda, @pip, EXLA.Client.Machine.processor()})
 
     if File.read(marker) != {:ok, packages} do
-      IO.puts(:stderr, "Installing ONNX Runtime and llama.cpp into #{prefix}")
+      IO.puts(:stderr, "Installing the peers into #{prefix}")
       File.rm_rf!(prefix)
       create = ~w(create --yes --quiet --override-channels --channel conda-forge --prefix)
       run(installer(), create ++ [prefix | @conda])
-      run(Path.join(prefix, "bin/python"), ~w(-m pip install --quiet --no-compile) ++ @pip)
+
+      run(
+        Path.join(prefix, "bin/python"),
+        ~w(-m pip install --quiet --no-compile --no-cache-dir) ++ @pip
+      )
+
       File.write!(marker, packages)
     end
 
@@ -48,11 +59,11 @@ defmodule Bench.Runtimes do
 
   defp installer do
     Enum.find_value(~w(micromamba mamba conda), &System.find_executable/1) ||
-      raise "micromamba is needed to install ONNX Runtime and llama.cpp"
+      raise "micromamba is needed to install the peers"
   end
 
   defp run(command, arguments) do
-    {output, status} = System.cmd(command, arguments, stderr_to_stdout: true)
+    {output, status} = System.cmd(command, arguments, env: @env, stderr_to_stdout: true)
     if status != 0, do: raise("#{Enum.join([command | arguments], " ")} failed:\n#{output}")
   end
 end
