@@ -3,15 +3,21 @@ defmodule Mix.Exla.Download do
   # Fetches a file from a URL or a local path, with OTP alone.
 
   @silence 60_000
+  @most_redirects 10
 
   @doc "Raises with the cause if the whole file cannot be had."
   @spec to_file!(String.t(), Path.t(), %{String.t() => String.t()}) :: :ok
   def to_file!(location, path, env) do
     result =
       case URI.parse(location) do
-        %{scheme: scheme} = uri when scheme in ["http", "https"] -> get(uri, path, env)
-        %{scheme: "file", path: source} -> File.cp(URI.decode(source), path)
-        _path -> File.cp(location, path)
+        %{scheme: scheme} = uri when scheme in ["http", "https"] ->
+          follow(uri, path, env, @most_redirects)
+
+        %{scheme: "file", path: source} ->
+          File.cp(URI.decode(source), path)
+
+        _path ->
+          File.cp(location, path)
       end
 
     with {:error, reason} <- result,
@@ -23,6 +29,24 @@ defmodule Mix.Exla.Download do
 
   defp shown(location), do: String.replace(location, ~r{//[^/@]*@}, "//")
 
+  # `:httpc` would send the credentials of a URL, and of a proxy, on to wherever it is redirected.
+  defp follow(uri, path, env, redirects) do
+    with {:redirect, location} <- get(uri, path, env) do
+      next = URI.merge(uri, location)
+
+      same_origin? =
+        Map.take(next, [:scheme, :host, :port]) == Map.take(uri, [:scheme, :host, :port])
+
+      next = if same_origin?, do: %{next | userinfo: next.userinfo || uri.userinfo}, else: next
+
+      cond do
+        redirects == 0 -> {:error, :redirects}
+        next.scheme not in ["https", uri.scheme] -> {:error, {:downgrade, next.scheme}}
+        true -> follow(next, path, env, redirects - 1)
+      end
+    end
+  end
+
   defp get(uri, path, env) do
     Enum.each([:crypto, :asn1, :public_key, :ssl, :inets], &Mix.ensure_application!/1)
     {:ok, _started} = Application.ensure_all_started([:inets, :ssl])
@@ -31,7 +55,10 @@ defmodule Mix.Exla.Download do
     {:ok, _client} = :inets.start(:httpc, profile: profile)
 
     try do
-      options = [connect_timeout: @silence, ssl: tls(env)] ++ use_proxy(profile, uri, env)
+      options =
+        [autoredirect: false, connect_timeout: @silence, ssl: tls(env)] ++
+          use_proxy(profile, uri, env)
+
       request = {URI.to_string(uri), []}
 
       with {:ok, id} <-
@@ -40,7 +67,7 @@ defmodule Mix.Exla.Download do
              File.open(
                path,
                [:write, :raw],
-               &save(id, &1, %{name: Path.basename(uri.path), size: 0, total: nil})
+               &save(id, &1, %{name: Path.basename(uri.path || ""), size: 0, total: nil})
              ),
            do: result
     after
@@ -108,8 +135,11 @@ defmodule Mix.Exla.Download do
       {:http, {^id, :stream_end, _headers}} ->
         if progress.total in [nil, progress.size], do: :ok, else: {:error, {:cut, progress}}
 
-      {:http, {^id, {{_version, status, phrase}, _headers, _body}}} ->
-        {:error, {:status, status, phrase}}
+      {:http, {^id, {{_version, status, phrase}, headers, _body}}} ->
+        case List.keyfind(headers, ~c"location", 0) do
+          {_name, location} when status in 300..399 -> {:redirect, List.to_string(location)}
+          _none -> {:error, {:status, status, phrase}}
+        end
 
       {:http, {^id, {:error, reason}}} ->
         {:error, if(progress.total, do: {:cut, progress}, else: reason)}
@@ -135,6 +165,8 @@ defmodule Mix.Exla.Download do
     do: "the download was cut off after #{size} of #{total} bytes"
 
   defp explain({:status, status, phrase}), do: "the server answered #{status} #{phrase}"
+  defp explain(:redirects), do: "it was redirected more than #{@most_redirects} times"
+  defp explain({:downgrade, scheme}), do: "it was redirected to #{scheme}, which is less safe"
   defp explain(:silence), do: "the server sent nothing for #{div(@silence, 1000)} seconds"
 
   defp explain({:failed_connect, [{:to_address, {host, port}}, {_family, _options, reason}]}),

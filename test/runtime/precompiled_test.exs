@@ -145,6 +145,32 @@ defmodule EXLA.PrecompiledTest do
     assert String.starts_with?(tunnel, origin)
   end
 
+  test "a redirect is followed, with the URL's credentials only on the same server", %{
+    tmp_dir: dir
+  } do
+    redirect =
+      &"HTTP/1.1 302 Found\r\nconnection: close\r\ncontent-length: 0\r\nlocation: #{&1}\r\n\r\n"
+
+    other = serve(dir)
+    origin = serve(dir, fn _response -> redirect.("http://#{other}/moved/#{name()}") end)
+    secret = Base.encode64("user:secret")
+
+    assert {true, _output} = install(dir, "http://user:secret@#{origin}")
+    assert_received {:request, "GET /moved/" <> moved}
+    refute moved =~ secret or moved =~ ~r/authorization/i
+
+    File.rm!("#{dir}/priv/PRECOMPILED")
+    File.rm_rf!("#{dir}/cache")
+    circle = serve(dir, fn _response -> redirect.("/again/#{name()}") end)
+
+    assert_raise Mix.Error, ~r/redirected more than 10 times/, fn ->
+      install(dir, "http://user:secret@#{circle}")
+    end
+
+    assert_received {:request, "GET /again/" <> again}
+    assert again =~ secret
+  end
+
   test "a cut download, a wrong checksum or a missing file leaves nothing", %{tmp_dir: dir} do
     assert_refused(
       dir,
