@@ -1,6 +1,7 @@
 # A million mixed calls from 100 processes, while others kill them and deallocate their buffers.
 # Meanwhile endless loops are abandoned, and the compiler's process is killed.
-# It fails if memory, threads or descriptors grow, or a call gives a wrong result.
+# It fails if memory, threads or descriptors grow, if memory is not given back afterwards, or if
+# a call gives a wrong result.
 #
 #     bin/mix run bench/soak.exs [calls]
 
@@ -15,6 +16,8 @@ defmodule Bench.Soak do
 
   @workers 100
   @phases 10
+  # In MiB.
+  @slack 20
   @small Typespec.tensor({:u, 8}, {16})
   @large Typespec.tensor({:u, 8}, {100_000})
   @mix [small: 40, large: 15, shared: 12, deallocate: 4, replace: 8, cancel: 5, callback: 5] ++
@@ -28,6 +31,8 @@ defmodule Bench.Soak do
     state = programs(Client.fetch!(:soak))
     # Of high priority, so that it waits only for whoever holds a scheduler.
     timer = Process.spawn(fn -> tick([]) end, [:link, priority: :high])
+
+    start = Usage.now().resident
 
     IO.puts(
       "| Calls | Kills | Loops abandoned, and compilers killed | Resident | Threads | Descriptors | Delay of a 1 ms timer: 99% | Worst |"
@@ -59,10 +64,16 @@ defmodule Bench.Soak do
     # Lanes start their threads as they are first needed.
     {warm, last} = {Enum.at(samples, 2), List.last(samples)}
 
-    if last.resident > 1.15 * warm.resident or last.threads > warm.threads + 2 or
+    if last.resident > warm.resident + @slack or last.threads > warm.threads + 2 or
          last.descriptors > warm.descriptors,
        do: raise("usage grew from #{inspect(warm)} to #{inspect(last)}")
 
+    :ets.delete(:shared)
+    :erlang.garbage_collect()
+    Process.sleep(5000)
+    idle = Usage.now().resident
+    IO.puts("\nResident at the start: #{start} MiB. Five seconds after the end: #{idle} MiB")
+    if idle > start + @slack, do: raise("memory was not given back")
     :ok
   end
 

@@ -23,15 +23,8 @@ defmodule EXLA do
     * `:cache` - `true` keeps compiled programs in memory and in the disk cache, `false` compiles
       every time, and a path keeps the program in that file instead of the disk cache
 
-    * `:hooks` - a map from the names of hooks to their functions
-
-    * `:callback_errors` - what the caller gets when a hook or a `runtime_call` fails. A
-      `RuntimeError` always arrives unchanged. With `:wrap`, the default, any other failure becomes a
-      `RuntimeError` that holds its message. With `:reraise` it arrives as itself
-
-    * `:float_to_integer` - what becomes of a float that is too large for the integer type that it
-      is converted to. With `:wrap`, the default, it wraps around as on `Nx.BinaryBackend`. With
-      `:saturate` it gives the nearest integer of that type
+    * `:hooks` - a map from the names of hooks to their functions. What one raises, throws or exits
+      with reaches the caller as itself
 
     * `:disabled_passes` - a list of the [passes and repairs](passes.md) to turn off, by their names
 
@@ -44,8 +37,9 @@ defmodule EXLA do
 
     * `:debug_nans` - raises at the first operation that [makes a NaN](debugging.md#finding-a-nan)
 
-  `:callback_errors`, `:float_to_integer` and `:disabled_passes` are also keys of the
-  [configuration](configuration.md), over which the option wins.
+  `:disabled_passes` is also a key of the [configuration](configuration.md), over which the option wins.
+  A bad value raises an `ArgumentError`. Other libraries pass options of their own, so an unknown one
+  is ignored, with a warning if it looks like one of these.
 
   ## Telemetry
 
@@ -204,7 +198,13 @@ defmodule EXLA do
       target =
         if opts[:within_defn_compiler], do: Target.new(nil), else: Target.exported(options.target)
 
-      {vars, options} = divided(vars, %{options | target: target, lazy_transfers: :never}, opts)
+      {vars, options} =
+        divided(
+          vars,
+          %{options | target: target, lazy_transfers: :never, self_contained: true},
+          opts
+        )
+
       program = Program.build(vars, trace, options)
 
       %{
@@ -229,6 +229,14 @@ defmodule EXLA do
     do: if(Enum.all?(args, &is_list/1), do: first, else: args)
 
   defp one_partition(args, _mesh), do: args
+
+  # What Nx calls of a backend that has no tensor yet.
+  for {name, arity} <- [init: 1, from_binary: 3, constant: 3, eye: 2, iota: 3, from_pointer: 5] do
+    @doc false
+    @spec unquote(name)(unquote_splicing(List.duplicate(quote(do: term()), arity))) :: no_return()
+    def unquote(name)(unquote_splicing(List.duplicate(quote(do: _), arity))),
+      do: raise(ArgumentError, "EXLA is a compiler. As a backend, give EXLA.Backend")
+  end
 
   @impl true
   def __jit__(key, vars, trace, args_list, opts) do

@@ -24,7 +24,7 @@ use error::{Error, Result};
 use pjrt::ffi::{Call, Handler};
 use pjrt::messages::{self, AbsentGpus, COMPILE, ClientKind, Outcome, Refusal, Reply, Request};
 use pjrt::topology::Topology;
-use pjrt::{Client, Executable, MemoryAnalysis, Platform, Plugin, Value};
+use pjrt::{Client, CompileOptions, Executable, MemoryAnalysis, Platform, Plugin, Value};
 
 /// Each has a pool of threads.
 const MOST_CLIENTS: usize = 4;
@@ -110,9 +110,9 @@ fn analyse(request: &Request, gpus: &AbsentGpus) -> Result<MemoryAnalysis> {
         ("topology", Value::String(format!("1x1x{}", gpus.count))),
         ("target_config", Value::String(gpus.description.clone())),
     ];
-    Topology::create(plugin, &options)?
-        .compile(&request.source, &request.options)?
-        .memory_analysis()
+    let untuned =
+        CompileOptions::extend_encoded(&request.options, &CompileOptions::untuned(plugin));
+    Topology::create(plugin, &options)?.compile(&request.source, &untuned)?.memory_analysis()
 }
 
 fn load_plugin(request: &Request) -> Result<&'static Plugin> {

@@ -42,6 +42,18 @@ pub enum Error {
     #[error("cannot allocate {asked} bytes within the client's :memory_limit of {limit}")]
     OverLimit { asked: usize, limit: usize },
 
+    #[error(
+        "cannot allocate {asked} bytes: only {free} are left of the {total} that the machine, \
+         or the control group of this process, allows"
+    )]
+    OverSystem { asked: usize, free: usize, total: usize },
+
+    #[error(
+        "out of memory: the compilation was stopped, since it has nearly filled the {total} bytes \
+         that the machine, or the control group of this process, allows"
+    )]
+    NearlyFull { total: usize },
+
     #[error("{what} would crash XLA, as a child process found: {words}")]
     Fatal { what: String, words: String },
 
@@ -87,7 +99,10 @@ impl Error {
         match self {
             Self::AfterEffects(cause) => cause.code(),
             Self::Xla { code, .. } | Self::Late { code, .. } => *code,
-            Self::OutOfMemory(_) | Self::OverLimit { .. } => Code::RESOURCE_EXHAUSTED,
+            Self::OutOfMemory(_)
+            | Self::OverLimit { .. }
+            | Self::OverSystem { .. }
+            | Self::NearlyFull { .. } => Code::RESOURCE_EXHAUSTED,
             Self::Argument(_) | Self::WrongDevice { .. } => Code::INVALID_ARGUMENT,
             Self::Fatal { .. } => Code::ABORTED,
             Self::Deleted { .. } | Self::Collected { .. } | Self::Stopped | Self::Pending => {
@@ -99,10 +114,13 @@ impl Error {
 
     /// The code does not tell, since lanes too can be exhausted.
     pub fn is_out_of_memory(&self) -> bool {
-        matches!(
-            self.cause(),
-            Self::OutOfMemory(_) | Self::OverLimit { .. } | Self::Xla { out_of_memory: true, .. }
-        )
+        self.is_refusal()
+            || matches!(self.cause(), Self::OutOfMemory(_) | Self::Xla { out_of_memory: true, .. })
+    }
+
+    /// Whether memory was refused before any was allocated, so that to ask again costs nothing.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.cause(), Self::OverLimit { .. } | Self::OverSystem { .. })
     }
 }
 

@@ -13,14 +13,13 @@ defmodule EXLA.Backend do
   Tensors of `Nx.BinaryBackend` mix in freely. `Nx.concatenate/2` and `Nx.stack/2` gather from any
   device, also without `:automatic_transfers`: see [Devices and plugins](devices.md).
 
-  Operations follow the `:disabled_passes` and `:float_to_integer` of the
-  [configuration](configuration.md).
+  Operations follow the `:disabled_passes` of the [configuration](configuration.md).
   """
 
   @behaviour Nx.Backend
   @before_compile EXLA.UnknownCallbacks
 
-  alias EXLA.{Compat, DeviceBuffer, Placement, Pointer, Remote, Tensors}
+  alias EXLA.{Compat, DeviceBuffer, Placement, Pointer, Remote, Settings, Tensors}
   alias EXLA.Backend.{Arguments, Eager, SmallBlocks}
   alias Nx.Tensor, as: T
 
@@ -99,10 +98,7 @@ defmodule EXLA.Backend do
     leftover = Keyword.validate!(opts, leftover: :repeat)[:leftover]
 
     if leftover not in [:repeat, :discard],
-      do:
-        IO.warn(
-          "EXLA does not know leftover: #{Kernel.inspect(leftover)}, and discards what is left over"
-        )
+      do: Settings.refuse(:leftover, ":repeat or :discard", leftover)
 
     {size, total} = {elem(out.shape, 0), elem(tensor.shape, 0)}
     count = if leftover == :repeat, do: div(total + size - 1, size), else: div(total, size)
@@ -195,6 +191,15 @@ defmodule EXLA.Backend do
 
   defp trace(fun, tensors, operands),
     do: fun |> Eager.trace(Enum.map(tensors, &Tensors.template/1), operands) |> to_tensors()
+
+  ## Taken for the compiler
+
+  for {name, arity} <- Nx.Defn.Compiler.behaviour_info(:callbacks) do
+    @doc false
+    @spec unquote(name)(unquote_splicing(List.duplicate(quote(do: term()), arity))) :: no_return()
+    def unquote(name)(unquote_splicing(List.duplicate(quote(do: _), arity))),
+      do: raise(ArgumentError, "EXLA.Backend is a backend. As a compiler, give EXLA")
+  end
 
   ## Between tensors and buffers
 

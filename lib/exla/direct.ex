@@ -7,7 +7,8 @@ defmodule EXLA.Direct do
 
   import EXLA.Direct.Steps, only: [is_number_type: 1]
 
-  alias EXLA.{Client, DeviceBuffer, Executable, Memory, NIF, Ops, Pending, Placement, Typespec}
+  alias EXLA.{Client, DeviceBuffer, Executable, Memory, NIF, Ops, Pending, Placement, Settings}
+  alias EXLA.Typespec
   alias EXLA.Direct.{Budget, Elementwise, Indexed, Linear, Movement, Rows, Steps}
 
   @families for family <- [Elementwise, Indexed, Linear, Movement, Rows],
@@ -21,50 +22,42 @@ defmodule EXLA.Direct do
 
   @doc "Whether the configuration allows it. Whoever turns off a pass wants to see what XLA does."
   @spec enabled?(Client.t()) :: boolean()
-  def enabled?(%Client{target: %{host_memory?: on_host?}}) do
-    case :application.get_env(:exla, :direct, true) do
-      true -> on_host? and Executable.Options.disabled_passes!(nil) == []
-      false -> false
-      other -> raise ArgumentError, "expected :direct to be a boolean, got: #{inspect(other)}"
-    end
-  end
+  def enabled?(%Client{target: %{host_memory?: on_host?}}),
+    do: Settings.get!(:direct) and on_host? and Executable.Options.disabled_passes!(nil) == []
 
   @doc """
   The result, or `nil` if the operation is to be compiled. The arguments are those of
   `EXLA.Ops.lower/4`, with a buffer of that place for each tensor.
   """
-  @spec run(atom(), Typespec.t(), [term()], Placement.t(), keyword()) :: DeviceBuffer.t() | nil
-  def run(name, out, args, place, opts \\ []) do
-    steps = plan(name, out, args, opts)
+  @spec run(atom(), Typespec.t(), [term()], Placement.t()) :: DeviceBuffer.t() | nil
+  def run(name, out, args, place) do
+    steps = plan(name, out, args)
     if steps && Budget.spend?(steps, name, args), do: take(steps, out, place)
   end
 
   @doc "The steps of an operation, or `nil` if there are none for it, or for one of its types."
-  @spec plan(atom(), Typespec.t(), [term()], keyword()) :: Steps.t() | nil
-  def plan(name, out, args, opts \\ [])
-
+  @spec plan(atom(), Typespec.t(), [term()]) :: Steps.t() | nil
   # The commonest case has nothing to check, convert or broadcast, which is a sixth of a tiny call.
   def plan(
         name,
         %Typespec{type: type} = out,
-        [%DeviceBuffer{ref: x, typespec: out}, %DeviceBuffer{ref: y, typespec: out}],
-        _opts
+        [%DeviceBuffer{ref: x, typespec: out}, %DeviceBuffer{ref: y, typespec: out}]
       )
       when name in [:add, :subtract, :multiply] and is_number_type(type) do
     count = Steps.count(out)
     if count > 0, do: Steps.new({:map, name, [x, y]}, type, out.shape, [], count)
   end
 
-  def plan(name, %Typespec{} = out, args, opts) when is_map_key(@families, name) do
+  def plan(name, %Typespec{} = out, args) when is_map_key(@families, name) do
     if name != :top_k_indices, do: Ops.check!(name, args)
     Steps.check!(out)
     steps = Map.fetch!(@families, name).plan(name, out, load(args))
-    Steps.convert(steps, out.type, name == :as_type and opts[:float_to_integer] == :saturate)
+    Steps.convert(steps, out.type)
   catch
     :unsupported -> nil
   end
 
-  def plan(_name, _out, _args, _opts), do: nil
+  def plan(_name, _out, _args), do: nil
 
   defp load([%{typespec: _} = buffer | rest]), do: [Steps.load(buffer) | load(rest)]
   defp load([list | rest]) when is_list(list), do: [load(list) | load(rest)]

@@ -126,11 +126,11 @@ defmodule EXLA.Doctor do
   defp disk_cache do
     directory = DiskCache.directory()
 
-    case directory && DiskCache.check(directory) do
+    case directory && DiskCache.prepare(directory) do
       nil ->
         {:note, "disk cache", "off. To compile each program only once, set :disk_cache to a path"}
 
-      :ok ->
+      {:ok, directory} ->
         sizes = for {_used, size, _path} <- DiskCache.files(directory), do: size
 
         {:ok, "disk cache",

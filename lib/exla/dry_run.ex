@@ -35,11 +35,14 @@ defmodule EXLA.DryRun do
     block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
     device_memory_size: #{@h100_bytes} memory_bandwidth: 3352320000000 l2_cache_size: 52428800
     registers_per_core_limit: 65536 registers_per_block_limit: 65536
-    cuda_compute_capability { major: 9 }
+    cuda_compute_capability { major: 9 } cub_version: "3.1.2"
   }
   platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3"
-  dnn_version_info { major: 9 minor: 16 } runtime_version { major: 13 }
+  dnn_version_info { major: 9 minor: 29 } runtime_version { major: 13 }
   """
+
+  # Without a GPU to ask, XLA then looks the memory of a radix sort up in its tables.
+  @radix_sorts [{"xla_gpu_deviceless_cub_mode", "DEVICELESS_CUB_WITH_FALLBACK"}]
 
   @doc """
   Compiles StableHLO for an NVIDIA H100 with 80 GB, or raises XLA's reason for refusing it.
@@ -79,7 +82,7 @@ defmodule EXLA.DryRun do
       &NIF.dry_run(
         worker,
         device,
-        {source, replicas, partitions, xla_options ++ &1},
+        {source, replicas, partitions, @radix_sorts ++ xla_options ++ &1, nil},
         Compilation.timeout()
       )
 

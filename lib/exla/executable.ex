@@ -18,6 +18,7 @@ defmodule EXLA.Executable do
   '''
 
   alias EXLA.{BinaryBuffer, Cache, Client, DeviceBuffer, NIF, Remote, Telemetry, Typespec}
+  alias EXLA.Client.Plugin
   alias EXLA.Executable.{Compilation, DiskCache, Dump, HLODump, Options, Run}
 
   @enforce_keys [:client, :ref, :output_typespecs, :num_replicas, :num_partitions, :device_id]
@@ -104,14 +105,15 @@ defmodule EXLA.Executable do
 
   ## Options
 
-    * `:device_id` - runs a single-device program on another device
+    * `:device_id` - runs a single-device program on another device. For a GPU of another model, it is
+      compiled again the first time
     * `:callbacks` - the names that the program gives to `EXLA.StableHLO.Host.callback/3`, each with
       a function. It takes a list of `EXLA.BinaryBuffer`s, and the device id too if it has arity 2,
       and returns a list of buffers. What it returns is ignored if the program expects nothing
   """
   @spec run(t(), [[input()]], keyword()) :: [[DeviceBuffer.t()]]
   def run(%__MODULE__{} = executable, inputs, opts \\ []),
-    do: Run.run(local(executable), inputs, opts)
+    do: Run.run(runnable(executable, opts), inputs, opts)
 
   @doc """
   Starts a run as `run/3` does, and returns at once, unless the device has `:max_inflight` already.
@@ -127,7 +129,7 @@ defmodule EXLA.Executable do
   """
   @spec run_async(t(), [[input()]], keyword()) :: Run.t()
   def run_async(%__MODULE__{} = executable, inputs, opts \\ []),
-    do: Run.start(local(executable), inputs, opts)
+    do: Run.start(runnable(executable, opts), inputs, opts)
 
   @doc """
   Returns the results of a run that this process started, or raises its error.
@@ -283,9 +285,32 @@ defmodule EXLA.Executable do
   def local(%__MODULE__{} = executable) do
     client = Client.fetch!(executable.client.name)
     fetch = fn -> load(client, dump(executable)) end
-    {_status, copy} = Cache.fetch({:remote, executable.ref, client.ref}, fetch)
+    {_status, copy} = Cache.fetch({:remote, executable.ref, client.ref}, fetch, &footprint/1)
     copy
   end
+
+  defp runnable(%{client: %{plugin: %{models: nil}}} = executable, _opts), do: local(executable)
+
+  # XLA refuses to run a program on a GPU of another model than it was compiled for.
+  defp runnable(executable, opts) do
+    %{client: client, device_id: own} = executable = local(executable)
+
+    with id when own >= 0 and id != own <- Keyword.get(opts, :device_id, own),
+         model = Plugin.model(client.plugin, Client.check_device!(client, id)),
+         true <- model != Plugin.model(client.plugin, own) do
+      %{source: source, options: options} = compilation(executable)
+      again = fn -> compile(client, source, Map.to_list(%{options | device_id: id})) end
+      {_status, other} = Cache.fetch({:other_model, executable.ref, model}, again, &footprint/1)
+      %{other | name: executable.name}
+    else
+      _same_model -> executable
+    end
+  end
+
+  # The bytes that it takes on the host, roughly.
+  @doc false
+  @spec footprint(t()) :: non_neg_integer()
+  def footprint(%__MODULE__{ref: ref}), do: NIF.executable_footprint(ref)
 
   @doc false
   @spec new(Compilation.code(), Compilation.t()) :: t()

@@ -11,19 +11,48 @@ defmodule EXLA.Files do
     "#{System.pid()}-#{Base.url_encode64(bytes)}"
   end
 
-  @doc "Writes by rename, so that a reader sees the old file or the new one."
+  @doc """
+  Writes a file that only its owner can read. It appears by rename, so that a reader sees the old
+  file or the new one. Until then it is in a private folder, since it is made with the usual mode.
+  """
   @spec replace(Path.t(), iodata()) :: :ok | {:error, File.posix()}
   def replace(path, contents) do
-    staging = "#{path}.#{unique_name()}"
+    folder = "#{path}.#{unique_name()}"
+    staging = Path.join(folder, "file")
 
-    with :ok <- File.write(staging, contents, [:raw, :exclusive]),
-         :ok <- protect(staging),
-         :ok <- File.rename(staging, path) do
-      :ok
-    else
-      error -> tap(error, fn _ -> File.rm(staging) end)
+    with :ok <- File.mkdir(folder) do
+      try do
+        with :ok <- File.chmod(folder, 0o700),
+             :ok <- File.write(staging, contents, [:raw, :exclusive]),
+             :ok <- File.chmod(staging, 0o600),
+             do: File.rename(staging, path)
+      after
+        File.rm_rf(folder)
+      end
     end
   end
+
+  @doc "Reads a file, unless another user could have written it."
+  @spec read_own(Path.t()) :: {:ok, binary()} | {:error, term()}
+  def read_own(path) do
+    read = fn file ->
+      with {:ok, info} <- :file.read_file_info(file, time: :posix),
+           %{size: size} = stat = File.Stat.from_record(info),
+           true <- own?(stat) || {:error, :eacces},
+           do: :file.read(file, size)
+    end
+
+    case File.open(path, [:read, :raw], read) do
+      {:ok, :eof} -> {:ok, ""}
+      {:ok, outcome} -> outcome
+      error -> error
+    end
+  end
+
+  @doc "Whether only this process's user can write to it."
+  @spec own?(File.Stat.t()) :: boolean()
+  def own?(%File.Stat{uid: owner, mode: mode}),
+    do: owner == EXLA.NIF.user_id() and (mode &&& 0o022) == 0
 
   @doc "Takes away the right of its group and of others to write to a file."
   @spec protect(Path.t()) :: :ok | {:error, File.posix()}

@@ -1,8 +1,12 @@
 defmodule EXLA.Ignored do
   @moduledoc false
-  # Warnings about options that have no effect. They are no errors, since programs could once pass them.
+  # Warnings about unknown options. They are no errors, since they may be meant for the `:exla` package.
 
   require Logger
+
+  @doc "Makes the table of the keys that `misspelt/3` has judged."
+  @spec init() :: atom()
+  def init, do: :ets.new(__MODULE__, [:public, :named_table, read_concurrency: true])
 
   @doc "Warns of each key that is not `known`. `place` says where it stands."
   @spec unknown([term()], [atom()], String.t()) :: :ok
@@ -13,16 +17,11 @@ defmodule EXLA.Ignored do
     end)
   end
 
-  @doc "As `unknown/3`, where the keys may also be for another library."
-  @spec misspelt([term()], [atom()], String.t()) :: :ok
-  def misspelt(keys, known, place),
-    do: keys |> Enum.filter(&meant(&1, known)) |> unknown(known, place)
-
-  @spec invalid(atom(), String.t(), term()) :: :ok
-  def invalid(key, expected, found) do
-    Logger.warning(
-      "ignoring #{inspect(key)}, expected it to be #{expected}, got: #{inspect(found, limit: 5)}"
-    )
+  @doc "As `unknown/3`, where the keys may also be for another library. Each is judged once."
+  @spec misspelt([atom()], [atom()], String.t()) :: :ok
+  def misspelt(keys, known, place) do
+    new? = &(not :ets.member(__MODULE__, &1) and :ets.insert_new(__MODULE__, {&1}))
+    keys |> Enum.filter(&(new?.(&1) and meant(&1, known))) |> unknown(known, place)
   end
 
   defp meant(key, known) do

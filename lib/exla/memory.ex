@@ -3,7 +3,8 @@ defmodule EXLA.Memory do
   # The VM's collector sees a buffer as a few words. So each process counts the device bytes that it
   # has come by, and collects its garbage when they outweigh the cost of doing so.
 
-  alias EXLA.NIF
+  alias EXLA.Memory.Garbage
+  alias EXLA.{Cache, NIF}
 
   @type client :: %{:ref => reference(), :name => atom(), optional(atom()) => term()}
 
@@ -35,22 +36,33 @@ defmodule EXLA.Memory do
   end
 
   @doc """
-  Calls `allocate`. If memory runs out before that has had any effect, it collects every process's
-  garbage, drops the client's packed copies, and calls it once more. Errors are raised as by
+  Calls `allocate`. If memory runs out before that has had any effect, it collects garbage, drops
+  the client's cached buffers and packed copies, and calls it again. Errors are raised as by
   `explaining/3`.
   """
   @spec retrying(client(), (-> integer()), (-> result)) :: result when result: term()
-  def retrying(client, needs, allocate) do
+  def retrying(client, needs, allocate), do: attempt(client, needs, allocate, [:own, :all])
+
+  defp attempt(client, needs, allocate, remedies) do
     allocate.()
   catch
-    :error, %NIF.Error{out_of_memory: true, stage: :before_effects} ->
-      Enum.each(Process.list(), &:erlang.garbage_collect/1)
-      NIF.client_drop_packed(client.ref)
-      NIF.cleanup_await()
-      explaining(client, needs, allocate)
+    :error, %NIF.Error{out_of_memory: true, stage: :before_effects} = error when remedies != [] ->
+      # Only a refusal is cheap enough to risk meeting it a second time.
+      [remedy | rest] = if error.refused, do: remedies, else: [:all]
+      free(remedy, client)
+      attempt(client, needs, allocate, rest)
 
     :error, %NIF.Error{} = error ->
       reraise explain(error, client, needs), __STACKTRACE__
+  end
+
+  defp free(:own, _client), do: :erlang.garbage_collect()
+
+  defp free(:all, client) do
+    Cache.drop_buffers(client.ref)
+    Garbage.collect_all()
+    NIF.client_drop_packed(client.ref)
+    NIF.cleanup_await()
   end
 
   @doc """

@@ -16,10 +16,12 @@ defmodule EXLA.NIF do
                  direct_run direct_run_dirty run_inline run_dirty run_collect run_collect_wide
                  run_promise run_promise_wide)a
 
+  @in_background ~w(client_create cleanup_await dry_run executable_compile executable_load)a
+
   @type shape :: {Typespec.type(), Typespec.shape()}
   @type pairs :: [{String.t(), term()}]
   @type program ::
-          {binary(), replicas :: pos_integer(), partitions :: pos_integer(), pairs()}
+          {binary(), replicas :: pos_integer(), partitions :: pos_integer(), pairs(), id() | nil}
   @type argument :: reference() | value()
   @type value :: {Typespec.t(), binary()}
   @type settings :: %{
@@ -32,7 +34,6 @@ defmodule EXLA.NIF do
           lanes: pos_integer() | nil,
           max_inflight: pos_integer() | nil,
           memory_limit: pos_integer() | nil,
-          limit_temporaries: boolean(),
           threads: pos_integer() | nil,
           packed_limit: non_neg_integer(),
           feed_capacity: pos_integer(),
@@ -48,6 +49,7 @@ defmodule EXLA.NIF do
   ## On the caller's scheduler: each takes well under a millisecond.
 
   @spec user_id() :: id()
+  @spec binary_address(binary()) :: size() | nil
   @spec client_devices(reference()) :: [map()]
   @spec client_versions(reference()) :: pairs()
   @spec client_plugin(reference()) :: {cpu? :: boolean(), flags :: String.t()}
@@ -64,6 +66,7 @@ defmodule EXLA.NIF do
   @spec buffer_pending?(reference()) :: boolean()
   @spec buffer_watch(reference(), tag :: reference(), in_callback? :: boolean()) :: :ok
   @spec buffer_check(reference()) :: :ok
+  @spec executable_footprint(reference()) :: size()
   @spec executable_untuned?(reference()) :: boolean()
   @spec direct_run(reference(), id(), Typespec.t(), step(), percent :: 1..100) ::
           reference() | nil
@@ -92,10 +95,11 @@ defmodule EXLA.NIF do
 
   ## On a dirty IO scheduler.
 
-  @spec client_create(settings()) :: reference()
+  @spec system_memory() :: size() | nil
+  @spec client_gpu_generations(reference()) :: [integer()]
   @spec sha256([binary()]) :: <<_::256>>
-  @spec cleanup_await() :: :ok
   @spec library_load(binary()) :: :ok
+  @spec library_version(binary(), symbol :: String.t()) :: size()
   @spec library_share(binary()) :: :ok
   @spec library_register(reference(), String.t(), binary(), String.t()) :: :ok
   @spec pointer_export(reference(), :local | :ipc, permissions :: size()) :: pointer()
@@ -104,6 +108,7 @@ defmodule EXLA.NIF do
   @spec client_drop_packed(reference()) :: :ok
   @spec client_handle_counts(reference()) :: {buffers :: size(), executables :: size()}
   @spec buffer_place(reference(), id(), Typespec.t(), binary()) :: reference()
+  @spec buffer_constant(reference(), id(), Typespec.t(), binary()) :: reference()
   @spec buffer_from_file(reference(), id(), Typespec.t(), binary(), size()) :: reference()
   @spec buffer_copy(reference(), reference(), id(), space :: String.t() | nil) :: reference()
   @spec buffer_read(reference(), size()) :: binary()
@@ -113,6 +118,15 @@ defmodule EXLA.NIF do
   @spec upload_abandon(reference()) :: :ok
   @spec dma_map(reference(), binary()) :: reference()
   @spec dma_unmap(reference()) :: :ok
+  @spec run_start_wide(reference(), [[argument()]], start()) :: {reference(), boolean()}
+  @spec run_promise_wide(reference(), [[argument()]], {id(), reference(), String.t()}) ::
+          promised()
+  @spec run_collect_wide(reference()) :: [[reference()]]
+
+  ## On a thread of its own, while the caller waits in `receive`.
+
+  @spec client_create(settings()) :: reference()
+  @spec cleanup_await() :: :ok
   @spec dry_run(
           {binary(), binary(), String.t()},
           {String.t(), [String.t()]},
@@ -122,10 +136,6 @@ defmodule EXLA.NIF do
   @spec executable_compile(reference(), program(), milliseconds :: size() | nil) ::
           {reference(), [shape()]}
   @spec executable_load(reference(), program(), binary()) :: {reference(), [shape()]}
-  @spec run_start_wide(reference(), [[argument()]], start()) :: {reference(), boolean()}
-  @spec run_promise_wide(reference(), [[argument()]], {id(), reference(), String.t()}) ::
-          promised()
-  @spec run_collect_wide(reference()) :: [[reference()]]
 
   functions =
     for {:spec, {:"::", _, [{name, _, arguments}, _]}, _} <-
@@ -133,19 +143,36 @@ defmodule EXLA.NIF do
         do: {name, Macro.generate_arguments(length(arguments), __MODULE__)}
 
   for {name, arguments} <- functions do
+    call =
+      if name in @in_background,
+        do: quote(do: await(&:exla_nif.unquote(name)(&1, {unquote_splicing(arguments)}))),
+        else: quote(do: :exla_nif.unquote(name)(unquote_splicing(arguments)))
+
     if name in [:executable_compile | @allocating] do
-      def unquote(name)(unquote_splicing(arguments)),
-        do: :exla_nif.unquote(name)(unquote_splicing(arguments))
+      def unquote(name)(unquote_splicing(arguments)), do: unquote(call)
     else
       def unquote(name)(unquote_splicing(arguments)) do
-        :exla_nif.unquote(name)(unquote_splicing(arguments))
+        unquote(call)
       rescue
         error in Error -> reraise Error.to_public(error), __STACKTRACE__
       end
     end
   end
 
-  @beam Library.compile(for {name, arguments} <- functions, do: {name, length(arguments)})
+  @beam Library.compile(
+          for {name, arguments} <- functions,
+              do: {name, if(name in @in_background, do: 2, else: length(arguments))}
+        )
+
+  defp await(start) do
+    tag = make_ref()
+    start.(tag)
+
+    receive do
+      {^tag, {:ok, result}} -> result
+      {^tag, {:error, reason}} -> :erlang.error(reason)
+    end
+  end
 
   @doc "A path as the functions above take it."
   @spec path!(Path.t()) :: binary()

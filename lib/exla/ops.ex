@@ -22,13 +22,12 @@ defmodule EXLA.Ops do
   @doc """
   Adds the operation to the program.
 
-  The options are the `:precision` of products, and what `:float_to_integer` does out of range.
+  The one option is the `:precision` of products.
   """
   @spec lower(atom(), Typespec.t(), [term()], keyword()) :: Value.t()
   def lower(name, %Typespec{} = out, args, opts \\ []) do
     check!(name, args)
     family = @families[name]
-    args = if opts[:float_to_integer] == :saturate, do: saturating(name, out, args), else: args
 
     result =
       if family == Linear,
@@ -48,15 +47,4 @@ defmodule EXLA.Ops do
 
     Signatures.check!(name, args, if(family == Binary, do: 2, else: 1))
   end
-
-  # Only these can be given a float for an integer: as an operand, or by a user's function.
-  defp saturating(name, %{type: type}, args) when name in [:as_type, :reduce, :window_reduce] do
-    Enum.map(args, fn
-      %Value{} = x -> Types.saturate(x, type)
-      fun when is_function(fun) -> &Types.saturate(fun.(&1, &2), type)
-      static -> static
-    end)
-  end
-
-  defp saturating(_name, _out, args), do: args
 end

@@ -8,17 +8,36 @@ defmodule Mix.Exla.Accelerator do
 
   @doc """
   Makes `priv/accelerator` what the environment asks for, and returns whether that changed it.
-  Without XLA_TARGET it stays, so that the variable is needed only once.
+  Without XLA_TARGET the target stays, so that the variable is needed only once, and follows the pins.
   """
   @spec sync(Path.t(), %{String.t() => String.t()}, (Path.t(), Path.t() -> term())) :: boolean()
   def sync(priv, env, copy) do
     directory = Path.join(priv, "accelerator")
 
     case env["XLA_TARGET"] do
-      unset when unset in [nil, ""] -> false
+      unset when unset in [nil, ""] -> follow_pins(priv, env, copy)
       "cpu" -> File.rm_rf!(directory) != []
       target when target in @targets -> mirror(fetch(target, priv, env), directory, copy)
       other -> Mix.raise("XLA_TARGET is #{other}, and must be cpu, #{Enum.join(@targets, ", ")}")
+    end
+  end
+
+  defp follow_pins(priv, env, copy) do
+    directory = Path.join(priv, "accelerator")
+
+    with {:ok, source} <- File.read(Path.join(directory, "SOURCE")),
+         [target, _digest] when target in @targets <- String.split(source, "-") do
+      libraries =
+        cond do
+          File.dir?(Path.join(directory, "nvidia/cudnn")) -> "pinned"
+          File.dir?(Path.join(directory, "nvidia")) -> "compiler"
+          true -> "system"
+        end
+
+      env = Map.put(env, "EXLA_CUDA_LIBRARIES", libraries)
+      source != name(target, env) and mirror(fetch(target, priv, env), directory, copy)
+    else
+      _none -> false
     end
   end
 
@@ -38,11 +57,9 @@ defmodule Mix.Exla.Accelerator do
   @doc "Returns the directory in the download cache that holds the target."
   @spec fetch(String.t(), Path.t(), %{String.t() => String.t()}) :: Path.t()
   def fetch(target, priv, env) do
-    pins = for name <- [target | libraries(target, env)], do: Path.join(@pins, "#{name}.txt")
-    digest = pins |> Enum.map(&File.read!/1) |> :erlang.md5() |> Base.encode16(case: :lower)
-    name = "#{target}-#{binary_part(digest, 0, 16)}"
+    arguments = [name(target, env) | pins(target, env)]
 
-    case System.cmd(Path.join(priv, "exla_install"), [name | pins], env: env) do
+    case System.cmd(Path.join(priv, "exla_install"), arguments, env: env) do
       {entry, 0} ->
         entry
 
@@ -53,6 +70,14 @@ defmodule Mix.Exla.Accelerator do
         )
     end
   end
+
+  defp name(target, env) do
+    digest = target |> pins(env) |> Enum.map(&File.read!/1) |> :erlang.md5()
+    "#{target}-#{binary_part(Base.encode16(digest, case: :lower), 0, 16)}"
+  end
+
+  defp pins(target, env),
+    do: for(name <- [target | libraries(target, env)], do: Path.join(@pins, "#{name}.txt"))
 
   defp libraries("cuda" <> _version = target, env) do
     case env["EXLA_CUDA_LIBRARIES"] do

@@ -12,6 +12,10 @@ type Handle = usize;
 
 pub const IPC_HANDLE_SIZE: usize = 64;
 const ENABLE_PEER_ACCESS: c_uint = 1;
+const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
+
+/// The errors that a context never recovers from: of ECC and NVLink, and those of a running kernel.
+const FATAL: [Status; 13] = [214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721];
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -34,6 +38,7 @@ macro_rules! driver {
 driver! {
     error_name = "cuGetErrorName"(Status, *mut *const c_char);
     device = "cuDeviceGet"(*mut c_int, c_int);
+    attribute = "cuDeviceGetAttribute"(*mut c_int, c_int, c_int);
     retain_context = "cuDevicePrimaryCtxRetain"(*mut Handle, c_int);
     release_context = "cuDevicePrimaryCtxRelease_v2"(c_int);
     push_context = "cuCtxPushCurrent_v2"(Handle);
@@ -41,6 +46,7 @@ driver! {
     to_host = "cuMemcpyDtoHAsync_v2"(*mut u8, usize, usize, Handle);
     to_device = "cuMemcpyHtoDAsync_v2"(usize, *const u8, usize, Handle);
     synchronize = "cuStreamSynchronize"(Handle);
+    query = "cuStreamQuery"(Handle);
     allocation = "cuMemGetAddressRange_v2"(*mut usize, *mut usize, usize);
     export = "cuIpcGetMemHandle"(*mut IpcHandle, usize);
     open = "cuIpcOpenMemHandle_v2"(*mut usize, IpcHandle, c_uint);
@@ -100,6 +106,28 @@ impl Stream {
 pub struct Gpu(pub &'static Driver, pub c_int);
 
 impl Gpu {
+    /// The major number of its compute capability.
+    pub fn generation(self) -> Result<i32> {
+        let (Self(driver, ordinal), mut device, mut major) = (self, 0, 0);
+        let failure = "cannot ask for the GPU's compute capability";
+        // SAFETY: the driver only writes the two numbers.
+        unsafe {
+            driver.check(failure, (driver.device)(&mut device, ordinal))?;
+            driver
+                .check(failure, (driver.attribute)(&mut major, COMPUTE_CAPABILITY_MAJOR, device))?;
+        }
+        Ok(major)
+    }
+
+    /// Fails if the device will run nothing more for this process.
+    pub fn check_alive(self) -> Result<()> {
+        self.call("the GPU has failed, and is lost until the VM is restarted", || {
+            // SAFETY: this asks about the context's default stream, and waits for nothing.
+            let status = unsafe { (self.0.query)(0) };
+            if FATAL.contains(&status) { status } else { 0 }
+        })
+    }
+
     /// The driver's allocation that holds `address`. XLA cuts many buffers from one.
     pub fn allocation(self, address: usize) -> Result<Range<usize>> {
         let (mut start, mut size) = (0, 0);

@@ -31,6 +31,8 @@ macro_rules! mock {
 static MOCK: Driver = mock! {
     error_name(_status: Status, name: *mut *const c_char) { *name = c"INVALID".as_ptr(); 0 }
     device(device: *mut c_int, ordinal: c_int) { *device = ordinal; 0 }
+    attribute(value: *mut c_int, _attribute: c_int, _device: c_int) { *value = 9; 0 }
+    query(_stream: Handle) { 0 }
     retain_context(_context: *mut Handle, _device: c_int) { 0 }
     release_context(_device: c_int) { 0 }
     push_context(_context: Handle) { 0 }

@@ -15,6 +15,7 @@ mod softmax;
 mod threads;
 mod transpose;
 mod update;
+mod working_memory;
 
 pub use registry::register;
 

@@ -5,6 +5,7 @@
 use bytemuck::Pod;
 
 use super::threads::Threads;
+use super::working_memory::Charge;
 use super::{vectorised, with_number};
 use crate::error::{Result, require};
 use crate::pjrt::Shape;
@@ -145,6 +146,7 @@ impl Handler for Argsort {
 }
 
 fn argsort<T: Keyed>(call: &Call, x: &Input, out: Output, descending: bool) -> Result<()> {
+    let _charge = charge_for_pairs::<T>(call, x, width(&x.shape))?;
     rows(call, x, out, |threads, row: &[T], out| {
         let pair = |(index, x): (usize, &T)| T::pair(directed::<T>(x.key(), descending), index);
         let mut pairs = Vec::new();
@@ -172,6 +174,7 @@ impl Handler for TopK {
 fn top_k<T: Keyed>(call: &Call, x: &Input, out: Output) -> Result<()> {
     const BLOCK: usize = 32;
 
+    let _charge = charge_for_pairs::<T>(call, x, 2 * width(&out.shape))?;
     rows(call, x, out, |threads, row: &[T], out| {
         let (k, pair) = (out.len(), |index: usize| T::pair(!row[index].key(), index));
         let mut best: Vec<_> = (0..k).map(pair).collect();
@@ -194,6 +197,12 @@ fn top_k<T: Keyed>(call: &Call, x: &Input, out: Output) -> Result<()> {
         sort_integers(threads, &mut best);
         write_indices::<T>(&best, out);
     })
+}
+
+/// For `count` pairs in each of the rows that are worked on at once.
+fn charge_for_pairs<T: Keyed>(call: &Call, x: &Input, count: usize) -> Result<Charge> {
+    let rows = x.shape.count() / width(&x.shape).max(1);
+    Charge::of(rows.min(call.cores()) * count * size_of::<T::Pair>())
 }
 
 fn write_indices<T: Keyed>(pairs: &[T::Pair], out: &mut [i32]) {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::error::Result;
 use crate::pjrt::ffi::Call;
 
 /// Names a layout. It must tell apart any two copies that could be made of the same bytes.
@@ -67,6 +68,9 @@ pub type Fill<'a> = &'a mut dyn FnMut(&mut [u8]);
 pub trait Arguments: Send + Sync {
     /// Whether the run has been cancelled.
     fn are_abandoned(&self) -> bool;
+
+    /// Counts that many bytes against the client's limits, until the result is dropped.
+    fn set_aside(&self, bytes: usize) -> Result<Box<dyn Send + Sync>>;
 
     /// As [`copy_of`].
     fn copy_of(&self, operand: &[u8], wanted: Wanted, fill: Fill) -> Option<Arc<Packed>>;

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 
 use super::packed::offered_by;
+use super::working_memory::on_behalf_of;
 use super::{
     fold, fused, linalg, matmul, matvec, order, scan, sliding, softmax, transpose, update,
 };
@@ -56,10 +57,10 @@ impl<H: Handler> Handler for UnlessCancelled<H> {
     const NAME: &str = H::NAME;
 
     fn call(call: &Call) -> Result<()> {
-        let arguments = call.launch_id().ok().and_then(offered_by);
-        if arguments.is_some_and(|arguments| arguments.are_abandoned()) {
+        let run = call.launch_id().ok();
+        if run.and_then(offered_by).is_some_and(|arguments| arguments.are_abandoned()) {
             return Err(Code::CANCELLED.error("run", "it was cancelled"));
         }
-        H::call(call)
+        on_behalf_of(run, || H::call(call))
     }
 }

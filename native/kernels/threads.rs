@@ -2,6 +2,7 @@
 
 use parking_lot::Mutex;
 
+use super::working_memory::{current_run, on_behalf_of};
 use crate::pjrt::ffi::Call;
 
 /// The threads that a piece of work may use. Inside a parallel loop that is only its own.
@@ -31,9 +32,10 @@ impl<'a> Threads<'a> {
     pub fn each<T: Send>(self, items: impl Iterator<Item = T>, task: impl Fn(T) + Sync) {
         let Some(call) = self.0 else { return items.for_each(task) };
         let items: Vec<_> = items.map(|item| Mutex::new(Some(item))).collect();
+        let run = current_run();
         call.for_each(items.len(), |index| {
             let item = items[index].lock().take();
-            item.map(&task);
+            on_behalf_of(run, || item.map(&task));
         });
     }
 }

@@ -2,8 +2,9 @@
 
 use std::panic::RefUnwindSafe;
 
-use rustler::{Atom, Binary, Env, NifResult, Resource, ResourceArc};
+use rustler::{Atom, Binary, Env, NifResult, Resource, ResourceArc, Term};
 
+use super::background::Call;
 use super::client::ClientHandle;
 use super::handle::{Handle, Live};
 use super::message::Tag;
@@ -42,6 +43,16 @@ fn buffer_place_small(
 #[rustler::nif(schedule = "DirtyIo")]
 fn buffer_place(client: Live<ClientHandle>, device: usize, shape: Shape, data: Binary) -> Created {
     Ok(Buffer::place(&client.pool, device, shape, &data)?.into())
+}
+
+#[rustler::nif(schedule = "DirtyIo")]
+fn buffer_constant(
+    client: Live<ClientHandle>,
+    device: usize,
+    shape: Shape,
+    data: Binary,
+) -> Created {
+    Ok(Buffer::constant(&client.pool, device, shape, &data)?.into())
 }
 
 #[rustler::nif(schedule = "DirtyIo")]
@@ -128,8 +139,11 @@ fn buffer_zero_copy(buffer: Live<Buffer>) -> NifResult<bool> {
     Ok(buffer.is_zero_copy()?)
 }
 
-#[rustler::nif(schedule = "DirtyIo")]
-fn cleanup_await() -> Atom {
-    settle();
-    rustler::types::atom::ok()
+#[rustler::nif]
+fn cleanup_await(tag: Tag, arguments: Term) -> NifResult<Atom> {
+    let call = Call::new(tag, arguments, |arguments, _check| {
+        settle();
+        Ok(rustler::types::atom::ok().to_term(arguments.get_env()))
+    });
+    call.start()
 }

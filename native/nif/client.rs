@@ -3,9 +3,11 @@
 use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
-use rustler::{Atom, Binary, Decoder, NifMap, NifResult, Resource, ResourceArc, Term};
+use rustler::{Atom, Binary, Decoder, Encoder, NifMap, NifResult, Resource, ResourceArc, Term};
 
+use super::background::Call;
 use super::handle::{Handle, Live};
+use super::message::Tag;
 use super::terms;
 use crate::pjrt::{Platform, Shape, Value};
 use crate::runtime::{Client, Settings};
@@ -42,7 +44,7 @@ impl<'a> Decoder<'a> for Settings {
             preflight_plugin: field("preflight_plugin")?.decode()?,
             compiler: Some(path("compiler")?),
             memory_limit: field("memory_limit")?.decode()?,
-            limit_temporaries: field("limit_temporaries")?.decode()?,
+            system_root: Some("/".into()),
             threads: field("threads")?.decode()?,
             packed_limit: field("packed_limit")?.decode()?,
             host_devices: field("host_devices")?.decode()?,
@@ -55,9 +57,13 @@ impl<'a> Decoder<'a> for Settings {
     }
 }
 
-#[rustler::nif(schedule = "DirtyIo")]
-fn client_create(settings: Settings) -> NifResult<ResourceArc<ClientHandle>> {
-    Ok(ResourceArc::new(ClientHandle(Client::create(settings)?)))
+#[rustler::nif]
+fn client_create(tag: Tag, arguments: Term) -> NifResult<Atom> {
+    let call = Call::new(tag, arguments, |arguments, _check| {
+        let (settings,) = arguments.decode()?;
+        Ok(ResourceArc::new(ClientHandle(Client::create(settings)?)).encode(arguments.get_env()))
+    });
+    call.start()
 }
 
 #[rustler::nif(schedule = "DirtyIo")]
@@ -94,6 +100,11 @@ fn client_versions(client: Live<ClientHandle>) -> NifResult<Vec<(String, Value)>
 #[rustler::nif]
 fn client_plugin(client: Live<ClientHandle>) -> (bool, String) {
     (client.pool.platform == Platform::Cpu, client.plugin.flags.clone())
+}
+
+#[rustler::nif(schedule = "DirtyIo")]
+fn client_gpu_generations(client: Live<ClientHandle>) -> NifResult<Vec<i32>> {
+    Ok(client.gpu_generations()?)
 }
 
 #[rustler::nif]

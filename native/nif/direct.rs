@@ -1,7 +1,7 @@
 //! Evaluating the steps of `EXLA.Direct.Steps`, which says what each one means.
 
 use rustler::types::tuple::get_tuple;
-use rustler::{Binary, Decoder, ListIterator, NifResult, ResourceArc, Term};
+use rustler::{Atom, Binary, Decoder, ListIterator, NifResult, ResourceArc, Term};
 use smallvec::SmallVec;
 
 use super::client::ClientHandle;
@@ -9,8 +9,10 @@ use super::handle::Live;
 use super::terms;
 use crate::direct::{self, Array, Axes, Layout, Windows};
 use crate::pjrt::{Element, Shape};
-use crate::runtime::{AlignedBytes, Buffer, HostBytes};
+use crate::runtime::{AlignedBytes, Buffer, HostBytes, Need};
 use crate::subnormals::without_subnormals;
+
+rustler::atoms! { bitcast }
 
 /// `nil` if an operand has a pointer, and so is copied first, or has yet to be computed.
 #[rustler::nif]
@@ -47,9 +49,18 @@ fn run(
     evaluator: Evaluator,
 ) -> NifResult<ResourceArc<Buffer>> {
     client.pool.check_running()?;
-    let room = client.pool.reserve(shape.bytes(), || 0)?;
+    let need = if only_relabels(step) { Need::shared } else { Need::fresh };
+    let room = client.pool.reserve(need(shape.bytes()))?;
     let result = without_subnormals(|| evaluator.array(step))?;
     Ok(Buffer::from_host_bytes(room, device, shape, result.bytes)?.into())
+}
+
+/// Whether the result is an operand's memory under another shape or type.
+fn only_relabels(step: Term) -> bool {
+    !step.is_tuple()
+        || step
+            .decode::<(Atom, Term, Term)>()
+            .is_ok_and(|(name, x, _)| name == bitcast() && !x.is_tuple())
 }
 
 #[derive(Clone, Copy)]
@@ -74,9 +85,7 @@ impl Evaluator {
                 Ok(Array { element: shape.element(), bytes })
             }
             ("iota", [count]) => direct::iota(count.decode()?),
-            ("convert", [x, to, saturate]) => {
-                direct::convert(&array(x)?, element(*to)?, saturate.decode()?)
-            }
+            ("convert", [x, to]) => direct::convert(&array(x)?, element(*to)?),
             ("bitcast", [x, to]) => Ok(Array { element: element(*to)?, ..array(x)? }),
             ("map", [name, operands]) => {
                 let operands = operands.decode::<ListIterator>()?.map(|step| self.array(step));

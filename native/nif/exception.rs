@@ -12,6 +12,7 @@ struct Exception {
     code: Code,
     stage: Stage,
     out_of_memory: bool,
+    refused: bool,
     message: String,
 }
 
@@ -47,6 +48,7 @@ impl From<Error> for rustler::Error {
                 _ => Stage::BeforeEffects,
             },
             out_of_memory: error.is_out_of_memory(),
+            refused: error.is_refusal(),
             message: error.to_string(),
         }))
     }

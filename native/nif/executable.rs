@@ -4,14 +4,16 @@ use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustler::{Binary, Decoder, Env, NifResult, Resource, ResourceArc, Term};
+use rustler::{Atom, Binary, Decoder, Encoder, Env, NifResult, Resource, ResourceArc, Term};
 
+use super::background::Call;
+use super::binary;
 use super::client::ClientHandle;
 use super::handle::{Handle, Live};
-use super::{binary, message};
+use super::message::Tag;
 use crate::pjrt::{MemoryAnalysis, Shape, Value};
 use crate::runtime::cleanup::Deferred;
-use crate::runtime::{Executable, Patience, Program, Run};
+use crate::runtime::{Executable, Patience, Program};
 
 pub struct ExecutableHandle(Deferred<Executable>);
 
@@ -28,18 +30,17 @@ impl Handle for ExecutableHandle {
 impl Resource for ExecutableHandle {}
 impl RefUnwindSafe for ExecutableHandle {}
 
-/// The handle, and the shapes of the results.
-type Compiled = NifResult<(ResourceArc<ExecutableHandle>, Vec<Shape>)>;
-
 impl<'a> Decoder<'a> for Program {
     fn decode(term: Term<'a>) -> NifResult<Self> {
-        let (source, replicas, partitions, xla_options): (Binary, _, _, _) = term.decode()?;
-        Ok(Self { source: source.to_vec(), replicas, partitions, xla_options })
+        let (source, replicas, partitions, xla_options, device): (Binary, _, _, _, _) =
+            term.decode()?;
+        Ok(Self { source: source.to_vec(), replicas, partitions, xla_options, device })
     }
 }
 
-fn compiled(executable: Executable) -> Compiled {
-    let results = executable
+/// The handle, and the shapes of the results.
+fn compiled(env: Env, executable: Executable) -> NifResult<Term> {
+    let results: Vec<Shape> = executable
         .loaded()?
         .pjrt
         .signature
@@ -48,27 +49,17 @@ fn compiled(executable: Executable) -> Compiled {
         .cloned()
         .map(Arc::unwrap_or_clone)
         .collect();
-    Ok((ResourceArc::new(ExecutableHandle(Deferred::new(executable))), results))
+    Ok((ResourceArc::new(ExecutableHandle(Deferred::new(executable))), results).encode(env))
 }
 
-// These two only wait for the compiler's thread, so they leave the dirty CPU schedulers free.
-#[rustler::nif(schedule = "DirtyIo")]
-fn executable_compile(
-    env: Env,
-    client: Live<ClientHandle>,
-    program: Program,
-    timeout_ms: Option<u64>,
-) -> Compiled {
-    compiled(patiently(env, timeout_ms, |patience| {
-        Executable::compile(&client, program, patience)
-    })?)
-}
-
-/// Waits for as long as the caller lives, and the timeout allows.
-pub fn patiently<T>(env: Env, timeout_ms: Option<u64>, wait: impl FnOnce(&Patience) -> T) -> T {
-    let caller = env.pid();
-    let check = &|| message::is_alive(caller).then_some(()).ok_or_else(Run::cancelled);
-    wait(&Patience { timeout: timeout_ms.map(Duration::from_millis), check })
+#[rustler::nif]
+fn executable_compile(tag: Tag, arguments: Term) -> NifResult<Atom> {
+    let call = Call::new(tag, arguments, |arguments, check| {
+        let (client, program, timeout): (Live<ClientHandle>, _, Option<_>) = arguments.decode()?;
+        let patience = Patience { timeout: timeout.map(Duration::from_millis), check };
+        compiled(arguments.get_env(), Executable::compile(&client, program, &patience)?)
+    });
+    call.start_compiling()
 }
 
 #[rustler::nif(name = "executable_untuned?")]
@@ -76,10 +67,19 @@ fn executable_untuned(executable: Live<ExecutableHandle>) -> bool {
     executable.untuned
 }
 
-#[rustler::nif(schedule = "DirtyIo")]
-fn executable_load(client: Live<ClientHandle>, program: Program, serialized: Binary) -> Compiled {
-    // SAFETY: `EXLA.Executable.Dump` has checked the checksum, the plugin and the processor.
-    compiled(unsafe { Executable::load(&client, program, &serialized) }?)
+#[rustler::nif]
+fn executable_footprint(executable: Live<ExecutableHandle>) -> usize {
+    executable.footprint()
+}
+
+#[rustler::nif]
+fn executable_load(tag: Tag, arguments: Term) -> NifResult<Atom> {
+    let call = Call::new(tag, arguments, |arguments, _check| {
+        let (client, program, serialized): (Live<ClientHandle>, _, Binary) = arguments.decode()?;
+        // SAFETY: `EXLA.Executable.Dump` has checked the checksum, the plugin and the processor.
+        compiled(arguments.get_env(), unsafe { Executable::load(&client, program, &serialized) }?)
+    });
+    call.start()
 }
 
 #[rustler::nif(schedule = "DirtyCpu")]

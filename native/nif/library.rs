@@ -37,7 +37,10 @@ fn library_register(
     Ok(ok())
 }
 
-#[rustler::nif]
-fn user_id() -> u32 {
-    rustix::process::geteuid().as_raw()
+#[rustler::nif(schedule = "DirtyIo")]
+fn library_version(path: Binary, symbol: &str) -> NifResult<usize> {
+    let library = library::load(terms::path(&path)).map_err(Error::Argument)?;
+    // SAFETY: `EXLA.Client.Cuda` names only NVIDIA's functions of this signature.
+    let version = unsafe { library::function::<extern "C" fn() -> usize>(library, symbol) };
+    Ok(version.map_err(Error::Argument)?())
 }

@@ -1,5 +1,6 @@
 //! Terms in, terms out. `EXLA.NIF` lists these functions, and says which scheduler each uses.
 
+mod background;
 mod binary;
 mod buffer;
 mod client;
@@ -15,6 +16,7 @@ mod library;
 mod message;
 mod pointer;
 mod run;
+mod system;
 mod terms;
 mod transfer;
 

@@ -153,6 +153,19 @@ fn run_inline<'a>(
     Ok(has_run.then(|| empty.list_prepend(results)))
 }
 
+/// A caller that lends the run its own thread. To monitor it would take longer than many such runs.
+struct Present(LocalPid);
+
+impl Caller for Present {
+    fn is_alive(&self) -> bool {
+        message::is_alive(self.0)
+    }
+
+    fn is_watched(&self) -> bool {
+        false
+    }
+}
+
 /// Returns `nil` if the run would have to queue, or if `most` dirty schedulers have a run already.
 #[rustler::nif(schedule = "DirtyCpu")]
 fn run_dirty<'a>(
@@ -161,8 +174,10 @@ fn run_dirty<'a>(
     arguments: Term<'a>,
     most: usize,
 ) -> NifResult<Option<Term<'a>>> {
-    let outputs = executable.run_here(device, arguments.decode::<Arguments<Binary>>()?, most)?;
-    Ok(outputs.map(|outputs| resources(arguments.get_env(), outputs)))
+    let env = arguments.get_env();
+    let arguments: Arguments<Binary> = arguments.decode()?;
+    let outputs = executable.run_here(device, arguments, most, Arc::new(Present(env.pid())))?;
+    Ok(outputs.map(|outputs| resources(env, outputs)))
 }
 
 /// The handle, and whether the run has been admitted.
@@ -201,12 +216,6 @@ impl Caller for Departing {
 
     fn admitted(&self) {
         self.1.notify(self.0, admitted());
-    }
-
-    fn done(&self) {}
-
-    fn call(&self, _request: Request) -> Result<()> {
-        Err(Code::INTERNAL.error("callback", "a run that returns early has none"))
     }
 }
 

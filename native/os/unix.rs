@@ -6,6 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::sync::OnceLock;
 
 pub const DESCRIPTORS: &str = "/dev/fd";
@@ -40,6 +41,21 @@ pub fn on_exit(handler: fn(Option<c_int>)) {
     // SAFETY: the function takes no arguments, and this library is never unloaded.
     unsafe { libc::atexit(leave) };
 }
+
+/// No limit is known, and the system swaps before it kills.
+pub struct SystemMemory;
+
+impl SystemMemory {
+    pub fn under(_root: &Path) -> Self {
+        Self
+    }
+
+    pub fn measure(&self) -> Option<(usize, usize)> {
+        None
+    }
+}
+
+pub fn use_all_cores() {}
 
 /// No thread can be kept to particular cores, so there is no such set.
 #[derive(Clone, Copy)]

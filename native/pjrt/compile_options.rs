@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
+use super::Plugin;
+use super::environment::KNOWN_VERSIONS;
+
 #[derive(Clone, Debug)]
 pub struct CompileOptions {
     pub replicas: usize,
@@ -12,6 +15,8 @@ pub struct CompileOptions {
     /// The plugin's id of each device, replica by replica. Without any, the
     /// executable is portable: each run names its device.
     pub devices: Vec<i32>,
+    /// The driver's number of the GPU to compile for. XLA would take the first.
+    pub ordinal: Option<i32>,
     pub overrides: Vec<(String, XlaOption)>,
 }
 
@@ -28,6 +33,27 @@ pub enum XlaOption {
 }
 
 impl CompileOptions {
+    /// The overrides for a GPU on which nothing can be timed. XLA's one guess at how to tile a product
+    /// does not suit every shape, so products are left to cuBLAS. And only timing hands a fused
+    /// convolution to cuDNN, so none is fused.
+    pub fn untuned(plugin: &Plugin) -> Vec<(String, XlaOption)> {
+        let mut overrides = vec![
+            ("xla_gpu_autotune_level".into(), XlaOption::Int(0)),
+            ("xla_gpu_enable_triton_gemm".into(), XlaOption::Bool(false)),
+        ];
+        if (95..=*KNOWN_VERSIONS.end()).contains(&plugin.api_version().1) {
+            overrides
+                .push(("xla_gpu_experimental_enable_conv_fusion".into(), XlaOption::Bool(false)));
+        }
+        overrides
+    }
+
+    /// Encoded options with more overrides. Messages that follow each other are merged.
+    #[allow(dead_code, reason = "only `exla_compiler` uses it")]
+    pub fn extend_encoded(encoded: &[u8], more: &[(String, XlaOption)]) -> Vec<u8> {
+        [encoded, &Options { overrides: wrap(more), ..Options::default() }.encode_to_vec()].concat()
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let portable = self.devices.is_empty();
         let devices_of = |partition| Partition {
@@ -39,17 +65,19 @@ impl CompileOptions {
             partitions: (0..self.partitions).map(devices_of).collect(),
         });
         let build = Build {
-            device_ordinal: -1,
+            device_ordinal: self.ordinal.map_or(-1, i64::from),
             replicas: self.replicas as i64,
             partitions: self.partitions as i64,
             spmd: self.partitions > 1,
             assignment,
             shardy: self.partitions > 1,
         };
-        let wrap = |(name, value)| (name, Override { value: Some(value) });
-        let overrides = self.overrides.iter().cloned().map(wrap).collect();
-        Options { build: Some(build), portable, overrides }.encode_to_vec()
+        Options { build: Some(build), portable, overrides: wrap(&self.overrides) }.encode_to_vec()
     }
+}
+
+fn wrap(overrides: &[(String, XlaOption)]) -> BTreeMap<String, Override> {
+    overrides.iter().cloned().map(|(name, value)| (name, Override { value: Some(value) })).collect()
 }
 
 #[derive(Message)]

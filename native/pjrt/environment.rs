@@ -1,6 +1,7 @@
 //! The variables that XLA reads. The VM has its own copy of the environment, which XLA does not see.
 
 use std::env;
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 use std::thread::available_parallelism;
 
@@ -45,10 +46,12 @@ pub unsafe fn initialise() {
     }
 }
 
-/// A plugin dies of a flag that it does not know, so ours is added only if `all_pinned`:
-/// every plugin is of our header's version.
-pub fn set_flags(users: &str, all_pinned: bool) {
-    replace("XLA_FLAGS", &flags(users, all_pinned));
+/// The minor versions of the API whose plugins are known to have that flag.
+pub const KNOWN_VERSIONS: RangeInclusive<i32> = 81..=122;
+
+/// A plugin dies of a flag that it does not know, so ours is added only if `all_known`.
+pub fn set_flags(users: &str, all_known: bool) {
+    replace("XLA_FLAGS", &flags(users, all_known));
 }
 
 fn replace(name: &str, value: &str) {
@@ -59,9 +62,9 @@ fn replace(name: &str, value: &str) {
 }
 
 /// The user's come last, and so win. Without a leading `--` they are the name of a file.
-fn flags(users: &str, all_pinned: bool) -> String {
+fn flags(users: &str, all_known: bool) -> String {
     let inline = users.trim().is_empty() || users.trim_start().starts_with("--");
-    if all_pinned && inline { format!("{PATIENCE} {users}") } else { users.into() }
+    if all_known && inline { format!("{PATIENCE} {users}") } else { users.into() }
 }
 
 #[cfg(test)]

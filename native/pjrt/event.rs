@@ -2,10 +2,15 @@
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use crossbeam_channel::bounded;
 
 use super::plugin::call;
 use super::{Plugin, sys};
 use crate::error::{Error, Result};
+
+const CHECK_EVERY: Duration = Duration::from_millis(100);
 
 pub struct Event {
     plugin: &'static Plugin,
@@ -36,6 +41,18 @@ impl Event {
             *operation = self.operation;
         }
         outcome.map(drop)
+    }
+
+    /// As `wait`, but gives up when `check` fails, which it calls now and then.
+    pub fn wait_while(self, check: impl Fn() -> Result<()>) -> Result<()> {
+        let (report, outcome) = bounded(1);
+        self.on_ready(move |outcome| drop(report.send(outcome)))?;
+        loop {
+            match outcome.recv_timeout(CHECK_EVERY) {
+                Ok(outcome) => return outcome,
+                Err(_) => check()?,
+            }
+        }
     }
 
     /// Calls `then` once the event has happened, on whichever thread makes it happen.

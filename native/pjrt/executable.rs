@@ -190,6 +190,11 @@ impl Running {
     pub fn wait(self) -> Result<()> {
         self.0.into_iter().map(Event::wait).fold(Ok(()), Result::and)
     }
+
+    /// As `wait`, but gives up when `check` fails. That must mean that the devices have stopped for good.
+    pub fn wait_while(self, check: impl Fn() -> Result<()>) -> Result<()> {
+        self.0.into_iter().map(|event| event.wait_while(&check)).fold(Ok(()), Result::and)
+    }
 }
 
 /// The result points into `source`, and must not outlive it.

@@ -8,6 +8,7 @@ mod dma;
 mod environment;
 mod event;
 mod executable;
+mod faults;
 pub mod ffi;
 mod hlo;
 pub mod messages;

@@ -64,8 +64,8 @@ impl Plugin {
             let ours = sys::PJRT_API_MAJOR;
             return Err(failed(format!("it has API version {major}.{minor}, not {ours}.x")));
         }
-        let pinned = |plugin: &Self| plugin.api_version().1 == sys::PJRT_API_MINOR as i32;
-        environment::set_flags(flags, pinned(&plugin) && loaded.values().copied().all(pinned));
+        let known = |plugin: &Self| environment::KNOWN_VERSIONS.contains(&plugin.api_version().1);
+        environment::set_flags(flags, known(&plugin) && loaded.values().copied().all(known));
         // SAFETY: no pointers are passed.
         unsafe { call!(&plugin, PJRT_Plugin_Initialize {}) }?;
         Ok(loaded.entry(table.addr()).or_insert(Box::leak(Box::new(plugin))))

@@ -12,7 +12,7 @@ use crate::error::{Error, Result, require};
 pub struct Signature {
     pub parameters: Vec<Arc<Shape>>,
     pub results: Vec<Arc<Shape>>,
-    /// The indices of the parameters whose memory a result takes over.
+    /// The indices of the parameters whose memory a result takes over, in order.
     pub donated: Vec<usize>,
     /// False if some parameter or result is laid out in another order.
     pub row_major: bool,
@@ -46,6 +46,8 @@ impl Signature {
         let instructions =
             || module.computations.iter().flat_map(|computation| &computation.instructions);
         let opcodes = || instructions().map(|instruction| &*instruction.opcode);
+        let donated: BTreeSet<_> =
+            module.aliasing.aliases.iter().map(|alias| alias.parameter as usize).collect();
         Ok(Self {
             native_feeds: opcodes().any(|opcode| matches!(opcode, "infeed" | "outfeed")),
             loops: opcodes().any(|opcode| opcode == "while"),
@@ -56,7 +58,7 @@ impl Signature {
                 .collect(),
             parameters: shapes("parameter", parameters)?,
             results: shapes("result", results)?,
-            donated: module.aliasing.aliases.iter().map(|alias| alias.parameter as usize).collect(),
+            donated: donated.into_iter().collect(),
             row_major: parameters.iter().chain(results).all(is_row_major),
             plain_kernels: entry
                 .and_then(|entry| entry.instructions.iter().map(plain_kernels).sum()),

@@ -3,11 +3,11 @@
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
-use std::thread;
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, SendError, Sender, bounded, unbounded};
 
+use super::threads;
 use crate::exit;
 
 /// Releases what is due, and says when to call it again, if ever.
@@ -21,7 +21,7 @@ enum Task {
 static QUEUE: LazyLock<Sender<Task>> = LazyLock::new(|| {
     let (sender, tasks) = unbounded();
     // Without the thread the channel is closed, and `defer` does the job itself.
-    let _ = thread::Builder::new().name("exla_cleanup".into()).spawn(|| work(tasks));
+    let _ = threads::spawn("exla_cleanup", || work(tasks));
     sender
 });
 

@@ -12,6 +12,7 @@ use super::memory::Pool;
 use super::revocable::Revocable;
 use super::scheduling::{Loaded, Run, Scheduler};
 use super::{Settings, handlers, probes};
+use crate::cuda::{Driver, Gpu};
 use crate::error::{Error, Result, require};
 use crate::kernels;
 use crate::os;
@@ -69,10 +70,21 @@ impl Client {
         let client = ClientKind { cpu_devices, threads: engine.cores.count as u64, is_gpu: false };
         let targets = self.plugin.targets(Platform::Cpu);
         let request = Request { targets, ..self.settings.request(client, source, options) };
-        let check = &|| self.pool.check_running().and_then(|()| (patience.check)());
+        let check = &|| {
+            self.pool.check_running()?;
+            // The kernel would kill the worker first, but a container or a service may end with it.
+            self.pool.budget.check_margin()?;
+            (patience.check)()
+        };
         let compiled = compilers::compile(compiler, &request, &Patience { check, ..*patience })?;
         // After an upgrade under a running VM, the worker may have another plugin than ours.
         Ok(compiled.filter(|_| self.plugin.is_at(&self.settings.plugin)))
+    }
+
+    /// The major compute capability of each device, on CUDA.
+    pub fn gpu_generations(&self) -> Result<Vec<i32>> {
+        let (driver, engine) = (Driver::get()?, self.pool.engine()?);
+        engine.pjrt.devices().iter().map(|gpu| Gpu(driver, gpu.hardware_id).generation()).collect()
     }
 
     pub fn feeds(&self, device: usize) -> Result<&Feeds> {
@@ -94,8 +106,15 @@ impl Client {
         if let Some(scheduler) = &*scheduler {
             return Ok(scheduler.clone());
         }
+        let engine = self.pool.engine()?;
+        let (major, minor) = self.plugin.api_version();
+        require!(
+            !engine.pjrt.leaks_failed_runs(),
+            "infeed, outfeed and callbacks need a later plugin than this one, of the API {major}.{minor}, \
+             which never frees the memory of a run that fails in one. XLA_TARGET installs one"
+        );
         handlers::register(self.plugin, self.pool.platform)?;
-        let engine = self.pool.engine()?.for_host_io(&self.settings)?;
+        let engine = engine.for_host_io(&self.settings)?;
         let created = Scheduler::new(Arc::new(engine), self.settings.max_inflight);
         Ok(scheduler.insert(Arc::new(created)).clone())
     }

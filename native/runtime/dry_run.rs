@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Patience, Program, Settings, compilers, handlers, tuning};
+use super::{Patience, Program, Settings, compilers, handlers};
 use crate::error::{Error, Result};
 use crate::pjrt::MemoryAnalysis;
 use crate::pjrt::messages::{AbsentGpus, ClientKind, Request};
@@ -22,8 +22,7 @@ impl DryRun {
     pub fn compile(self, program: &Program, patience: &Patience) -> Result<MemoryAnalysis> {
         let Self { compiler, plugin, flags, description, mut custom_calls } = self;
         let source = source::prepare(&program.source).map_err(Error::Argument)?;
-        let mut options = program.options_for(program.width(), |id| id as i32)?;
-        options.overrides.extend(tuning::off());
+        let options = program.options_for(program.width(), |id| id as i32)?;
         let settings = Settings { plugin, flags, ..Default::default() };
         custom_calls.extend(handlers::NAMES.map(String::from));
         let request = Request {

@@ -8,8 +8,8 @@ use super::engine::{Engine, Role};
 use super::memory::{Buffer, FREE_IN_PLACE, HostData};
 use super::revocable::Revocable;
 use super::scheduling::{Argument, Caller, Launch, Loaded, Outputs, Run, StopFlag, inline};
-use super::{Client, Patience, host_io, tuning};
-use crate::error::{Error, Result, require};
+use super::{Client, Patience, host_io};
+use crate::error::{Code, Error, Result, require};
 use crate::pjrt::{self, CompileOptions, Platform, Value, XlaOption, on_large_stack};
 use crate::source;
 
@@ -19,6 +19,8 @@ pub struct Program {
     pub replicas: usize,
     pub partitions: usize,
     pub xla_options: Vec<(String, XlaOption)>,
+    /// Where it is meant to run, if on one device. It can run on any of the same model.
+    pub device: Option<usize>,
 }
 
 /// Whose thread a run on an idle lane may use.
@@ -56,7 +58,7 @@ impl Executable {
             untuned = matches!(turn, Some(None));
             let mut options = options.clone();
             if untuned {
-                options.overrides.extend(tuning::off());
+                options.overrides.extend(CompileOptions::untuned(client.plugin));
             }
             let options = &options;
             if let Some(bytes) = client.compile_elsewhere(engine, source, options, patience)?
@@ -107,13 +109,12 @@ impl Executable {
         } else {
             Thread::of(&pjrt, engine, program.width())
         };
-        let counted_temporaries = if client.settings.limit_temporaries {
-            pjrt.metadata.memory_analysis()?.temporaries.max(0) as usize
-        } else {
-            0
+        let temporaries = match pjrt.metadata.memory_analysis() {
+            Err(error) if error.code() == Code::UNIMPLEMENTED => 0,
+            analysis => analysis?.temporaries.max(0) as usize,
         };
         let (pjrt, width) = (Deferred::new(pjrt), program.width());
-        let loaded = Loaded { pjrt, scheduler, width, counted_temporaries, stop_flag };
+        let loaded = Loaded { pjrt, scheduler, width, temporaries, stop_flag };
         let loaded = Arc::new(Revocable::new(loaded));
         let registry_key = client.executables.lock().insert(loaded.clone());
         let executable = Self {
@@ -149,9 +150,12 @@ impl Executable {
         device: usize,
         arguments: Vec<Vec<Argument<Data>>>,
         most: usize,
+        caller: Arc<dyn Caller>,
     ) -> Result<Option<Outputs>> {
-        let borrows = self.thread != Thread::Lane;
-        if borrows { self.prepare(device, arguments)?.run_here(most) } else { Ok(None) }
+        if self.thread == Thread::Lane {
+            return Ok(None);
+        }
+        self.prepare(device, arguments)?.run_here(most, self.client.feeds.clone(), caller)
     }
 
     /// Checks the arguments, and queues the run as [`Launch::submit`] does.
@@ -192,6 +196,13 @@ impl Executable {
         arguments: Vec<Vec<Argument<Data>>>,
     ) -> Result<Launch<Data>> {
         Launch::new(self.client.pool.clone(), self.loaded()?, first_device, arguments)
+    }
+
+    /// An estimate of the host's memory that it takes. XLA holds its constants about twice.
+    pub fn footprint(&self) -> usize {
+        const SMALLEST: usize = 160 << 10;
+        let source = self.program.source.len();
+        SMALLEST + source + 3 * self.serialized.as_ref().map_or(source, Vec::len)
     }
 
     pub fn serialize(&self) -> Result<Cow<'_, [u8]>> {
@@ -288,7 +299,11 @@ impl Program {
     }
 
     fn options(&self, engine: &Engine) -> Result<CompileOptions> {
-        self.options_for(engine.devices, |id| engine.lane(id, engine.spanning_lane()).pjrt().id)
+        let device = |id| engine.lane(id, engine.spanning_lane()).pjrt();
+        let is_gpu = matches!(engine.pjrt.platform, Platform::Cuda | Platform::Rocm);
+        let target = self.device.filter(|&id| is_gpu && id < engine.devices);
+        let ordinal = target.map(|id| device(id).hardware_id);
+        Ok(CompileOptions { ordinal, ..self.options_for(engine.devices, |id| device(id).id)? })
     }
 
     /// `plugin_id` gives the plugin's own number for one of the `available` devices.
@@ -306,6 +321,12 @@ impl Program {
             1 => Vec::new(),
             width => (0..width).map(plugin_id).collect(),
         };
-        Ok(CompileOptions { replicas, partitions, devices, overrides: self.xla_options.clone() })
+        Ok(CompileOptions {
+            replicas,
+            partitions,
+            devices,
+            ordinal: None,
+            overrides: self.xla_options.clone(),
+        })
     }
 }

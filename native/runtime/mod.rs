@@ -18,6 +18,7 @@ mod revocable;
 mod scheduling;
 mod settings;
 mod spin;
+pub mod threads;
 mod timeline;
 mod tuning;
 
@@ -26,7 +27,7 @@ pub use compilers::Patience;
 pub use dry_run::DryRun;
 pub use executable::{Executable, Program, Thread};
 pub use memory::{
-    AlignedBytes, Buffer, Contents, Gone, HostBytes, HostData, Pointer, Stage, Upload, settle,
+    AlignedBytes, Buffer, Contents, Gone, HostBytes, HostData, Need, Pointer, Stage, Upload, settle,
 };
 pub use scheduling::{Argument, Caller, Outputs, Run};
 pub use settings::Settings;

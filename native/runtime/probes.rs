@@ -36,7 +36,7 @@ impl Handler for IsStopped {
 }
 
 fn is_going(call: &Call) -> Result<bool> {
-    Ok(Run::find(call.launch_id()?).is_some_and(|run| !run.is_over()))
+    Ok(Run::find(call.launch_id()?).is_some_and(|run| !run.is_abandoned()))
 }
 
 /// Notes the time at which its operands were ready.

@@ -17,8 +17,8 @@ pub struct Settings {
     /// Where `exla_compiler` is. Without it, all is compiled in this process.
     pub compiler: Option<PathBuf>,
     pub memory_limit: Option<usize>,
-    /// Whether that limit covers a run's temporaries too.
-    pub limit_temporaries: bool,
+    /// Where the files are that say how much memory the system has left. Without it, nobody asks.
+    pub system_root: Option<PathBuf>,
     pub packed_limit: usize,
     /// How many devices the host is to have. `None` for any other platform.
     pub host_devices: Option<usize>,
@@ -58,8 +58,13 @@ impl Settings {
         };
         let is_gpu = self.plugin_options.iter().any(|(name, _)| name == "preallocate");
         let client = ClientKind { cpu_devices: None, threads: 1, is_gpu };
-        let options =
-            CompileOptions { replicas: 1, partitions: 1, devices: vec![], overrides: vec![] };
+        let options = CompileOptions {
+            replicas: 1,
+            partitions: 1,
+            devices: vec![],
+            ordinal: None,
+            overrides: vec![],
+        };
         // Just enough to have XLA read its flags.
         let request = self.request(client, b"func.func @main() { return }", &options);
         let what = format!("{} with XLA_FLAGS={:?}", self.plugin.display(), self.flags);

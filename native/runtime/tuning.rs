@@ -8,19 +8,10 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::pjrt::{Platform, XlaOption};
+use crate::pjrt::Platform;
 
 /// How long a compilation waits for such runs to end, before it does without tuning.
 const PATIENCE: Duration = Duration::from_millis(200);
-
-/// The options of a compilation that times nothing. XLA's one guess at how to tile a product
-/// does not suit every shape, so products are left to cuBLAS.
-pub fn off() -> [(String, XlaOption); 2] {
-    [
-        ("xla_gpu_autotune_level".into(), XlaOption::Int(0)),
-        ("xla_gpu_enable_triton_gemm".into(), XlaOption::Bool(false)),
-    ]
-}
 
 #[derive(Default)]
 pub struct Tuning {

@@ -93,12 +93,19 @@ defmodule EXLA.Cuda.ProgramsTest do
     end
   end
 
-  test "a gather from a constant is not folded, which would scramble it" do
+  test "a gather from a constant has the right rows, also where it is folded" do
     text = File.read!("test/fixtures/constant_gather.mlir")
     hlo = &DryRun.compile(text, plugin_path: plugin(), hlo: true, disabled_passes: &1).hlo
     assert hlo.([]) =~ " gather("
-    # The right rows are 31, 11, 21 and 61, 41, 51.
-    assert hlo.([:xla_options]) =~ "{ { 31, 21, 41 }, { 11, 61, 51 } }"
+    assert hlo.([:xla_options]) =~ "{ { 31, 11, 21 }, { 61, 41, 51 } }"
+  end
+
+  test "the program with which the kit makes a GPU fail compiles" do
+    text = File.read!("test/fixtures/illegal_address.mlir")
+
+    assert targets(DryRun.compile(text, plugin_path: plugin(), hlo: true)) == [
+             "__gpu$xla.gpu.ptx"
+           ]
   end
 
   test "windows with negative padding, and masks of packed integers, compile" do
@@ -143,7 +150,7 @@ defmodule EXLA.Cuda.ProgramsTest do
             Ops.lower(:dot, square, [x, [1], [], y, [0], []])
           end)
 
-        assert targets(dry_run) == ["__cublas$gemm"]
+        assert targets(dry_run) == ["__cublas$lt$matmul"]
 
         # Widened beforehand, they would miss the fast units.
         if elem(type, 1) == 16, do: refute(dry_run.hlo =~ ~r/f32\[1024,1024\]\S* convert\(/)
@@ -170,36 +177,24 @@ defmodule EXLA.Cuda.ProgramsTest do
       end
     end
 
-    # XLA makes that last rewrite only beside a real GPU. These are its conditions for it.
-    test "sorts in the form that becomes a radix sort" do
+    test "large sorts, as radix sorts" do
       for {name, type, direction} <- [
             {:sort, {:f, 32}, :asc},
             {:argsort, {:bf, 16}, :desc},
             {:argsort, {:s, 64}, :asc},
             {:sort, {:s, 8}, :desc}
           ] do
-        out = Typespec.tensor(if(name == :sort, do: type, else: {:s, 32}), {256, 2})
+        out = Typespec.tensor(if(name == :sort, do: type, else: {:s, 32}), {1_000_000})
 
         dry_run =
           for_h100(
             [Typespec.to_type(out, type)],
-            &Ops.lower(name, out, &1 ++ [[axis: 0, direction: direction]]),
-            xla_options: [xla_disable_hlo_passes: "stable-sort-expander"]
+            &Ops.lower(name, out, &1 ++ [[axis: 0, direction: direction]])
           )
 
-        assert [sort] = lines(dry_run, " sort(")
-
-        assert sort =~
-                 ~r/= \(u\d+\[2,256\]\{1,0\}, [fs](32|64)\[2,256\]\{1,0\}\) sort\(.*dimensions=\{1\}/
-
-        [_, comparator] = Regex.run(~r/to_apply=(%[\w.]+)/, sort)
-        [_, body] = Regex.run(~r/^#{Regex.escape(comparator)} [^\n]*\n(.*?)^}/ms, dry_run.hlo)
-
-        assert for(
-                 [_, opcode] <- Regex.scan(~r/\[\] ([\w-]+)\(/, body),
-                 opcode != "parameter",
-                 do: opcode
-               ) == ["compare"]
+        assert [target] = targets(dry_run)
+        assert target =~ ~r/cub.*sort/i
+        assert lines(dry_run, " sort(") == []
       end
     end
   end

@@ -42,22 +42,25 @@ defmodule EXLA.Libraries.AxonTest do
   end
 
   test "a GRU with dropout starts from a seed and trains as on the binary backend" do
-    model =
+    model = fn unroll ->
       Axon.input("x")
-      |> Axon.gru(2, recurrent_initializer: :zeros)
+      |> Axon.gru(2, recurrent_initializer: :zeros, unroll: unroll)
       |> elem(0)
       |> Axon.dropout(rate: 0.25, seed: 1)
       |> Axon.flatten()
       |> Axon.dense(3)
-
-    run = fn compiler ->
-      batch = {Nx.sin(Nx.iota({2, 3, 2})), Nx.tensor([2, 0])}
-      train(model, Optimizers.sgd(learning_rate: 0.1), batch, %{}, 2, compiler)
     end
 
-    found = run.(EXLA)
+    run = fn compiler, unroll ->
+      batch = {Nx.sin(Nx.iota({2, 3, 2})), Nx.tensor([2, 0])}
+      train(model.(unroll), Optimizers.sgd(learning_rate: 0.1), batch, %{}, 2, compiler)
+    end
+
+    found = run.(EXLA, :dynamic)
     Nx.Defn.default_options([])
-    expected = Nx.with_default_backend(Nx.BinaryBackend, fn -> run.(Nx.Defn.Evaluator) end)
+    # Unrolled, since the gradient of a loop is wrong in the evaluator of Nx 0.13.
+    expected =
+      Nx.with_default_backend(Nx.BinaryBackend, fn -> run.(Nx.Defn.Evaluator, :static) end)
 
     assert Nx.to_template(found) == Nx.to_template(expected)
     [found, expected] = Enum.map([found, expected], &Nx.Defn.Composite.flatten_list([&1]))

@@ -114,7 +114,10 @@ defmodule EXLA.BackendTest do
 
     assert batches.(:repeat) == [[0, 1], [2, 3], [4, 0]]
     assert batches.(:discard) == [[0, 1], [2, 3]]
-    assert ExUnit.CaptureIO.capture_io(:stderr, fn -> batches.(:pad) end) =~ "leftover: :pad"
+
+    assert_raise ArgumentError, ~r/:leftover to be :repeat or :discard, got: :pad/, fn ->
+      batches.(:pad)
+    end
 
     assert_raise ArgumentError, ~r/:shuffle/, fn ->
       EXLA.Backend.to_batched(Nx.template({2}, :s32), Nx.iota({5}), shuffle: true)

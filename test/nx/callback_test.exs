@@ -111,13 +111,13 @@ defmodule EXLA.NxCallbackTest do
   end
 
   describe "a callback's failure" do
-    defp failing(fail, opts) do
+    defp failing(fail) do
       for fun <- [&hook(&1, fn _ -> fail.() end), &call(&1, fn _ -> fail.() end)],
           debug <- [false, true] do
         {outcome, _log} =
           ExUnit.CaptureLog.with_log(fn ->
             try do
-              EXLA.jit_apply(fun, [1], [debug: debug] ++ opts)
+              EXLA.jit_apply(fun, [1], debug: debug)
             catch
               kind, reason -> {kind, reason}
             end
@@ -128,36 +128,23 @@ defmodule EXLA.NxCallbackTest do
       end
     end
 
-    test "reaches the caller unchanged if it is a RuntimeError" do
-      for opts <- [[], [callback_errors: :wrap], [callback_errors: :reraise]] do
-        assert Enum.uniq(failing(fn -> raise "boom" end, opts)) == [
-                 error: %RuntimeError{message: "boom"}
-               ]
-      end
-
-      nested = fn -> EXLA.jit_apply(&hook(&1, fn _ -> raise "inner" end), [1]) end
-      assert Enum.uniq(failing(nested, [])) == [error: %RuntimeError{message: "inner"}]
-    end
-
-    test "is otherwise wrapped, or with :reraise arrives as itself" do
+    test "reaches the caller as itself, also from a function within the callback" do
       error = %KeyError{key: :absent, message: "no such key"}
 
-      for {fail, itself, text} <- [
-            {fn -> raise error end, {:error, error}, "no such key"},
-            {fn -> throw(:ball) end, {:throw, :ball}, ":ball"},
-            {fn -> exit(:door) end, {:exit, :door}, ":door"}
+      for {fail, itself} <- [
+            {fn -> raise "boom" end, {:error, %RuntimeError{message: "boom"}}},
+            {fn -> raise error end, {:error, error}},
+            {fn -> throw(:ball) end, {:throw, :ball}},
+            {fn -> exit(:door) end, {:exit, :door}}
           ] do
-        for wrapped <- failing(fail, []) do
-          assert {:error, %RuntimeError{message: message}} = wrapped
-          assert message =~ text
-        end
-
-        assert Enum.uniq(failing(fail, callback_errors: :reraise)) == [itself]
+        assert Enum.uniq(failing(fail)) == [itself]
+        nested = fn -> EXLA.jit_apply(&hook(&1, fn _ -> fail.() end), [1]) end
+        assert Enum.uniq(failing(nested)) == [itself]
       end
     end
 
     test "is a RuntimeError if its process is killed" do
-      for outcome <- failing(fn -> Process.exit(self(), :kill) end, callback_errors: :reraise),
+      for outcome <- failing(fn -> Process.exit(self(), :kill) end),
           do: assert({:error, %RuntimeError{}} = outcome)
     end
   end

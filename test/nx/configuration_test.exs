@@ -14,13 +14,21 @@ defmodule EXLA.ConfigurationTest do
   defp right?(opts),
     do: numbers(EXLA.jit_apply(&take_and_add/0, [], opts)) == [31, 11, 21, 61, 41, 51]
 
+  # XLA's simplifier multiplies by the reciprocal, and gets 1.
+  defp repaired?(opts),
+    do:
+      numbers(EXLA.jit_apply(&Nx.floor(Nx.divide(&1, 41)), [Nx.tensor([82.0, 82.0])], opts)) == [
+        2,
+        2
+      ]
+
   @tag :cpu
   test ":disabled_passes is an option and a key, and the option wins" do
-    assert {right?([]), right?(disabled_passes: [:xla_options]), right?([])} ==
+    assert {repaired?([]), repaired?(disabled_passes: [:repairs]), repaired?([])} ==
              {true, false, true}
 
     configure(:disabled_passes, [:repairs])
-    assert {right?([]), right?(disabled_passes: [])} == {false, true}
+    assert {repaired?([]), repaired?(disabled_passes: [])} == {false, true}
   end
 
   @tag :tmp_dir
@@ -53,11 +61,9 @@ defmodule EXLA.ConfigurationTest do
     count = fn -> length(elem(compilations(work), 1)) end
     work.()
 
-    for {key, value} <- [float_to_integer: :saturate, disabled_passes: [:xla_options]] do
-      assert count.() == 0
-      configure(key, value)
-      assert count.() == 3
-    end
+    assert count.() == 0
+    configure(:disabled_passes, [:xla_options])
+    assert count.() == 3
   end
 
   test "with a pass turned off, eager operations are XLA's" do
@@ -65,22 +71,57 @@ defmodule EXLA.ConfigurationTest do
     assert {_result, [_compilation]} = compilations(fn -> Nx.cbrt(device([[[8.0, 27.0]]])) end)
   end
 
-  test ":callback_errors is an option and a key, and the option wins" do
-    fun = &hook(&1, fn _ -> raise ArithmeticError end)
-    configure(:callback_errors, :reraise)
-    assert_raise ArithmeticError, fn -> EXLA.jit_apply(fun, [1]) end
-    assert_raise RuntimeError, fn -> EXLA.jit_apply(fun, [1], callback_errors: :wrap) end
+  test "a bad value of an option is named, also for a function that is compiled already" do
+    fun = &Nx.negate/1
+    EXLA.jit_apply(fun, [1])
+
+    for key <- ~w(weights cache lazy_transfers debug debug_nans disabled_passes)a do
+      message = ~r/expected #{inspect(key)} to be .*, got: :int3/
+      assert_raise ArgumentError, message, fn -> EXLA.jit_apply(fun, [1], [{key, :int3}]) end
+    end
+
+    assert_raise ArgumentError, ~r/:exact, :bf16 or :int8, got: :int4/, fn ->
+      EXLA.jit_apply(fun, [1], weights: :int4)
+    end
   end
 
-  test "a bad value is named, in the options and in the configuration" do
-    fun = &hook(&1, fn _ -> :ok end)
-
-    for key <- [:callback_errors, :float_to_integer, :disabled_passes] do
-      message = ~r/expected #{inspect(key)} to be .*, got: :bad/
-      assert_raise ArgumentError, message, fn -> EXLA.jit_apply(fun, [1], [{key, :bad}]) end
+  test "so is one in the configuration" do
+    for key <- ~w(disabled_passes cache_size cache_bytes check_recompilation compile_timeout
+                  disk_cache_size add_backend_on_inspect)a do
       configure(key, :bad)
-      assert_raise ArgumentError, message, fn -> EXLA.jit_apply(fun, [1]) end
+      unique = System.unique_integer([:positive])
+
+      assert_raise ArgumentError, ~r/expected #{inspect(key)} to be .*, got: :bad/, fn ->
+        EXLA.Backend.inspect(EXLA.jit_apply(&Nx.add(&1, unique), [1]), %Inspect.Opts{})
+      end
+
       Application.delete_env(:exla, key)
+    end
+  end
+
+  test "a misspelt option is named once, also for a function that is compiled already" do
+    fun = &Nx.negate/1
+    EXLA.jit_apply(fun, [1])
+
+    log = fn ->
+      ExUnit.CaptureLog.capture_log(fn -> EXLA.jit_apply(fun, [1], weihgts: :int8) end)
+    end
+
+    assert log.() =~ "unknown option :weihgts of the compiler. Did you mean :weights?"
+    assert log.() == ""
+  end
+
+  test "the compiler and the backend are not taken for each other" do
+    assert_raise ArgumentError, ~r/As a backend, give EXLA.Backend/, fn ->
+      Nx.tensor([1], backend: EXLA)
+    end
+
+    assert_raise ArgumentError, ~r/As a backend, give EXLA.Backend/, fn ->
+      Nx.default_backend(EXLA)
+    end
+
+    assert_raise ArgumentError, ~r/As a compiler, give EXLA$/, fn ->
+      Nx.Defn.jit_apply(&Nx.negate/1, [1], compiler: EXLA.Backend)
     end
   end
 end

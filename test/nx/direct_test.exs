@@ -102,9 +102,8 @@ defmodule EXLA.NxDirectTest do
            ) == [11, 10]
   end
 
-  test "a float saturates directly too, on request" do
-    Application.put_env(:exla, :float_to_integer, :saturate)
-    on_exit(fn -> Application.delete_env(:exla, :float_to_integer) end)
+  test "a float saturates directly too" do
+    assert Nx.to_list(Nx.as_type(Nx.tensor([256.0, 300.0, -1.0]), :u8)) == [255, 255, 0]
     assert Nx.to_list(Nx.as_type(Nx.tensor([300.0, -300.0]), :s8)) == [127, -128]
   end
 

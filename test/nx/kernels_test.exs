@@ -144,9 +144,6 @@ defmodule EXLA.NxKernelsTest do
     assert error.(weights: :exact) == 0
     assert error.(weights: :bf16) > 1.0e-4 and error.(weights: :bf16) < 4.0e-3
     assert error.(weights: :int8) > 4.0e-3 and error.(weights: :int8) < 2.0e-2
-
-    assert ExUnit.CaptureLog.capture_log(fn -> assert error.(weights: :int4) == 0 end) =~
-             "ignoring :weights"
   end
 
   test "compiling, running and transfers are reported, and the caches count" do

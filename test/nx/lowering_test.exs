@@ -32,8 +32,8 @@ defmodule EXLA.LoweringTest do
     do: elem(while({i = 0, x}, i < 3, do: {i + 1, if(i > 0, do: x + x, else: x)}), 1)
   )
 
-  defn loss(w, x) do
-    {_, y} = while({w, y = x}, _ <- 0..1, do: {w, Nx.tanh(Nx.dot(w, y))})
+  defn loss(w, x, opts) do
+    {_, y} = while({w, y = x}, _ <- 0..1, [unroll: opts[:unroll]], do: {w, Nx.tanh(Nx.dot(w, y))})
     if(Nx.sum(y) > 0, do: Nx.sum(Nx.cumulative_sum(y) ** 2), else: Nx.reduce_max(Nx.sort(y)))
   end
 
@@ -54,10 +54,13 @@ defmodule EXLA.LoweringTest do
 
   test "gradients" do
     for x <- [Nx.tensor([1.0, 0.5]), Nx.tensor([-1.0, -0.5])] do
-      assert_as_evaluated(&Nx.Defn.value_and_grad(&1, fn w -> loss(w, &2) end), [
-        Nx.tensor([[0.5, 0.1], [0.2, 0.3]]),
-        x
-      ])
+      gradient = fn unroll ->
+        &Nx.Defn.value_and_grad(&1, fn w -> loss(w, &2, unroll: unroll) end)
+      end
+
+      args = [Nx.tensor([[0.5, 0.1], [0.2, 0.3]]), x]
+      # The gradient of a loop is wrong in the evaluator of Nx 0.13.
+      assert_as_evaluated(gradient.(false), args, reference: gradient.(true))
     end
   end
 

@@ -137,13 +137,12 @@ defmodule EXLA.RepairsTest do
     assert Enum.map(results, &numbers/1) == [[1, 2, 82], [4, 1, 41]]
   end
 
-  test "float_to_integer: :saturate holds a float to the range of the type" do
+  test "a float is held to the range of an integer type" do
     x = Nx.tensor([300.7, -300.7, 1.9, :nan, :infinity, 1.0e30])
-    saturate = &compiled(fn x -> Nx.as_type(x, &1) end, [x], float_to_integer: :saturate)
+    convert = &compiled(fn x -> Nx.as_type(x, &1) end, [x])
 
-    assert compiled(&Nx.as_type(&1, :u8), [x]) == [44, 212, 1, 0, 255, 0]
-    assert saturate.(:u8) == [255, 0, 1, 0, 255, 255]
-    assert saturate.(:s4) == [7, -8, 1, 0, 7, 7]
-    assert saturate.(:s64) == [300, -300, 1, 0, 2 ** 63 - 1, 2 ** 63 - 1]
+    assert convert.(:u8) == [255, 0, 1, 0, 255, 255]
+    assert convert.(:s4) == [7, -8, 1, 0, 7, 7]
+    assert convert.(:s64) == [300, -300, 1, 0, 2 ** 63 - 1, 2 ** 63 - 1]
   end
 end

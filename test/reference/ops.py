@@ -58,7 +58,7 @@ add(
 )
 add("bitcast", lambda x: x.view("i4"), floats(2))
 add("as_type, not finite", lambda x: jnp.array(x).astype("i2"), odd)
-add("as_type, wrapping", lambda x: x.astype("i8").astype("u1"), np.float32([300.7, -1.2, 1e12]))
+add("as_type, out of range", lambda x: jnp.array(x).astype("u1"), np.float32([300.7, -1.2, 1e12]))
 add("as_type, saturating", lambda x: np.clip(x, -448, 448).astype(float8_e4m3fn), odd * 400)
 
 add("add", np.add, ints(2, 1, dtype="i1"), floats(3))

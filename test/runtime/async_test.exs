@@ -204,7 +204,7 @@ defmodule EXLA.AsyncTest do
     end
 
     test "before the launch surfaces at each use, and names its run" do
-      client = client(memory_limit: 100_000, limit_temporaries: true)
+      client = client(memory_limit: 100_000)
       assert_surfaces(client, &wasteful(&1, 100), "memory_limit")
     end
 

@@ -27,6 +27,7 @@ defmodule EXLA.CacheFileTest do
     assert CacheFile.stamp(path) == stamp
     assert use_cache(path, 2) =~ "EXLA disk cache does not match configuration"
     assert File.ls!(Path.dirname(path)) == ["cache"]
+    assert Bitwise.band(File.stat!(path).mode, 0o777) == 0o600
   end
 
   test "one that others could write to is closed to them when it is loaded", %{tmp_dir: dir} do

@@ -1,5 +1,5 @@
 defmodule EXLA.CacheTest do
-  # Not async: one test shrinks the cache.
+  # Not async: some tests shrink the cache.
   use ExUnit.Case
 
   alias EXLA.Cache
@@ -24,7 +24,7 @@ defmodule EXLA.CacheTest do
     task = Task.async(fn -> Cache.fetch(key, fn -> value end) end)
 
     EXLA.Case.eventually(fn ->
-      assert Enum.any?(:sys.get_state(Cache)[key].waiting, &(elem(&1, 0) == task.pid))
+      assert Enum.any?(:sys.get_state(Cache).claims[key].waiting, &(elem(&1, 0) == task.pid))
     end)
 
     task
@@ -49,6 +49,25 @@ defmodule EXLA.CacheTest do
   test "a computation may ask for its own key" do
     key = make_ref()
     assert Cache.fetch(key, fn -> Cache.fetch(key, fn -> 1 end) end) == {:miss, {:miss, 1}}
+  end
+
+  test "it is bounded in bytes, which count keys, values and what those hold elsewhere" do
+    Application.put_env(:exla, :cache_bytes, 10_000_000)
+    on_exit(fn -> Application.delete_env(:exla, :cache_bytes) end)
+    megabytes = &:binary.copy(<<&1>>, 3_000_000)
+
+    for fill <- [
+          &tap({make_ref(), megabytes.(&1)}, fn key -> Cache.fetch(key, fn -> :small end) end),
+          &tap(make_ref(), fn key -> Cache.fetch(key, fn -> megabytes.(&1) end) end),
+          &tap(make_ref(), fn key -> Cache.fetch(key, fn -> &1 end, fn _ -> 3_000_000 end) end)
+        ] do
+      keys = Enum.map(1..6, fill)
+      assert Enum.map(keys, &Cache.member?/1) == [false, false, false, true, true, true]
+
+      too_large = make_ref()
+      assert Cache.fetch(too_large, fn -> 1 end, fn _ -> 11_000_000 end) == {:miss, 1}
+      assert Enum.map([too_large, List.last(keys)], &Cache.member?/1) == [false, true]
+    end
   end
 
   test "the least recently used go first" do

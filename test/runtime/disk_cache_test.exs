@@ -76,11 +76,33 @@ defmodule EXLA.DiskCacheTest do
     assert File.exists?(Path.join(cache, "notes.txt"))
   end
 
-  test "a directory that others can write to, or that cannot be made, is passed over", %{
+  test "a program that is larger than the whole cache is left out, and the others stay", %{
     cache: cache
   } do
-    use_program(1)
-    File.chmod!(cache, 0o777)
+    Application.put_env(:exla, :disk_cache_size, 100_000)
+    Enum.each(1..2, &use_program/1)
+    before = files(cache)
+    compile([], fn -> HLO.from_binary(:rand.bytes(200_000), u8({200_000})) end)
+    assert files(cache) == before
+    assert Enum.map(1..2, &use_program/1) == [:hits, :hits]
+  end
+
+  test "a directory that others can write to gets a private one inside it", %{cache: cache} do
+    File.mkdir!(cache)
+    File.chmod!(cache, 0o2775)
+    assert {use_program(1), use_program(1)} == {:misses, :hits}
+    assert [own] = files(cache)
+    assert Bitwise.band(File.stat!(own).mode, 0o777) == 0o700
+
+    # Another user may have swapped the folder since it was checked.
+    Enum.each(files(own), &File.chmod!(&1, 0o666))
+    assert {use_program(1), use_program(1)} == {:misses, :hits}
+  end
+
+  test "a directory that cannot be private, or cannot be made, is passed over", %{cache: cache} do
+    own = Path.join(cache, "user-#{EXLA.NIF.user_id()}")
+    File.mkdir_p!(own)
+    Enum.each([cache, own], &File.chmod!(&1, 0o777))
     assert capture_log(fn -> assert use_program(1) == :off end) =~ "other users can write to it"
     assert capture_log(fn -> use_program(1) end) == ""
 

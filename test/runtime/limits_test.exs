@@ -1,8 +1,6 @@
 defmodule EXLA.LimitsTest do
   use EXLA.Case, async: true
 
-  import ExUnit.CaptureLog
-
   @mib 1024 * 1024
 
   # Its one temporary is the outer product.
@@ -50,19 +48,96 @@ defmodule EXLA.LimitsTest do
   end
 
   @tag :cpu
-  test "the limit covers temporaries only when asked to" do
+  test "the limit covers temporaries" do
     run = fn options ->
       client = private_client(options)
       input = place(List.duplicate(1.0, 2048), f32({1024, 2}), client)
       only(Executable.run(with_temporary(client, 1024), [[input]]))
     end
 
-    assert run.(memory_limit: @mib) == 2048.0
-    assert run.(memory_limit: 5 * @mib, limit_temporaries: true) == 2048.0
+    assert run.(memory_limit: 5 * @mib) == 2048.0
 
     assert_raise RuntimeError, ~r/out of memory: 42\d{5} bytes were asked for/, fn ->
-      run.(memory_limit: @mib, limit_temporaries: true)
+      run.(memory_limit: @mib)
     end
+  end
+
+  test "the limit covers the copy of a binary that is an argument" do
+    client = private_client(memory_limit: @mib)
+    sum = compile([u8({2 * @mib})], &HLO.sum/1, client: client)
+    input = BinaryBuffer.from_binary(aligned(<<0::size(16 * @mib)>>, 8), u8({2 * @mib}))
+    assert_raise RuntimeError, ~r/:memory_limit/, fn -> Executable.run(sum, [[input]]) end
+  end
+
+  @tag :host
+  test "the limit covers what a kernel allocates for itself" do
+    square = f32({1024, 1024})
+
+    for {typespec, fun} <- [
+          {square, &HLO.custom_call("exla_cholesky", [&1], [square])},
+          {f32({@mib}), &EXLA.Ops.lower(:argsort, s32({@mib}), [&1, [axis: 0, direction: :asc]])}
+        ] do
+      run = fn limit ->
+        client = private_client(memory_limit: limit)
+        input = DeviceBuffer.place_on_device(<<0::size(32 * @mib)>>, typespec, client, 0)
+        Executable.run(compile([typespec], fun, client: client, platform: :host), [[input]])
+      end
+
+      assert_raise RuntimeError, ~r/^out of memory.*exla_.*:memory_limit/, fn ->
+        run.(9 * @mib)
+      end
+
+      assert [[_result]] = run.(20 * @mib)
+    end
+  end
+
+  @tag :cpu
+  test "with no limit, what the machine cannot hold is refused before it is allocated" do
+    size = 2 * EXLA.Client.Machine.memory() + 2 ** 38
+    huge = compile([], fn -> HLO.iota(u8({size}), 0) end)
+
+    assert_raise RuntimeError,
+                 ~r/^out of memory: .* that the machine, or the control group/,
+                 fn ->
+                   Executable.run(huge, [[]])
+                 end
+  end
+
+  @tag :host
+  test "memory that many threads have freed goes back to the system" do
+    code = """
+    import EXLA.Case
+    require ExUnit.Assertions
+    alias EXLA.StableHLO, as: HLO
+    resident = fn -> File.read!("/proc/self/statm") |> String.split() |> Enum.at(1) |> String.to_integer() |> div(256) end
+    large = f32({4_000_000})
+    hooked = compile([large], &HLO.add(&1, hd(HLO.callback(:same, [HLO.sum(&1)], [f32({})]))))
+    input = EXLA.BinaryBuffer.from_binary(<<0::size(128_000_000)>>, large)
+    run = fn _n -> EXLA.Executable.run(hooked, [[input]], callbacks: [same: & &1]) && :ok end
+    before = resident.()
+    1..100 |> Task.async_stream(run, max_concurrency: 16, timeout: :infinity) |> Stream.run()
+    ExUnit.Assertions.assert(resident.() > before + 100)
+    eventually(fn -> ExUnit.Assertions.assert(resident.() < before + 20) end)
+    """
+
+    assert in_new_vm(code) == {"", 0}
+  end
+
+  @tag :host
+  test "threads of ours use every core, also where the VM binds each scheduler to one" do
+    code = """
+    import EXLA.Case
+    EXLA.Executable.await(EXLA.Executable.run_async(compile([], fn -> EXLA.StableHLO.iota(u8({77}), 0) end), [[]]))
+    cores = &hd(Regex.run(~r/Cpus_allowed:.*/, File.read!(&1 <> "/status")))
+
+    for task <- Path.wildcard("/proc/self/task/*"),
+        {:ok, name} <- [File.read(task <> "/comm")],
+        name =~ ~r/^(exla_(lane|cleanup)|tf_)/,
+        cores.(task) != cores.("/proc/self"),
+        do: IO.write(name)
+    """
+
+    assert in_new_vm(code, erl: "+stbt db") == {"", 0}
   end
 
   @tag :cpu
@@ -127,26 +202,5 @@ defmodule EXLA.LimitsTest do
 
       assert one == again and one != three
     end
-  end
-
-  test "a client's options that have no effect are named in a warning" do
-    log = capture_log(fn -> private_client(memory_limt: 5, colour: :red, threads: :many) end)
-    assert log =~ ~r/:memory_limt of the client :client_\d+. Did you mean :memory_limit\?/
-    assert log =~ ~r/unknown option :colour of the client :client_\d+\n/
-    assert log =~ ~r/ignoring :threads, expected it to be .*, got: :many/
-  end
-
-  test "so are unknown keys of the configuration" do
-    code = """
-    Logger.configure(level: :warning)
-    Application.stop(:exla)
-    Application.put_env(:exla, :default_clinet, :host)
-    Application.start(:exla)
-    Logger.flush()
-    """
-
-    assert {output, 0} = in_new_vm(code)
-    assert [[warning]] = Regex.scan(~r/EXLA ignores.*/, output)
-    assert warning =~ ":default_clinet in `config :exla`. Did you mean :default_client?"
   end
 end

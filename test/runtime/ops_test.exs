@@ -25,23 +25,19 @@ defmodule EXLA.OpsTest do
     end
   end
 
-  test "a float out of an integer's range wraps around, or saturates on request" do
-    floats = {{:f, 32}, {5}, [200.5, -129, :nan, :neg_infinity, 2.0 ** 31]}
-    cast = fn type, opts -> &Ops.lower(:as_type, Typespec.tensor(type, {5}), [&1], opts) end
-
-    assert_computes([floats], [{{:s, 8}, {5}, [-56, 127, 0, -128, 0]}], cast.({:s, 8}, []))
-
-    for {type, right} <- [
-          {{:s, 8}, [127, -128, 0, -128, 127]},
-          {{:u, 2}, [3, 0, 0, 0, 3]},
-          {{:s, 32}, [200, -129, 0, -(2 ** 31), 2 ** 31 - 1]}
-        ],
-        do:
-          assert_computes(
-            [floats],
-            [{type, {5}, right}],
-            cast.(type, float_to_integer: :saturate)
-          )
+  test "a float out of an integer's range gives the nearest integer in it, and NaN gives 0" do
+    for from <- [f: 32, f: 64, bf: 16],
+        {type, right} <- [
+          {{:u, 8}, [200, 255, 0, 0, 0, 255]},
+          {{:s, 8}, [127, 127, -128, 0, -128, 127]},
+          {{:u, 2}, [3, 3, 0, 0, 0, 3]},
+          {{:s, 32}, [200, 256, -130, 0, -(2 ** 31), 2 ** 31 - 1]},
+          {{:u, 64}, [200, 256, 0, 0, 0, 2 ** 31]}
+        ] do
+      floats = {from, {6}, [200, 256, -130, :nan, :neg_infinity, 2.0 ** 31]}
+      cast = &Ops.lower(:as_type, Typespec.tensor(type, {6}), [&1])
+      assert_computes([floats], [{type, {6}, right}], cast)
+    end
   end
 
   test "a running maximum of one complex number is that number" do

@@ -1,7 +1,6 @@
 defmodule EXLA.PackedTest do
   use EXLA.Case, async: true
 
-  alias EXLA.Client.Machine
   alias EXLA.Pointer
 
   @moduletag :host
@@ -197,21 +196,6 @@ defmodule EXLA.PackedTest do
       assert_raise ArgumentError, ~r/expected :packed_limit to be a number of bytes/, fn ->
         private_client(packed_limit: limit)
       end
-    end
-  end
-
-  @tag :tmp_dir
-  test "its default goes by the machine's memory, or by the container's", %{tmp_dir: root} do
-    for {path, text, expected} <- [
-          {"proc/meminfo", "MemTotal:       1000 kB\nMemFree:  10 kB\n", 1_024_000},
-          {"sys/fs/cgroup/memory.max", "max\n", 1_024_000},
-          {"sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n", 1_024_000},
-          {"sys/fs/cgroup/memory.max", "4096\n", 4096}
-        ] do
-      path = Path.join(root, path)
-      File.mkdir_p!(Path.dirname(path))
-      File.write!(path, text)
-      assert Machine.memory(root) == expected
     end
   end
 

@@ -164,6 +164,14 @@ defmodule EXLA.PlatformTest do
       refute File.exists?(Path.join(context.priv, "accelerator"))
     end
 
+    test "follows the pins after an upgrade, with no XLA_TARGET", %{sync: sync, priv: priv} do
+      path = Path.join(priv, "accelerator/SOURCE")
+      current = File.read!(path)
+      File.write!(path, "cuda13-0123456789abcdef")
+      assert sync.(%{"XLA_TARGET" => ""})
+      assert File.read!(path) == current
+    end
+
     test "finds libraries beside it or in CUDA_HOME", %{tmp_dir: dir} = context do
       File.write!(Path.join(dir, "empty.rs"), "")
       library = rust_library(Path.join(dir, "empty.rs"), dir)

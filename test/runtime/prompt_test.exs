@@ -42,7 +42,7 @@ defmodule EXLA.PromptTest do
   test "the doctor gives a remedy for each problem" do
     code = """
     Application.put_env(:exla, :clients, broken: [plugin_path: "absent.so"])
-    Application.put_env(:exla, :disk_cache, "/tmp")
+    Application.put_env(:exla, :disk_cache, "/dev/null")
     :error = EXLA.Doctor.print()
     """
 
@@ -52,7 +52,7 @@ defmodule EXLA.PromptTest do
              ~r/^problem +client broken +cannot load the PJRT plugin .*\n +See Configuration/m
 
     assert report =~
-             ~r/^problem +disk cache +\/tmp: other users can write to it\. Give :disk_cache/m
+             ~r/^problem +disk cache +\/dev\/null: it is not a directory\. Give :disk_cache/m
   end
 
   test "every module can be purged and loaded again, as IEx does when it recompiles" do

@@ -12,7 +12,7 @@ defmodule EXLA.SchedulerTest do
     seen =
       Stream.repeatedly(fn -> Process.sleep(1) && Process.info(task.pid, :current_function) end)
       |> Stream.take_while(& &1)
-      |> Enum.count(&match?({_, {module, _, _}} when module in [:exla_nif, EXLA.Executable, EXLA.Executable.Run], &1))
+      |> Enum.count(&match?({_, {module, _, _}} when module in [:exla_nif, EXLA.NIF, EXLA.Executable, EXLA.Executable.Run], &1))
 
     IO.puts("#{name} #{seen > 1}")
     Task.await(task)

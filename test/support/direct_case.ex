@@ -59,17 +59,17 @@ defmodule EXLA.DirectCase do
   end
 
   @doc "The result of an operation, however much work it is."
-  def direct(name, out, args, opts \\ []) do
-    with %{} = steps <- Direct.plan(name, out, args, opts),
+  def direct(name, out, args) do
+    with %{} = steps <- Direct.plan(name, out, args),
          do: Direct.take(steps, out, {Client.fetch!(:host), 0})
   end
 
   @doc "Asserts that each `{name, out, args}` is direct, and gives what it does in a program."
-  def assert_as_compiled(operations, opts \\ []) do
+  def assert_as_compiled(operations) do
     problems =
-      for {{name, out, args}, compiled} <- Enum.zip(operations, compiled(operations, opts)),
-          steps = Direct.plan(name, out, args, opts) || flunk("#{name} to #{out} is not direct"),
-          found = direct(name, out, args, opts),
+      for {{name, out, args}, compiled} <- Enum.zip(operations, compiled(operations)),
+          steps = Direct.plan(name, out, args) || flunk("#{name} to #{out} is not direct"),
+          found = direct(name, out, args),
           misses = misses(found, compiled, if(steps.rounds?, do: @ulps, else: 0)),
           misses != [] do
         {name, to_string(out), length(misses),
@@ -79,12 +79,12 @@ defmodule EXLA.DirectCase do
     assert problems == []
   end
 
-  defp compiled(operations, opts) do
+  defp compiled(operations) do
     inputs = operations |> Enum.flat_map(&operands(elem(&1, 2))) |> Enum.uniq()
 
     lower = fn values ->
       values = Map.new(Enum.zip(inputs, values))
-      for {name, out, args} <- operations, do: Ops.lower(name, out, swap(args, values), opts)
+      for {name, out, args} <- operations, do: Ops.lower(name, out, swap(args, values))
     end
 
     program = StableHLO.program(Enum.map(inputs, & &1.typespec), lower, platform: :host)

@@ -4,6 +4,7 @@ defmodule EXLA.Backend.Eager do
 
   alias EXLA.{Cache, DeviceBuffer, Direct, Executable, Ops, Placement, Typespec}
   alias EXLA.Backend.Arguments
+  alias EXLA.Client.Plugin
   alias EXLA.Defn.{Compiler, Options, Program, Runner, Tracer}
   alias Nx.Tensor, as: T
 
@@ -22,10 +23,7 @@ defmodule EXLA.Backend.Eager do
   @doc "The result of an operation, if it is to be had without compiling."
   @spec direct(atom(), Typespec.t(), Arguments.t(), Placement.t()) :: DeviceBuffer.t() | nil
   def direct(name, out, args, {client, _device_id} = place),
-    do: if(Direct.enabled?(client), do: Direct.run(name, out, args, place, direct_options(name)))
-
-  defp direct_options(:as_type), do: [float_to_integer: Options.float_to_integer!()]
-  defp direct_options(_name), do: []
+    do: if(Direct.enabled?(client), do: Direct.run(name, out, args, place))
 
   defp compiled({backend, name} = operation, out, [parts, axis], place)
        when name in [:concatenate, :stack] and length(parts) > @most_joined do
@@ -45,10 +43,16 @@ defmodule EXLA.Backend.Eager do
     {pattern, inputs} = name |> Arguments.for_program(out, args, client) |> Arguments.split()
 
     # It is kept without its client, which would be copied out of the cache each time.
-    {_status, executable} =
-      Cache.fetch({name, client.ref, out.type, out.shape, pattern, Options.configured!()}, fn ->
-        %{compile(operation, out, pattern, inputs, client) | client: nil}
-      end)
+    compile = fn ->
+      %{compile(operation, out, pattern, inputs, {client, device_id}) | client: nil}
+    end
+
+    setup =
+      {client.ref, Plugin.model(client.plugin, device_id),
+       Executable.Options.disabled_passes!(nil)}
+
+    key = {name, setup, out.type, out.shape, pattern}
+    {_status, executable} = Cache.fetch(key, compile, &Executable.footprint/1)
 
     [[buffer]] = Executable.run(%{executable | client: client}, [inputs], device_id: device_id)
     buffer
@@ -65,18 +69,17 @@ defmodule EXLA.Backend.Eager do
     end
 
     {_status, compiled} =
-      Cache.fetch({:traced, fun, templates, Options.key(options)}, fn ->
+      Compiler.fetch_closure(fun, {:eager, templates}, options, fn ->
         Tracer.with_trace(&fun.(Tuple.to_list(&1)), [List.to_tuple(templates)], [], build)
       end)
 
     Runner.run(compiled, Enum.map(operands, &fn -> &1 end), options)
   end
 
-  defp compile({backend, name}, out, pattern, inputs, client) do
-    options = Options.defaults!(client, client.default_device_id)
+  defp compile({backend, name}, out, pattern, inputs, {client, device_id}) do
+    options = Options.defaults!(client, device_id)
     typespecs = Enum.map(inputs, & &1.typespec)
-    opts = [float_to_integer: options.float_to_integer]
-    lower = &Ops.lower(name, out, Arguments.join(pattern, &1), opts)
+    lower = &Ops.lower(name, out, Arguments.join(pattern, &1))
     key = Function.capture(backend, name, length(pattern) + 1)
 
     {_program, executable} =

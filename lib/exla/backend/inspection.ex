@@ -4,11 +4,11 @@ defmodule EXLA.Backend.Inspection do
 
   import Inspect.Algebra, only: [concat: 1, line: 0]
 
-  alias EXLA.{DeviceBuffer, NIF}
+  alias EXLA.{DeviceBuffer, NIF, Settings}
 
   @spec to_doc(Nx.Tensor.t(), Inspect.Opts.t()) :: Inspect.Algebra.t()
   def to_doc(%{data: %{buffer: buffer}} = tensor, opts) do
-    if Application.get_env(:exla, :add_backend_on_inspect, true),
+    if Settings.get!(:add_backend_on_inspect),
       do: concat([location(buffer), line(), contents(tensor, buffer, opts)]),
       else: contents(tensor, buffer, opts)
   end

@@ -3,12 +3,12 @@ defmodule EXLA.Client.Config do
   # The clients of the application environment, with their options checked and defaults filled in.
 
   alias EXLA.Client.Platform
-  alias EXLA.Ignored
+  alias EXLA.{Ignored, Settings}
 
   @built_in [:cuda, :rocm, :tpu, :host]
 
   @known ~w(platform plugin_path device_type default_device_id device_count memory_fraction
-            preallocate automatic_transfers max_inflight memory_limit limit_temporaries
+            preallocate automatic_transfers max_inflight memory_limit
             packed_limit feed_capacity lanes threads async)a
 
   @spec clients() :: keyword(keyword())
@@ -25,13 +25,17 @@ defmodule EXLA.Client.Config do
   end
 
   @spec preferred() :: [atom()]
-  def preferred, do: Application.get_env(:exla, :preferred_clients, @built_in)
+  def preferred do
+    with other when not is_list(other) <-
+           Application.get_env(:exla, :preferred_clients, @built_in),
+         do: Settings.refuse(:preferred_clients, "a list of names", other)
+  end
 
   @spec options!(term()) :: keyword()
   def options!(name) do
     case List.keyfind(clients(), name, 0) do
       {^name, options} ->
-        options |> with_defaults() |> Enum.map(&check!/1) |> Enum.reject(&useless(&1, options))
+        options |> with_defaults() |> Enum.map(&check!/1) |> check_threads!()
 
       nil ->
         raise ArgumentError,
@@ -40,29 +44,18 @@ defmodule EXLA.Client.Config do
     end
   end
 
-  @doc "Warns of the options of a client that have no effect."
+  @doc "Warns of the unknown options of a client."
   @spec warn(atom()) :: :ok
   def warn(name) do
-    options = Keyword.fetch!(clients(), name)
-    Ignored.unknown(Keyword.keys(options), @known, "of the client #{inspect(name)}")
-
-    Enum.each(options, fn {key, value} = option ->
-      if expected = useless(option, options), do: Ignored.invalid(key, expected, value)
-    end)
+    keys = Keyword.keys(Keyword.fetch!(clients(), name))
+    Ignored.unknown(keys, @known, "of the client #{inspect(name)}")
   end
 
-  defp useless({:threads, count}, options) do
-    cond do
-      options[:platform] not in [nil, :host] -> "on the host"
-      count not in 1..1024 -> "between 1 and 1024"
-      true -> nil
-    end
+  defp check_threads!(options) do
+    if options[:threads] && options[:platform] != :host,
+      do: Settings.refuse(:threads, "given only on the host", options[:threads]),
+      else: options
   end
-
-  defp useless({key, value}, _options)
-       when key in [:limit_temporaries, :async] and not is_boolean(value), do: "a boolean"
-
-  defp useless(_option, _options), do: nil
 
   defp with_defaults(options) do
     platform = options[:platform] || :host
@@ -88,18 +81,14 @@ defmodule EXLA.Client.Config do
   end
 
   defp check!({key, value} = option) do
-    if expected = complaint(key, value) do
-      raise ArgumentError, "expected #{inspect(key)} to be #{expected}, got: #{inspect(value)}"
-    end
-
-    option
+    if expected = complaint(key, value), do: Settings.refuse(key, expected, value), else: option
   end
 
   defp complaint(:memory_fraction, value) when not is_number(value) or value <= 0 or value > 100,
     do: "a positive fraction"
 
   defp complaint(key, value)
-       when key in [:preallocate, :automatic_transfers] and not is_boolean(value),
+       when key in [:preallocate, :automatic_transfers, :async] and not is_boolean(value),
        do: "a boolean"
 
   defp complaint(key, :infinity) when key in [:max_inflight, :memory_limit], do: nil
@@ -113,6 +102,7 @@ defmodule EXLA.Client.Config do
        when value != :infinity and value not in 0..0xFFFF_FFFF_FFFF,
        do: "a number of bytes or :infinity"
 
+  defp complaint(:threads, value) when value not in 1..1024, do: "between 1 and 1024"
   defp complaint(:lanes, value) when value not in 1..256, do: "between 1 and 256"
   defp complaint(:plugin_path, value) when not is_binary(value), do: "a path"
   defp complaint(_key, _value), do: nil

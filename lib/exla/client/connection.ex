@@ -26,8 +26,7 @@ defmodule EXLA.Client.Connection do
       name: name,
       device_count: count,
       target: Target.new(options[:platform]),
-      plugin:
-        Plugin.describe(ref, Platform.plugin!(options), options[:platform] in [:cuda, :rocm])
+      plugin: Plugin.describe(ref, Platform.plugin!(options), options[:platform])
     ] ++ Keyword.take(options, [:platform, :default_device_id, :automatic_transfers, :async])
   end
 

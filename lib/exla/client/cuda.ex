@@ -25,6 +25,13 @@ defmodule EXLA.Client.Cuda do
   ]
   @required [:cudart, :cublasLt, :cublas, :cudnn]
 
+  @version_functions [cublasLt: "cublasLtGetVersion", cudnn: "cudnnGetVersion"]
+
+  # On these compute capabilities, their kernels free tensor memory twice, which corrupts
+  # the data of any kernel that runs beside them.
+  @faulty_cublas 120_800..130_199
+  @with_tensor_memory 10..11
+
   @doc "Loads the libraries and calls `create`. An error names all that is missing."
   @spec with_libraries(Path.t(), (-> reference())) :: reference()
   def with_libraries(plugin, create) do
@@ -39,12 +46,34 @@ defmodule EXLA.Client.Cuda do
       end
 
     # A plugin that has devices has found a driver.
-    with [_ | _] = problems <- problems -- [no_driver()] do
+    with [_ | _] = problems <- (problems -- [no_driver()]) ++ hazards(plugin, client) do
       NIF.client_stop(client)
       raise Enum.join(problems, "\n")
     end
 
     client
+  end
+
+  @doc "The versions of cuBLAS and cuDNN. Compiled programs name their algorithms by number."
+  @spec library_versions(Path.t()) :: keyword(non_neg_integer())
+  def library_versions(plugin) do
+    for {name, _file, path} <- libraries(plugin),
+        path && @version_functions[name],
+        do: {name, NIF.library_version(path, @version_functions[name])}
+  end
+
+  defp hazards(plugin, client) do
+    version = library_versions(plugin)[:cublasLt]
+
+    if version in @faulty_cublas and
+         Enum.any?(NIF.client_gpu_generations(client), &(&1 in @with_tensor_memory)) do
+      [
+        "cuBLAS #{div(version, 10_000)}.#{rem(div(version, 100), 100)} can corrupt data on this GPU, " <>
+          "which needs 13.2 or later: compile with XLA_TARGET=cuda13 and without EXLA_CUDA_LIBRARIES"
+      ]
+    else
+      []
+    end
   end
 
   @doc """
@@ -63,18 +92,23 @@ defmodule EXLA.Client.Cuda do
   defp wheels(plugin), do: Path.expand("../../../nvidia", plugin)
 
   defp problems(plugin) do
+    missing = for {name, file, nil} <- libraries(plugin), name in @required, do: file
+
+    if(load("libcuda.so.1", []), do: [], else: [no_driver()]) ++
+      if missing == [],
+        do: [],
+        else: [no_libraries(missing, version(plugin, directories(plugin)))]
+  end
+
+  # Loads them, and gives the path of each, or `nil`.
+  defp libraries(plugin) do
     directories = directories(plugin)
     version = version(plugin, directories)
 
-    missing =
-      for {name, versions} <- @libraries,
-          file = "lib#{name}.so.#{elem(versions, version - 12)}",
-          not load(file, directories),
-          name in @required,
-          do: file
-
-    if(load("libcuda.so.1", []), do: [], else: [no_driver()]) ++
-      if missing == [], do: [], else: [no_libraries(missing, version)]
+    for {name, versions} <- @libraries do
+      file = "lib#{name}.so.#{elem(versions, version - 12)}"
+      {name, file, load(file, directories)}
+    end
   end
 
   defp version(plugin, directories) do
@@ -98,7 +132,7 @@ defmodule EXLA.Client.Cuda do
   end
 
   defp load(file, directories),
-    do: Enum.any?(Enum.map(directories, &Path.join(&1, file)) ++ [file], &loads?/1)
+    do: Enum.find(Enum.map(directories, &Path.join(&1, file)) ++ [file], &loads?/1)
 
   defp loads?(path) do
     NIF.library_load(path) == :ok

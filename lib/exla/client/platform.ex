@@ -36,7 +36,6 @@ defmodule EXLA.Client.Platform do
       lanes: options[:lanes],
       max_inflight: limit.(:max_inflight) || if(options[:async], do: @most_unfinished),
       memory_limit: limit.(:memory_limit),
-      limit_temporaries: options[:limit_temporaries] == true,
       threads: options[:threads],
       packed_limit: packed_limit(options[:packed_limit]),
       feed_capacity: options[:feed_capacity],

@@ -3,27 +3,14 @@ defmodule EXLA.Defn.CallbackErrors do
   # A callback fails in another process, and the run then fails with a `RuntimeError` that
   # only describes that. This brings the failure itself to the caller.
 
-  @type mode :: :wrap | :reraise
-
-  @doc "The option's value, or without one that of the configuration."
-  @spec mode!(term()) :: mode()
-  def mode!(option) do
-    with other when other not in [:wrap, :reraise] <-
-           option || Application.get_env(:exla, :callback_errors, :wrap) do
-      raise ArgumentError,
-            "expected :callback_errors to be :wrap or :reraise, got: #{inspect(other)}"
-    end
-  end
-
-  @doc "Calls `run` with the callbacks, and raises what one of them has, if `mode` lets that through."
-  @spec passing_on(mode(), [{String.t(), function()}], ([{String.t(), function()}] -> result)) ::
-          result
+  @doc "Calls `run` with the callbacks, and raises, throws or exits as one of them has."
+  @spec passing_on([{String.t(), function()}], ([{String.t(), function()}] -> result)) :: result
         when result: term()
-  def passing_on(mode, callbacks, run) do
+  def passing_on(callbacks, run) do
     caller = Process.alias()
 
     try do
-      run.(for {name, fun} <- callbacks, do: {name, &report(fun, &1, mode, caller)})
+      run.(for {name, fun} <- callbacks, do: {name, &report(fun, &1, caller)})
     rescue
       described in RuntimeError ->
         receive do
@@ -37,13 +24,11 @@ defmodule EXLA.Defn.CallbackErrors do
     end
   end
 
-  defp report(fun, operands, mode, caller) do
+  defp report(fun, operands, caller) do
     fun.(operands)
   catch
     kind, reason ->
-      if mode == :reraise or (kind == :error and is_struct(reason, RuntimeError)),
-        do: send(caller, {caller, kind, reason, __STACKTRACE__})
-
+      send(caller, {caller, kind, reason, __STACKTRACE__})
       :erlang.raise(kind, reason, __STACKTRACE__)
   end
 

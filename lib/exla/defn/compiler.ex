@@ -5,8 +5,9 @@ defmodule EXLA.Defn.Compiler do
 
   require Logger
 
-  alias EXLA.{Cache, Compat, Digest, Executable}
-  alias EXLA.Defn.{Closure, Options, Program, Recompilation}
+  alias EXLA.{Cache, Captured, Closure, Compat, Digest, Executable, Reloads}
+  alias EXLA.Client.Plugin
+  alias EXLA.Defn.{Options, Program, Recompilation}
   alias EXLA.Executable.CacheFile
   alias Nx.Defn.Composite
 
@@ -18,7 +19,6 @@ defmodule EXLA.Defn.Compiler do
     {start, templates} = {debug? && now(), templates(vars)}
 
     compile = fn ->
-      Options.warn(options)
       Recompilation.note(key, vars, options)
       build(key, options, fn -> Program.build(vars, trace, options) end)
     end
@@ -26,9 +26,8 @@ defmodule EXLA.Defn.Compiler do
     {status, compiled} =
       cond do
         !cache -> {:miss, compile.()}
-        Closure.bare?(key) -> Cache.refetch(cache_key(key, templates, options), compile)
-        Closure.cacheable?(key) -> Cache.fetch(cache_key(key, templates, options), compile)
-        true -> {:miss, compile.()}
+        Closure.bare?(key) -> Cache.refetch(cache_key(key, templates, options), compile, &weigh/1)
+        true -> fetch_closure(key, templates, options, compile)
       end
 
     if status == :hit and debug? do
@@ -39,16 +38,42 @@ defmodule EXLA.Defn.Compiler do
     compiled
   end
 
+  @doc "The cache's entry for a function that may capture something, which `compile` makes if need be."
+  @spec fetch_closure(term(), term(), Options.t(), (-> compiled())) :: {:hit | :miss, compiled()}
+  def fetch_closure(fun, templates, options, compile) do
+    case Closure.key(fun) do
+      nil ->
+        {:miss, compile.()}
+
+      {key, binaries} ->
+        fill = fn -> {compile.(), binaries} end
+        key = cache_key(key, templates, options)
+        {status, {compiled, _binaries}} = Cache.fetch(key, fill, &weigh(elem(&1, 0)))
+        {status, compiled}
+    end
+  end
+
+  defp weigh({_program, executable}), do: Executable.footprint(executable)
+
   @spec cached?(term(), [Nx.Container.t()], Options.t()) :: boolean()
-  def cached?(key, vars, options),
-    do: Closure.cacheable?(key) and Cache.member?(cache_key(key, templates(vars), options))
+  def cached?(fun, vars, options) do
+    case Closure.key(fun) do
+      {key, _binaries} -> Cache.member?(cache_key(key, templates(vars), options))
+      nil -> false
+    end
+  end
 
   @doc "Compiles the program that `lower` returns, and reports it under `key`."
   @spec build(term(), Options.t(), (-> Program.t())) :: compiled()
   def build(key, options, lower) do
     {eval_time, program} = :timer.tc(lower)
     if options.debug, do: log("defn evaluation", key, :miss, eval_time)
-    {compile_time, {status, executable}} = :timer.tc(fn -> executable(program.text, options) end)
+    # The trace may have loaded modules, whose versions have to be known before they change.
+    Reloads.generation()
+
+    on_disk? = not (program.private? or Closure.scalar_tensor?(key))
+    compile = fn -> executable(program.text, options, on_disk?) end
+    {compile_time, {status, executable}} = :timer.tc(compile)
     if options.debug, do: log("compilation", key, status, compile_time)
 
     times = %{
@@ -60,10 +85,11 @@ defmodule EXLA.Defn.Compiler do
     :telemetry.execute([:exla, :compilation], times, %{key: key})
 
     executable = %{executable | mesh: options.mesh, input_shardings: options.input_shardings}
-    {%{program | text: nil}, %{executable | name: inspect(key)}}
+    captured = Captured.settle(program.captured, {options.client, options.device_id})
+    {%{program | text: nil, captured: captured}, %{executable | name: inspect(key)}}
   end
 
-  defp executable(text, %{client: client} = options) do
+  defp executable(text, %{client: client} = options, on_disk?) do
     partitions = if options.mesh, do: Tuple.product(options.mesh.shape), else: 1
 
     opts = [
@@ -72,12 +98,20 @@ defmodule EXLA.Defn.Compiler do
       disabled_passes: options.disabled_passes
     ]
 
-    compile = fn -> Executable.compile(client, text, [disk_cache: options.cache] ++ opts) end
+    all_opts = if options.mesh, do: opts, else: [{:device_id, options.device_id} | opts]
+    compile = &Executable.compile(client, text, [{:disk_cache, &1} | all_opts])
 
     case options.cache do
-      true -> Cache.fetch({:program, client.ref, Digest.of(text), opts}, compile)
-      false -> {:miss, compile.()}
-      path -> {:miss, CacheFile.compile(path, client, text, opts, options.debug)}
+      true ->
+        model = Plugin.model(client.plugin, options.device_id)
+        key = {:program, client.ref, model, Digest.of(text), opts}
+        Cache.fetch(key, fn -> compile.(on_disk?) end, &Executable.footprint/1)
+
+      false ->
+        {:miss, compile.(false)}
+
+      path ->
+        {:miss, CacheFile.compile(path, client, text, all_opts, options.debug)}
     end
   end
 
@@ -94,7 +128,7 @@ defmodule EXLA.Defn.Compiler do
 
   # A cache file that has changed or gone is looked at again.
   defp cache_key(key, templates, %{cache: cache} = options) do
-    {:function, key, Closure.version(key), templates, Options.key(options),
+    {:function, key, Reloads.generation(), templates, Options.key(options),
      is_binary(cache) and {cache, CacheFile.stamp(cache)}}
   end
 

@@ -5,7 +5,7 @@ defmodule EXLA.Defn.Lowering do
   import EXLA.Compat, only: [is_hook: 1]
 
   alias EXLA.{Compat, Ops, Tensors}
-  alias EXLA.Defn.{Blocks, Nans, Nodes, Options, Plan}
+  alias EXLA.Defn.{Blocks, LoopGradient, Nans, Nodes, Options, Plan}
   alias EXLA.Ops.Types
   alias EXLA.StableHLO, as: HLO
   alias EXLA.StableHLO.{Builder, Value}
@@ -16,19 +16,25 @@ defmodule EXLA.Defn.Lowering do
   @type input :: Value.t() | {:callback, String.t()}
 
   @doc """
-  Returns the values of the plan's results, given its inputs
-  by position, and the names of its callbacks by the ids of their nodes.
+  Returns the values of the plan's results, given its inputs by position. By the ids of their nodes, it
+  also takes the names of its callbacks, and the values that stand for tensors.
   """
-  @spec run(Plan.t(), %{non_neg_integer() => input()}, %{reference() => String.t()}, Options.t()) ::
+  @spec run(
+          Plan.t(),
+          %{non_neg_integer() => input()},
+          %{reference() => String.t()},
+          %{reference() => Value.t()},
+          Options.t()
+        ) ::
           [Value.t()]
-  def run(plan, inputs, callbacks, options) do
+  def run(plan, inputs, callbacks, tensors, options) do
     body(%{
       plan: plan,
       inputs: inputs,
       parameters: inputs,
       callbacks: callbacks,
       scope: [],
-      values: %{},
+      values: tensors,
       options: options
     })
   end
@@ -107,19 +113,21 @@ defmodule EXLA.Defn.Lowering do
     do: clauses |> branch(last, {node.data.id, 0}, state) |> pack(node)
 
   defp lower(:while, [initial | _], node, state) do
-    [condition, step] = state.plan.bodies[node.data.id]
+    [condition | steps] = state.plan.bodies[node.data.id]
     initial = values(state, Nodes.leaves(initial))
     types = Enum.map(initial, &Value.type/1)
     restore = &Enum.zip_with(&1, types, fn value, type -> Types.cast(value, type) end)
+    store = &Enum.map(&1, fn value -> Types.stored(value) end)
     continue? = &Types.truth(hd(body(condition, restore.(&1), state)))
+    steps = for plan <- steps, do: &(plan |> body(restore.(&1), state) |> restore.() |> store.())
 
-    step =
-      &(step
-        |> body(restore.(&1), state)
-        |> restore.()
-        |> Enum.map(fn value -> Types.stored(value) end))
+    final =
+      case steps do
+        [step] -> HLO.while(store.(initial), continue?, step)
+        [step, forward] -> LoopGradient.lower(node, store.(initial), continue?, step, forward)
+      end
 
-    initial |> Enum.map(&Types.stored/1) |> HLO.while(continue?, step) |> restore.() |> pack(node)
+    pack(restore.(final), node)
   end
 
   defp lower(:block, [_struct, inputs | _], node, state) do
@@ -150,8 +158,7 @@ defmodule EXLA.Defn.Lowering do
 
   defp lower(op, args, node, state) do
     Ops.lower(op, Tensors.typespec(node), Enum.map(args, &operand(&1, node, state)),
-      precision: state.options.precision,
-      float_to_integer: state.options.float_to_integer
+      precision: state.options.precision
     )
   end
 

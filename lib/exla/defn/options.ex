@@ -3,7 +3,7 @@ defmodule EXLA.Defn.Options do
   # The compiler's options, checked. Nx and its libraries pass others too, which are ignored.
 
   alias EXLA.{Client, Executable, Ignored, Placement}
-  alias EXLA.Defn.CallbackErrors
+  alias EXLA.Client.Plugin
 
   @enforce_keys [:client, :device_id, :target]
   defstruct @enforce_keys ++
@@ -11,21 +11,23 @@ defmodule EXLA.Defn.Options do
                 precision: :default,
                 cache: true,
                 hooks: %{},
-                callback_errors: nil,
                 lazy_transfers: :opt_in,
                 xla_options: [],
                 debug: false,
                 debug_nans: false,
                 profile: false,
+                self_contained: false,
                 disabled_passes: [],
-                float_to_integer: :wrap,
                 mesh: nil,
                 input_shardings: nil,
                 other_keys: []
               ]
 
-  @known ~w(client device_id precision cache hooks callback_errors lazy_transfers xla_options debug
-            debug_nans disabled_passes float_to_integer weights mesh input_shardings)a
+  @known ~w(client device_id precision cache hooks lazy_transfers xla_options debug
+            debug_nans disabled_passes weights mesh input_shardings)a
+
+  # These are read elsewhere, or are Nx's own.
+  @passed_by ~w(client device_id mesh input_shardings compiler on_conflict)a
 
   @type t :: %__MODULE__{
           client: Client.t(),
@@ -34,17 +36,16 @@ defmodule EXLA.Defn.Options do
           precision: :default | :high | :highest,
           cache: boolean() | Path.t(),
           hooks: %{atom() => function()},
-          callback_errors: CallbackErrors.mode() | nil,
           lazy_transfers: :always | :never | :opt_in,
           xla_options: keyword(),
           debug: boolean(),
           debug_nans: boolean(),
           profile: boolean(),
+          self_contained: boolean(),
           disabled_passes: [atom()],
-          float_to_integer: :wrap | :saturate,
           mesh: Nx.Mesh.t() | nil,
           input_shardings: [EXLA.StableHLO.Sharding.t()] | nil,
-          other_keys: [term()]
+          other_keys: [atom()]
         }
 
   @spec new!(keyword()) :: t()
@@ -58,41 +59,28 @@ defmodule EXLA.Defn.Options do
           "input sharding configuration provided but no device mesh was provided"
         )
 
-    List.foldr(opts, defaults!(client, device_id), &put!/2)
+    case List.foldr(opts, defaults!(client, device_id), &put!/2) do
+      %{other_keys: []} = options -> options
+      options -> tap(options, &Ignored.misspelt(&1.other_keys, @known, "of the compiler"))
+    end
   end
 
   @doc "The options of the configuration alone, which eager operations have."
   @spec defaults!(Client.t(), Client.device_id()) :: t()
   def defaults!(client, device_id) do
-    {disabled_passes, float_to_integer} = configured!()
-
     %__MODULE__{
       client: client,
       device_id: device_id,
       target: client.target,
-      disabled_passes: disabled_passes,
-      float_to_integer: float_to_integer
+      disabled_passes: Executable.Options.disabled_passes!(nil)
     }
   end
-
-  @doc "The part of the configuration that a compiled program depends on."
-  @spec configured!() :: {disabled_passes :: [atom()], :wrap | :saturate}
-  def configured! do
-    {Executable.Options.disabled_passes!(nil), float_to_integer!()}
-  end
-
-  @spec float_to_integer!() :: :wrap | :saturate
-  def float_to_integer!,
-    do: float_to_integer!(:application.get_env(:exla, :float_to_integer, :wrap))
-
-  @doc "Warns of the options that look like ours."
-  @spec warn(t()) :: :ok
-  def warn(%__MODULE__{other_keys: keys}), do: Ignored.misspelt(keys, @known, "of the compiler")
 
   @doc "The part of the options that a compiled program depends on."
   @spec key(t()) :: term()
   def key(%__MODULE__{
-        client: %{ref: client},
+        client: %{ref: client, plugin: plugin},
+        device_id: device_id,
         target: %{weights: weights},
         precision: precision,
         lazy_transfers: transfers,
@@ -101,15 +89,16 @@ defmodule EXLA.Defn.Options do
         mesh: mesh,
         input_shardings: shardings,
         disabled_passes: passes,
-        float_to_integer: conversion,
         debug_nans: nans?
       }) do
-    {client, precision, transfers, flags, hook_names(hooks), mesh, shardings, passes, conversion,
-     weights, nans?}
+    {client, Plugin.model(plugin, device_id), precision, transfers, flags, hook_names(hooks),
+     mesh, shardings, passes, weights, nans?}
   end
 
   defp hook_names(none) when none == %{}, do: []
   defp hook_names(hooks), do: Enum.sort(for {name, fun} <- hooks, fun, do: name)
+
+  defp put!({key, _value}, options) when key in @passed_by, do: options
 
   defp put!({:precision, level}, options) when level in [:default, :high, :highest],
     do: %{options | precision: level}
@@ -121,9 +110,9 @@ defmodule EXLA.Defn.Options do
     do: %{options | hooks: hooks}
 
   defp put!({:xla_options, flags}, options), do: %{options | xla_options: flags}
-  defp put!({:debug, debug?}, options), do: %{options | debug: !!debug?}
 
-  defp put!({:debug_nans, check?}, options), do: %{options | debug_nans: !!check?}
+  defp put!({key, on?}, options) when key in [:debug, :debug_nans] and is_boolean(on?),
+    do: %{options | key => on?}
 
   defp put!({:lazy_transfers, mode}, options) when mode in [:always, :never, :opt_in],
     do: %{options | lazy_transfers: mode}
@@ -133,19 +122,13 @@ defmodule EXLA.Defn.Options do
   defp put!({:disabled_passes, passes}, options),
     do: %{options | disabled_passes: Executable.Options.disabled_passes!(passes)}
 
-  defp put!({:callback_errors, mode}, options),
-    do: %{options | callback_errors: CallbackErrors.mode!(mode)}
-
-  defp put!({:float_to_integer, mode}, options),
-    do: %{options | float_to_integer: float_to_integer!(mode)}
-
   defp put!({:weights, form}, options) when form in [:exact, :bf16, :int8],
     do: put_in(options.target.weights, form)
 
-  defp put!({:weights, other}, options) do
-    Ignored.invalid(:weights, ":exact, :bf16 or :int8", other)
-    options
-  end
+  defp put!({:weights, other}, _), do: refuse(":weights to be :exact, :bf16 or :int8", other)
+
+  defp put!({key, other}, _) when key in [:debug, :debug_nans],
+    do: refuse("#{inspect(key)} to be a boolean", other)
 
   defp put!({:precision, other}, _),
     do: refuse("precision configuration to be one of :default, :high, or :highest", other)
@@ -156,11 +139,10 @@ defmodule EXLA.Defn.Options do
   defp put!({:lazy_transfers, other}, _),
     do: refuse(":lazy_transfers to be :always, :never or :opt_in", other)
 
-  defp put!({key, _value}, options), do: %{options | other_keys: [key | options.other_keys]}
-  defp put!(_no_pair, options), do: options
+  defp put!({key, _value}, options) when is_atom(key),
+    do: %{options | other_keys: [key | options.other_keys]}
 
-  defp float_to_integer!(mode) when mode in [:wrap, :saturate], do: mode
-  defp float_to_integer!(other), do: refuse(":float_to_integer to be :wrap or :saturate", other)
+  defp put!(other, _options), do: refuse("the options to be a keyword list", other)
 
   @spec refuse(String.t(), term()) :: no_return()
   defp refuse(expected, found),

@@ -6,16 +6,17 @@ defmodule EXLA.Defn.Plan do
   # node goes in the innermost scope that holds all its uses, so it is written once, and a
   # branch that is not taken costs nothing. Loops, blocks and functions have plans of their own.
 
-  alias EXLA.Defn.{Effects, Guards, Nodes, Replay, Scope}
+  alias EXLA.Defn.{Effects, Guards, LoopGradient, Nodes, Replay, Scope}
   alias Nx.Defn.Expr
   alias Nx.Tensor, as: T
 
-  @enforce_keys [:results, :steps, :bodies, :inputs, :arguments, :callbacks]
+  @enforce_keys [:results, :steps, :bodies, :inputs, :arguments, :callbacks, :tensors]
   defstruct @enforce_keys
 
   @typedoc """
   `inputs` are the positions of the function's arguments that are used, and `arguments` the
   positions of all by their ids. `callbacks` are the nodes that call the host, also from inner plans.
+  `tensors` are likewise the nodes that hold data, each with whether it could be a parameter instead.
   """
   @type t :: %__MODULE__{
           results: [T.t()],
@@ -23,7 +24,8 @@ defmodule EXLA.Defn.Plan do
           bodies: %{reference() => [t()]},
           inputs: MapSet.t(non_neg_integer()),
           arguments: %{reference() => non_neg_integer()},
-          callbacks: [T.t()]
+          callbacks: [T.t()],
+          tensors: [{T.t(), reachable? :: boolean()}]
         }
 
   @doc "`kernel?` says whether a node is a block that one of our decompositions computes."
@@ -66,6 +68,7 @@ defmodule EXLA.Defn.Plan do
   defp bodies(%T{data: %Expr{op: op}} = node, context) do
     inner = %{context | root?: false, gradient?: context.gradient? and op == :while}
     bodies = if context.kernel?.(node), do: [[]], else: Nodes.bodies(node)
+    bodies = bodies ++ LoopGradient.forward_body(node)
     Enum.map(bodies, &plan(&1, inner))
   end
 
@@ -94,8 +97,18 @@ defmodule EXLA.Defn.Plan do
       bodies: bodies,
       inputs: Enum.reduce(inner, MapSet.new(own), &MapSet.union/2),
       arguments: context.arguments,
-      callbacks: Enum.flat_map(effects, &callbacks(&1, bodies, context))
+      callbacks: Enum.flat_map(effects, &callbacks(&1, bodies, context)),
+      tensors: Enum.flat_map(sorted, &tensors(elem(&1, 0), bodies))
     }
+  end
+
+  defp tensors(%T{data: %Expr{op: :tensor}} = node, _bodies), do: [{node, true}]
+
+  # XLA lets the function of a reduction see nothing but its own parameters.
+  defp tensors(%T{data: %Expr{id: id, op: op}}, bodies) do
+    for plan <- Map.get(bodies, id, []),
+        {node, reachable?} <- plan.tensors,
+        do: {node, reachable? and op not in [:reduce, :window_reduce]}
   end
 
   defp effects(draft, context),

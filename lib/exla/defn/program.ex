@@ -2,17 +2,30 @@ defmodule EXLA.Defn.Program do
   @moduledoc false
   # A traced function as StableHLO, with what it takes to call it.
 
-  alias EXLA.{Compat, Marks, StableHLO, Tensors}
+  alias EXLA.{Captured, Compat, Marks, StableHLO, Tensors}
   alias EXLA.Defn.{Blocks, Callback, Effects, Lowering, Nans, Options, Plan}
   alias Nx.Defn.Composite
 
   @enforce_keys [:text]
-  defstruct [:text, inputs: [], callbacks: %{}, output: {}, marks: %{}]
+  defstruct [
+    :text,
+    inputs: [],
+    captured: [],
+    private?: false,
+    callbacks: %{},
+    output: {},
+    marks: %{}
+  ]
 
-  @typedoc "`inputs` are the indices of the arguments that it takes, and `output` holds templates."
+  @typedoc """
+  `inputs` are the indices of the arguments that it takes, after which it takes the `captured` data.
+  It is `private?` if its text holds a tensor's data all the same. `output` holds templates.
+  """
   @type t :: %__MODULE__{
           text: String.t() | nil,
           inputs: [non_neg_integer()],
+          captured: [Captured.t()],
+          private?: boolean(),
           callbacks: %{String.t() => Callback.t()},
           output: Nx.Container.t(),
           marks: %{pos_integer() => Marks.label()}
@@ -36,7 +49,12 @@ defmodule EXLA.Defn.Program do
     calls =
       plan.callbacks |> Enum.uniq_by(& &1.data.id) |> Enum.with_index(&{&1, "callback #{&2}"})
 
+    {captured, positions} = captured(plan, options)
+
     lower = fn values ->
+      {values, hidden} = Enum.split(values, length(used))
+      hidden = List.to_tuple(hidden)
+
       inputs =
         Enum.into(lazy, Map.new(Enum.zip(inputs, values)), fn {index, name} ->
           {index, {:callback, name}}
@@ -46,6 +64,7 @@ defmodule EXLA.Defn.Program do
         plan,
         inputs,
         Map.new(calls, fn {node, name} -> {node.data.id, name} end),
+        Map.new(positions, fn {id, position} -> {id, elem(hidden, position)} end),
         options
       )
     end
@@ -56,13 +75,19 @@ defmodule EXLA.Defn.Program do
         if(options.debug_nans, do: [Nans.callback()], else: [])
 
     opts = [donate: donations(used, results)] ++ passes(options) ++ mesh(inputs, options)
-    {graph, print} = StableHLO.graph(Enum.map(used, &Tensors.typespec/1), lower, opts)
+    typespecs = Enum.map(used, &Tensors.typespec/1) ++ Enum.map(captured, & &1.typespec)
+    {graph, print} = StableHLO.graph(typespecs, lower, opts)
     {graph, marks} = if options.profile, do: Marks.insert(graph), else: {graph, %{}}
 
     %__MODULE__{
       text: print.(graph),
       marks: marks,
       inputs: inputs,
+      captured: captured,
+      private?:
+        Enum.any?(plan.tensors, fn {node, can?} ->
+          not (can? and positions[node.data.id] != nil)
+        end),
       callbacks: Map.new(callbacks),
       output: Composite.traverse(output, &Tensors.template/1)
     }
@@ -72,6 +97,24 @@ defmodule EXLA.Defn.Program do
   @spec single([EXLA.Typespec.t()], function(), Options.t()) :: t()
   def single(typespecs, lower, options),
     do: %__MODULE__{text: StableHLO.program(typespecs, lower, passes(options))}
+
+  # The data to pass, and its position by the id of each node that holds it. A program that
+  # is sharded, exported or kept in a file of its own keeps all its data in its text.
+  defp captured(plan, %{mesh: nil, cache: cache, self_contained: false}) when is_boolean(cache) do
+    nodes =
+      for {%{data: %{id: id, args: [tensor]}} = node, true} <- plan.tensors do
+        buffer = %{Tensors.binary_buffer(tensor) | typespec: Tensors.typespec(node)}
+        {id, Captured.identity(buffer), buffer}
+      end
+
+    distinct = Enum.uniq_by(nodes, &elem(&1, 1))
+    position = Map.new(Enum.with_index(distinct, &{elem(&1, 1), &2}))
+
+    {Enum.map(distinct, &elem(&1, 2)),
+     Map.new(nodes, fn {id, same, _} -> {id, position[same]} end)}
+  end
+
+  defp captured(_plan, _options), do: {[], %{}}
 
   defp passes(options), do: [target: options.target, disabled_passes: options.disabled_passes]
 

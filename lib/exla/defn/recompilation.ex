@@ -5,8 +5,8 @@ defmodule EXLA.Defn.Recompilation do
 
   require Logger
 
-  alias EXLA.{Cache, Tensors}
-  alias EXLA.Defn.{Closure, Options}
+  alias EXLA.{Cache, Closure, Reloads, Settings, Tensors}
+  alias EXLA.Defn.Options
   alias Nx.Defn.Composite
 
   @most_leaves 10_000
@@ -14,17 +14,24 @@ defmodule EXLA.Defn.Recompilation do
   @doc "Notes that `key` is about to be compiled."
   @spec note(term(), [Nx.Container.t()], Options.t()) :: :ok
   def note(key, vars, options) do
-    limit = Application.get_env(:exla, :check_recompilation, :infinity)
+    limit = Settings.get!(:check_recompilation)
 
     if is_function(key) and (options.debug or is_integer(limit)) do
       {code, captured} = split(key)
-      now = %{arguments: arguments(vars), captured: captured, options: Options.key(options)}
+
+      now = %{
+        arguments: arguments(vars),
+        captured: captured,
+        options: Options.key(options),
+        generation: Reloads.generation()
+      }
+
       change = change(Cache.swap({:last_compiled, code}, now), now)
 
       if options.debug && change,
         do: Logger.debug("EXLA compiles #{inspect(key)} again: #{change}")
 
-      if count(code, now.arguments) == limit, do: warn(key, limit, change)
+      if count({code, now.generation}, now.arguments) == limit, do: warn(key, limit, change)
     end
 
     :ok
@@ -58,7 +65,7 @@ defmodule EXLA.Defn.Recompilation do
   end
 
   defp leaves(env, fun) do
-    if Closure.cacheable?(fun),
+    if Closure.key(fun),
       do: [env] |> Stream.unfold(&next_leaf/1) |> Enum.take(@most_leaves) |> Enum.map(&summary/1),
       else: :expression
   end
@@ -101,6 +108,7 @@ defmodule EXLA.Defn.Recompilation do
       now.captured == :expression -> "it captures a large expression, so it is never cached"
       before.captured != now.captured -> capture_change(before.captured, now.captured)
       before.options != now.options -> "its options changed"
+      before.generation != now.generation -> "a module was recompiled"
       true -> "it was not in the cache, though its arguments' shapes and its options are the same"
     end
   end

@@ -4,7 +4,7 @@ defmodule EXLA.Defn.Runner do
 
   require Logger
 
-  alias EXLA.{DeviceBuffer, Executable, Placement, Tensors}
+  alias EXLA.{Captured, DeviceBuffer, Executable, Placement, Tensors}
   alias EXLA.Defn.{Callback, CallbackErrors, Compiler, Options, Sharding}
 
   @typedoc "Returns an argument. It is not called unless the program needs that."
@@ -19,9 +19,10 @@ defmodule EXLA.Defn.Runner do
   def run({program, executable}, args, options, observer \\ nil) do
     # The function may have been compiled on another node.
     %{client: client} = executable = Executable.local(executable)
-    %{inputs: used, callbacks: calls, output: output} = program
+    %{inputs: used, captured: captured, callbacks: calls, output: output} = program
     {args, device_id, watch} = {List.to_tuple(args), options.device_id, observer || options.debug}
-    inputs = [inputs(used, args, {client, device_id})]
+    place = {client, device_id}
+    inputs = [inputs(used, args, place) ++ Captured.inputs(captured, place)]
 
     [buffers] =
       if map_size(calls) == 0 do
@@ -31,10 +32,7 @@ defmodule EXLA.Defn.Runner do
           for {name, call} <- calls, do: {name, Callback.bind(call, args, options.hooks)}
 
         run = &execute(executable, inputs, [device_id: device_id, callbacks: &1], watch)
-
-        options.callback_errors
-        |> CallbackErrors.mode!()
-        |> CallbackErrors.passing_on(callbacks, run)
+        CallbackErrors.passing_on(callbacks, run)
       end
 
     {output, buffers}

@@ -74,23 +74,21 @@ defmodule EXLA.Direct.Steps do
   defp from_binary(data, type),
     do: load(%BinaryBuffer{data: data, typespec: %Typespec{type: type, shape: {}}})
 
-  @doc "`Nx.as_type/2`. A float beyond an integer type's range wraps, unless it is to saturate."
-  @spec convert(t(), Typespec.type(), boolean()) :: t()
-  def convert(x, to, saturate? \\ false)
-  def convert(%{type: type} = x, type, _saturate?), do: x
+  @doc "`Nx.as_type/2`."
+  @spec convert(t(), Typespec.type()) :: t()
+  def convert(%{type: type} = x, type), do: x
 
-  def convert(%{type: from} = x, to, saturate?) do
+  def convert(%{type: from} = x, to) do
     cond do
-      is_number_type(from) and is_number_type(to) -> cast(x, to, saturate?)
-      from in @halves -> x |> cast({:f, 32}, false) |> convert(to, saturate?)
+      is_number_type(from) and is_number_type(to) -> cast(x, to)
+      from in @halves -> x |> cast({:f, 32}) |> convert(to)
       # By way of f32, a wider number would be rounded twice.
-      to in @halves and elem(from, 1) <= 32 -> x |> convert({:f, 32}) |> cast(to, false)
+      to in @halves and elem(from, 1) <= 32 -> x |> convert({:f, 32}) |> cast(to)
       true -> throw(:unsupported)
     end
   end
 
-  defp cast(x, to, saturate?),
-    do: new({:convert, x.step, to, saturate?}, to, x.shape, [x], 2 * count(x))
+  defp cast(x, to), do: new({:convert, x.step, to}, to, x.shape, [x], 2 * count(x))
 
   @doc "In a type that arithmetic is done in."
   @spec worked(t(), Typespec.type()) :: t()

@@ -47,7 +47,7 @@ defmodule EXLA.Executable.CacheFile do
         Executable.new(code, compilation)
 
       :stale ->
-        tap(Executable.compile(client, source, opts), &write(path, &1))
+        nil
 
       {:error, reason} ->
         Logger.warning(
@@ -60,7 +60,7 @@ defmodule EXLA.Executable.CacheFile do
 
   defp write(path, executable) do
     with :ok <- File.mkdir_p(Path.dirname(path)),
-         {:ok, _size} <- DumpFile.write(path, Executable.dump(executable)) do
+         :ok <- EXLA.Files.replace(path, DumpFile.encode(Executable.dump(executable))) do
       :ok
     else
       {:error, reason} ->

@@ -2,7 +2,7 @@ defmodule EXLA.Executable.Compilation do
   @moduledoc false
   # A program, with all that decides what machine code is made of it.
 
-  alias EXLA.{Client, Digest, Ignored, NIF}
+  alias EXLA.{Client, Digest, NIF, Settings}
   alias EXLA.Client.Plugin
   alias EXLA.Executable.{Options, Repairs, Source}
 
@@ -45,18 +45,7 @@ defmodule EXLA.Executable.Compilation do
 
   @doc "In milliseconds, if there is one."
   @spec timeout() :: non_neg_integer() | nil
-  def timeout do
-    case Application.get_env(:exla, :compile_timeout, :infinity) do
-      milliseconds when milliseconds in 0..0xFFFF_FFFF ->
-        milliseconds
-
-      other ->
-        if other != :infinity,
-          do: Ignored.invalid(:compile_timeout, "milliseconds or :infinity", other)
-
-        nil
-    end
-  end
+  def timeout, do: with(:infinity <- Settings.get!(:compile_timeout), do: nil)
 
   @doc "Loads machine code that is undamaged, and has this compilation's identity."
   @spec load(t(), binary()) :: code()
@@ -69,15 +58,19 @@ defmodule EXLA.Executable.Compilation do
 
   @doc "A digest of all that the identity holds, and of the program."
   @spec fingerprint(t()) :: String.t()
-  def fingerprint(compilation), do: digest(compilation, program(compilation))
+  def fingerprint(compilation), do: digest(compilation, Tuple.delete_at(program(compilation), 4))
 
-  defp digest(%{client: client}, facts),
-    do: Base.encode16(Digest.of({client.plugin.identity, facts}), case: :lower)
+  defp digest(%{client: %{plugin: plugin}, options: options}, facts) do
+    identity = plugin.identity <> (Plugin.model(plugin, options.device_id) || "")
+    Base.encode16(Digest.of({identity, facts}), case: :lower)
+  end
 
   defp program(compilation), do: program(compilation, applied_options(compilation))
 
-  defp program(%{source: source, options: options}, xla_options),
-    do: {source, options.num_replicas, options.num_partitions, xla_options}
+  defp program(%{source: source, options: options}, xla_options) do
+    device_id = if options.device_id >= 0, do: options.device_id
+    {source, options.num_replicas, options.num_partitions, xla_options, device_id}
+  end
 
   defp applied_options(%{client: client, options: options}),
     do: Repairs.apply_to(options.xla_options, client.plugin, options.disabled_passes)

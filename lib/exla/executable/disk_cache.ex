@@ -6,10 +6,8 @@ defmodule EXLA.Executable.DiskCache do
 
   require Logger
 
-  alias EXLA.{NIF, Telemetry}
+  alias EXLA.{Files, NIF, Settings, Telemetry}
   alias EXLA.Executable.{Compilation, Dump, DumpFile}
-
-  @default_limit 2 ** 30
 
   @doc "Makes the table in which this VM notes what it has written and reported."
   @spec init() :: atom()
@@ -18,19 +16,10 @@ defmodule EXLA.Executable.DiskCache do
   @doc "The directory, or `nil` if the cache is turned off."
   @spec directory() :: Path.t() | nil
   def directory do
-    case Application.get_env(:exla, :disk_cache, true) do
-      false ->
-        nil
-
-      true ->
-        default_directory()
-
-      path when is_binary(path) ->
-        Path.expand(path)
-
-      other ->
-        raise ArgumentError,
-              "expected :disk_cache to be a boolean or a path, got: #{inspect(other)}"
+    case Settings.get!(:disk_cache) do
+      false -> nil
+      true -> default_directory()
+      path -> Path.expand(path)
     end
   end
 
@@ -43,18 +32,24 @@ defmodule EXLA.Executable.DiskCache do
     end
   end
 
-  @doc "Creates the directory, and says why it cannot be used, if so."
-  @spec check(Path.t()) :: :ok | {:error, String.t()}
-  def check(directory) do
+  @doc """
+  Creates the directory, and returns where the files go, or why it cannot be used. They are machine
+  code, which the VM will run. So a directory that others can write to gets a private one inside it.
+  """
+  @spec prepare(Path.t()) :: {:ok, Path.t()} | {:error, String.t()}
+  def prepare(directory) do
+    with :shared <- private(directory),
+         :shared <- private(Path.join(directory, "user-#{NIF.user_id()}")),
+         do: {:error, "other users can write to it, and to its folder user-#{NIF.user_id()}"}
+  end
+
+  defp private(directory) do
     if stat(directory) == {:error, :enoent} and File.mkdir_p(directory) == :ok,
       do: File.chmod(directory, 0o700)
 
-    # Its files are machine code, which the VM will run.
     case stat(directory) do
-      {:ok, %{type: :directory, uid: owner, mode: mode}} ->
-        if owner == NIF.user_id() and Bitwise.band(mode, 0o022) == 0,
-          do: :ok,
-          else: {:error, "other users can write to it"}
+      {:ok, %{type: :directory} = stat} ->
+        if Files.own?(stat), do: {:ok, directory}, else: :shared
 
       {:ok, _not_a_directory} ->
         {:error, "it is not a directory"}
@@ -69,10 +64,10 @@ defmodule EXLA.Executable.DiskCache do
   def fetch(compilation) do
     with directory when directory != nil <- directory(),
          false <- dumping?(compilation),
-         :ok <- directory |> check() |> report(directory) do
+         {:ok, directory} <- directory |> prepare() |> report(directory) do
       path = Path.join(directory, Compilation.fingerprint(compilation) <> ".exla")
 
-      with {:ok, contents} <- File.read(path),
+      with {:ok, contents} <- Files.read_own(path),
            {:ok, code} <- DumpFile.load(contents, compilation) do
         Telemetry.count(:disk, :hits)
         File.touch(path)
@@ -98,14 +93,18 @@ defmodule EXLA.Executable.DiskCache do
 
   defp keep(path, {ref, _results}, compilation) do
     directory = Path.dirname(path)
+    contents = DumpFile.encode(Dump.build(ref, compilation))
+    size = IO.iodata_length(contents)
+    limit = Settings.get!(:disk_cache_size)
 
-    case DumpFile.write(path, Dump.build(ref, compilation)) do
-      {:ok, size} ->
-        File.chmod(path, 0o600)
-        note_written(directory, size)
+    if size <= room(limit) do
+      case Files.replace(path, contents) do
+        :ok ->
+          note_written(directory, size, limit)
 
-      {:error, reason} ->
-        report({:error, "it cannot be written: #{:file.format_error(reason)}"}, directory)
+        {:error, reason} ->
+          report({:error, "it cannot be written: #{:file.format_error(reason)}"}, directory)
+      end
     end
   rescue
     # Not every plugin can serialize.
@@ -113,23 +112,28 @@ defmodule EXLA.Executable.DiskCache do
   end
 
   # Listing the directory is slow, so it is done on the first write and after each 1/16 of the limit.
-  defp note_written(directory, size) do
-    limit = limit()
-    {key, step} = {{:written, directory, limit}, div(limit, 16)}
+  defp note_written(directory, size, limit) do
+    key = {:written, directory, limit}
+    step = limit - room(limit)
 
     if :ets.update_counter(__MODULE__, key, size, {key, step}) > step do
       :ets.insert(__MODULE__, {key, 0})
-      prune(directory, limit - step)
+      prune(directory, room(limit))
     end
   end
 
+  defp room(limit), do: limit - div(limit, 16)
+
+  # A file that is too large by itself, as after the limit was lowered, takes no other with it.
   defp prune(directory, room) do
     for {_used, size, path} <- Enum.sort(files(directory), :desc), reduce: room do
-      room -> tap(room - size, &(&1 < 0 and File.rm(path)))
+      left ->
+        if size > left, do: File.rm_rf(path)
+        if size > room, do: left, else: left - size
     end
   end
 
-  @doc "Staging files count too, so those of a VM that was killed go in their turn."
+  @doc "Staging folders are listed too, so those of a VM that was killed go in their turn."
   @spec files(Path.t()) :: [{used :: integer(), size :: non_neg_integer(), Path.t()}]
   def files(directory) do
     names = with {:ok, names} <- File.ls(directory), do: names, else: (_error -> [])
@@ -140,19 +144,12 @@ defmodule EXLA.Executable.DiskCache do
         do: {used, size, path}
   end
 
-  defp limit do
-    case Application.get_env(:exla, :disk_cache_size, @default_limit) do
-      bytes when is_integer(bytes) and bytes >= 0 -> bytes
-      _invalid -> @default_limit
-    end
-  end
-
   defp stat(path) do
     with {:ok, info} <- :file.read_file_info(path, [:raw, time: :posix]),
          do: {:ok, File.Stat.from_record(info)}
   end
 
-  defp report(:ok, _directory), do: :ok
+  defp report({:ok, _usable} = ok, _directory), do: ok
 
   defp report({:error, reason} = error, directory) do
     if :ets.insert_new(__MODULE__, {{:reported, directory}}),

@@ -32,10 +32,6 @@ defmodule EXLA.Executable.DumpFile do
 
   defp decode!(_contents), do: raise(ArgumentError, "it is not a cache file of this EXLA")
 
-  @doc "Returns the size."
-  @spec write(Path.t(), Dump.t()) :: {:ok, pos_integer()} | {:error, File.posix()}
-  def write(path, dump) do
-    contents = [@header, :erlang.term_to_binary(dump)]
-    with :ok <- EXLA.Files.replace(path, contents), do: {:ok, IO.iodata_length(contents)}
-  end
+  @spec encode(Dump.t()) :: iodata()
+  def encode(dump), do: [@header, :erlang.term_to_binary(dump)]
 end

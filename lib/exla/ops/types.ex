@@ -52,7 +52,7 @@ defmodule EXLA.Ops.Types do
     do: cast(stored(x), to)
 
   defp cast(x, from, to) when is_float_type(from) and is_integer_type(to),
-    do: truncate(worked(x), to)
+    do: saturate(worked(x), to)
 
   defp cast(x, from, {:c, bits}) when not is_complex_type(from),
     do: HLO.complex(cast(x, {:f, div(bits, 2)}), 0)
@@ -63,35 +63,12 @@ defmodule EXLA.Ops.Types do
 
   defp cast(x, _from, to), do: HLO.convert(x, to)
 
-  # In Nx a finite float wraps around as an integer would, and only an infinity saturates.
-  defp truncate(x, to) do
-    turns = HLO.round_nearest_even(HLO.multiply(x, 2.0 ** -64))
-    rest = HLO.subtract(x, HLO.multiply(turns, 2.0 ** 64))
-    rest = HLO.select(HLO.compare(rest, :ge, 2.0 ** 63), -(2.0 ** 63), rest)
-    wrapped = rest |> HLO.convert({:s, 64}) |> HLO.convert(storage(to))
-
-    [infinity: highest(to), neg_infinity: lowest(to)]
-    |> Enum.reduce(wrapped, fn {infinity, limit}, acc ->
-      HLO.select(HLO.compare(x, :eq, infinity), limit, acc)
-    end)
-    |> HLO.convert(to)
-  end
-
-  @doc "Brings a float into an integer type's range, with NaN as 0. Anything else stays as it is."
-  @spec saturate(Value.t(), Typespec.type()) :: Value.t()
-  def saturate(%{typespec: %{type: from}} = x, to)
-      when is_complex_type(from) and is_integer_type(to),
-      do: saturate(HLO.real(x), to)
-
-  def saturate(%{typespec: %{type: from}} = x, to)
-      when is_float_type(from) and is_integer_type(to) do
-    x = worked(x)
+  # StableHLO leaves open what becomes of NaN, and of a float that the type cannot hold.
+  defp saturate(x, to) do
     inside = HLO.select(nan?(x), 0, HLO.convert(x, storage(to)))
     above_lowest = HLO.select(HLO.compare(x, :le, lowest(to)), lowest(to), inside)
     HLO.convert(HLO.select(HLO.compare(x, :ge, highest(to) + 1), highest(to), above_lowest), to)
   end
-
-  def saturate(x, _to), do: x
 
   @doc "Where `x` is not zero."
   @spec truth(Value.t()) :: Value.t()

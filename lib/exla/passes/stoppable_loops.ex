@@ -22,9 +22,14 @@ defmodule EXLA.Passes.StoppableLoops do
 
   @impl true
   def run(%Graph{body: body} = graph, target) do
+    together? = target.partitions > 1 or Lockstep.collectives(body) != []
+    graph = with_flag(graph, target, together?)
+    if together?, do: graph, else: Checkpoints.insert(graph)
+  end
+
+  defp with_flag(%Graph{body: body} = graph, target, together?) do
     with true <- :while in graph.names,
          [_ | _] = long <- long_loops(body, graph),
-         together? = target.partitions > 1 or Lockstep.collectives(body) != [],
          foreign? = not Region.all?(body, &ours?/1),
          true <- not together? or (Lockstep.possible?(body) and not foreign?) do
       typespec = Typespec.tensor({:u, 8}, {@flag_size * target.partitions})
@@ -32,12 +37,9 @@ defmodule EXLA.Passes.StoppableLoops do
       body = %{body | parameters: body.parameters ++ [flag]}
       {graph, long} = {%{graph | body: body, next_id: flag.id + 1}, MapSet.new(long)}
 
-      graph =
-        Pass.rewrite_each(graph, [:while], __MODULE__, fn loop, _graph ->
-          loop.results in long and stopping(loop, flag, graph, target, foreign?)
-        end)
-
-      if together?, do: graph, else: Checkpoints.insert(graph)
+      Pass.rewrite_each(graph, [:while], __MODULE__, fn loop, _graph ->
+        loop.results in long and stopping(loop, flag, graph, target, foreign?)
+      end)
     else
       _none -> graph
     end

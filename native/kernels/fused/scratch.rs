@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut, Range};
 
 use crate::error::{Error, Result};
 use crate::kernels::simd::LINE;
+use crate::kernels::working_memory::Charge;
 
 /// A larger block goes back to the allocator.
 const MOST_KEPT: usize = 4 << 20;
@@ -17,15 +18,20 @@ thread_local! {
 pub struct Scratch {
     block: Vec<f32>,
     used: Range<usize>,
+    _charge: Charge,
 }
 
 impl Scratch {
     /// In a task, where a panic fails the run and nothing more.
     pub fn new(len: usize) -> Self {
-        Self::large(len).expect("a task has its working memory")
+        Self::with(len, Charge::default()).expect("a task has its working memory")
     }
 
     pub fn large(len: usize) -> Result<Self> {
+        Self::with(len, Charge::of(len.saturating_mul(size_of::<f32>()))?)
+    }
+
+    fn with(len: usize, _charge: Charge) -> Result<Self> {
         let mut block = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
         let needed = len.saturating_add(LINE);
         if block.len() < needed {
@@ -35,7 +41,7 @@ impl Scratch {
             block.resize(needed, 0.0);
         }
         let start = block.as_ptr().addr().wrapping_neg() % LINE / size_of::<f32>();
-        Ok(Self { block, used: start..start + len })
+        Ok(Self { block, used: start..start + len, _charge })
     }
 }
 

@@ -32,7 +32,8 @@ pub fn solve<T: Scalar>(
     vectors: &mut Matrix<T>,
 ) -> Result<bool> {
     let (n, yes) = (a.rows, ComputeEigenvectors::Yes);
-    let mut memory = scratch(self_adjoint_evd_scratch::<T>(n, yes, Par::Seq, Default::default()))?;
+    let (mut memory, _charge) =
+        scratch(self_adjoint_evd_scratch::<T>(n, yes, Par::Seq, Default::default()))?;
     let stack = MemStack::new(&mut memory);
     if n <= SMALL {
         return small(a, values, vectors, stack);

@@ -9,6 +9,7 @@ use faer::{MatMut, MatRef, c64};
 use crate::error::{Error, Result};
 use crate::kernels::threads::Threads;
 use crate::kernels::vectorised;
+use crate::kernels::working_memory::Charge;
 use crate::subnormals::with_subnormals;
 
 pub trait Scalar:
@@ -108,6 +109,7 @@ pub struct Matrix<T> {
     pub rows: usize,
     pub columns: usize,
     stride: usize,
+    _charge: Charge,
 }
 
 impl<T: Scalar> Matrix<T> {
@@ -117,10 +119,11 @@ impl<T: Scalar> Matrix<T> {
         let slack = if columns >= 64 { 16 } else { 0 };
         let (mut data, len) = (Vec::<T>::new(), rows.saturating_mul(stride).saturating_add(slack));
         let bytes = len.saturating_mul(size_of::<T>());
+        let _charge = Charge::of(bytes)?;
         data.try_reserve_exact(len).map_err(|_| Error::OutOfMemory(bytes))?;
         data.resize(len, real(0.0));
         let start = data.as_ptr().align_offset(64).min(slack);
-        Ok(Self { data, start, rows, columns, stride })
+        Ok(Self { data, start, rows, columns, stride, _charge })
     }
 
     pub fn identity(rows: usize, columns: usize) -> Result<Self> {
@@ -215,6 +218,8 @@ pub fn in_strips<T: Scalar>(
         .each(strips.enumerate(), |(index, strip)| with_subnormals(|| task(index * width, strip)));
 }
 
-pub fn scratch(needs: StackReq) -> Result<MemBuffer> {
-    MemBuffer::try_new(needs).map_err(|_| Error::OutOfMemory(needs.size_bytes()))
+pub fn scratch(needs: StackReq) -> Result<(MemBuffer, Charge)> {
+    let charge = Charge::of(needs.size_bytes())?;
+    let memory = MemBuffer::try_new(needs).map_err(|_| Error::OutOfMemory(needs.size_bytes()))?;
+    Ok((memory, charge))
 }

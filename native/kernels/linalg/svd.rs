@@ -91,13 +91,14 @@ impl<T: Scalar> Factors<T> {
         let params = SvdParams { qr_ratio_threshold: f64::INFINITY, ..Auto::<T>::auto() };
         let needs = svd_scratch::<T>(a.rows, a.columns, mode, mode, Par::Seq, params.into());
         let mut factors = Self::of_zeros(a.rows, a.columns, full)?;
+        let (mut memory, _charge) = scratch(needs)?;
         let outcome = faer_svd::svd(
             a.view(),
             factors.values.as_mut(),
             Some(factors.u.view_mut().transpose_mut()),
             Some(factors.v.view_mut().transpose_mut()),
             Par::Seq,
-            MemStack::new(&mut scratch(needs)?),
+            MemStack::new(&mut memory),
             params.into(),
         );
         Ok(outcome.ok().map(|()| factors))

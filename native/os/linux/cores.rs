@@ -9,6 +9,12 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity}
 /// Where the next set starts. The kernel has put other VMs elsewhere.
 static NEXT: LazyLock<AtomicUsize> = LazyLock::new(|| AtomicUsize::new(sched_getcpu()));
 
+/// Lets this thread run wherever the process may. It starts with the cores of the thread that made
+/// it, and the VM's flag `+stbt` binds each scheduler to one.
+pub fn use_all_cores() {
+    let _ = sched_getaffinity(Some(getpid())).and_then(|all| sched_setaffinity(None, &all));
+}
+
 #[derive(Clone, Copy)]
 pub struct CoreSet(CpuSet);
 

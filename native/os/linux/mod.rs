@@ -4,6 +4,7 @@ mod cores;
 #[cfg(target_env = "gnu")]
 mod glibc;
 mod maps;
+mod memory;
 
 use std::fs::File;
 use std::io;
@@ -14,9 +15,10 @@ use rustix::mm::{Advice, madvise};
 
 #[cfg(not(target_env = "gnu"))]
 pub use super::unix::{keep_freed_memory, on_exit, trim_freed_memory};
-pub use cores::CoreSet;
+pub use cores::{CoreSet, use_all_cores};
 #[cfg(target_env = "gnu")]
 pub use glibc::{keep_freed_memory, on_exit, trim_freed_memory};
+pub use memory::SystemMemory;
 
 /// Lists the descriptors that this process has open.
 pub const DESCRIPTORS: &str = "/proc/self/fd";

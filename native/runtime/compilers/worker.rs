@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use crate::error::{Code, Error, Result};
 use crate::os;
 use crate::pjrt::messages::{self, Outcome, Reply, Request};
+use crate::runtime::threads;
 
 /// How often a wait looks at its [`Patience`].
 const POLL: Duration = Duration::from_millis(20);
@@ -117,8 +118,7 @@ impl Drop for Worker {
     fn drop(&mut self) {
         // Unless the VM ignores SIGCHLD, the process would stay as a zombie.
         if let Some(mut child) = self.child.take() {
-            let _ =
-                std::thread::Builder::new().name("exla_reaper".into()).spawn(move || child.wait());
+            let _ = threads::spawn("exla_reaper", move || drop(child.wait()));
         }
     }
 }

@@ -12,6 +12,9 @@ use crate::runtime::cleanup;
 /// Free memory is given back after between one and two of these without large work.
 const QUIET: Duration = Duration::from_millis(1500);
 
+/// And after this many with it. Or each arena would come to keep the most that it has ever held.
+const BUSY_ROUNDS: u32 = 4;
+
 static WATCHING: AtomicBool = AtomicBool::new(false);
 static BUSY: AtomicBool = AtomicBool::new(false);
 
@@ -26,15 +29,27 @@ pub fn trim_when_idle(large: bool) {
 }
 
 fn trim_if_quiet() -> Option<Instant> {
-    static DUE: Mutex<Option<Instant>> = Mutex::new(None);
-    let (mut due, now) = (DUE.lock(), Instant::now());
-    if due.is_none_or(|due| due <= now) {
-        let was_quiet = !BUSY.swap(false, Relaxed) && due.is_some();
-        *due = (!was_quiet).then(|| now + QUIET);
-        if was_quiet {
+    /// When to look next, and how many times in a row there has been large work.
+    static WATCH: Mutex<Option<(Instant, u32)>> = Mutex::new(None);
+    let (mut watch, now) = (WATCH.lock(), Instant::now());
+    *watch = match *watch {
+        Some((due, _)) if due > now => return Some(due),
+        None => {
+            BUSY.store(false, Relaxed);
+            Some((now + QUIET, 0))
+        }
+        Some((_, rounds)) if BUSY.swap(false, Relaxed) => {
+            let rounds = (rounds + 1) % BUSY_ROUNDS;
+            if rounds == 0 {
+                os::trim_freed_memory();
+            }
+            Some((now + QUIET, rounds))
+        }
+        Some(_) => {
             WATCHING.store(false, Relaxed);
             os::trim_freed_memory();
+            None
         }
-    }
-    *due
+    };
+    watch.map(|(due, _)| due)
 }

@@ -24,10 +24,16 @@ impl Buffer {
         shape: Arc<Shape>,
         storage: Storage,
     ) -> Self {
-        let pool = room.pool;
-        room.fill(device, shape.bytes());
-        pool.trim_copies();
-        let slot = Arc::new(Slot::new(device, shape, storage));
+        Self::of(room, Slot::new(device, shape, storage))
+    }
+
+    pub(super) fn of(room: &mut Room, slot: Slot) -> Self {
+        let (pool, device) = (room.pool, slot.device);
+        room.fill(device, slot.counted_bytes());
+        if pool.budget.has_limit() {
+            pool.trim_copies();
+        }
+        let slot = Arc::new(slot);
         let registry_key = pool.slots[device].lock().insert(slot.clone());
         let buffer = Self { pool: pool.clone(), slot, registry_key };
         if pool.check_running().is_err() {

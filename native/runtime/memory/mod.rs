@@ -2,6 +2,7 @@
 
 mod aligned;
 pub mod allocator;
+mod budget;
 mod buffer;
 pub mod deferred_free;
 mod lending;
@@ -10,6 +11,7 @@ pub mod packing;
 mod pages;
 mod pointer;
 mod pool;
+pub mod pressure;
 mod promise;
 mod sharing;
 mod slot;
@@ -19,6 +21,7 @@ mod transfer;
 mod upload;
 
 pub use aligned::AlignedBytes;
+pub use budget::Need;
 pub use buffer::{Buffer, FREE_IN_PLACE};
 pub use packed::Copies;
 pub use pointer::Pointer;

@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use parking_lot::Mutex;
 use slab::Slab;
 
+use super::budget::{Budget, Held, Need};
 use super::packed::Store;
 use super::statistics::Statistics;
 use super::{Gone, Slot, Storage, deferred_free, pages};
 use crate::error::{Error, Result, require};
+use crate::os::{self, SystemMemory};
 use crate::pjrt::{Platform, Shape};
 use crate::runtime::engine::Engine;
 use crate::runtime::revocable::Revocable;
@@ -23,9 +25,7 @@ pub struct Pool {
     pub packed: Arc<Store>,
     /// Those of each device.
     pub(super) slots: Box<[Mutex<Slab<Arc<Slot>>>]>,
-    limit: Option<usize>,
-    /// The bytes of all [`Room`]s.
-    reserved: Mutex<usize>,
+    pub budget: Budget,
     packed_limit: usize,
     engine: Revocable<Engine>,
     stopped: AtomicBool,
@@ -33,14 +33,15 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(engine: Arc<Engine>, settings: &Settings) -> Self {
+        let root =
+            settings.system_root.as_deref().filter(|_| engine.pjrt.platform == Platform::Cpu);
         Self {
             platform: engine.pjrt.platform,
             on_host: engine.on_host,
             statistics: Statistics::new(engine.devices),
             slots: (0..engine.devices).map(|_| Mutex::default()).collect(),
             packed: Arc::default(),
-            limit: settings.memory_limit,
-            reserved: Mutex::new(0),
+            budget: Budget::new(settings.memory_limit, root.map(SystemMemory::under)),
             packed_limit: settings.packed_limit,
             engine: Revocable::new(engine),
             stopped: AtomicBool::new(false),
@@ -68,39 +69,30 @@ impl Pool {
     }
 
     /// Sets room aside for buffers that are about to be made, and for what a run needs meanwhile.
-    /// `replaced` gives the bytes of the buffers whose memory they take over.
-    /// Packed copies give way, so they are never the reason for a refusal.
-    pub fn reserve(
-        self: &Arc<Self>,
-        bytes: usize,
-        replaced: impl FnOnce() -> usize,
-    ) -> Result<Room<'_>> {
-        let Some(limit) = self.limit else { return Ok(Room::none(self)) };
-        let asked = bytes.saturating_sub(replaced());
-        let mut reserved = self.reserved.lock();
-        if (self.statistics.total() + *reserved).saturating_add(asked) > limit {
-            return Err(Error::OverLimit { asked, limit });
+    pub fn reserve(self: &Arc<Self>, need: Need) -> Result<Room<'_>> {
+        if !self.budget.concerns(need) {
+            return Ok(Room::none(self));
         }
-        *reserved += bytes;
-        drop(reserved);
+        self.budget.grant(need, || self.held())?;
         self.trim_copies();
-        Ok(Room { pool: self, bytes })
+        Ok(Room { pool: self, granted: need })
     }
 
-    /// Drops the packed copies that are over the limit.
+    fn held(&self) -> Held {
+        Held { buffers: self.statistics.total(), copies: self.packed.bytes() }
+    }
+
+    /// Drops the packed copies that there is no longer room for. They may keep
+    /// more than they may take, so that the same ones are not made and dropped in turn.
     pub(super) fn trim_copies(&self) {
-        if self.limit.is_some() {
-            self.packed.trim(self.room_for_copies());
+        if self.budget.has_limit() || self.packed.bytes() > 0 {
+            self.packed.trim(self.budget.room_for_copies(3, || self.held()));
         }
     }
 
-    /// How much all packed copies may take.
+    /// How much all packed copies may take. Half of what the system has left stays free.
     pub fn room_for_copies(&self) -> usize {
-        let left = |limit: usize| {
-            let reserved = self.reserved.lock();
-            limit.saturating_sub(self.statistics.total() + *reserved)
-        };
-        self.limit.map_or(usize::MAX, left).min(self.packed_limit)
+        self.budget.room_for_copies(2, || self.held()).min(self.packed_limit)
     }
 
     /// Undoes a donation, unless the buffer has been collected or the client stopped since.
@@ -110,7 +102,7 @@ impl Pool {
 
     /// The device and shape of each buffer that is neither collected, deallocated nor donated.
     pub fn live_buffers(&self) -> Vec<(usize, Arc<Shape>)> {
-        let live = self.all_slots().filter(|slot| slot.gone().is_none());
+        let live = self.all_slots().filter(|slot| slot.gone().is_none() && !slot.is_constant);
         live.map(|slot| (slot.device, slot.shape.clone())).collect()
     }
 
@@ -138,35 +130,54 @@ impl Pool {
     }
 }
 
-/// Bytes that count against the limit, though no buffer has them yet.
+/// Bytes that count against the budget, though no buffer has them yet.
 pub struct Room<'a> {
     pub(super) pool: &'a Arc<Pool>,
-    bytes: usize,
+    granted: Need,
 }
 
 impl<'a> Room<'a> {
-    /// For a buffer that the limit does not refuse.
+    /// For a buffer that the budget does not refuse.
     pub(super) fn none(pool: &'a Arc<Pool>) -> Self {
-        Self { pool, bytes: 0 }
+        Self { pool, granted: Need::default() }
     }
 
     /// Counts a new buffer in place of its part of the room, so that nobody sees both or neither.
     pub(super) fn fill(&mut self, device: usize, bytes: usize) {
-        let part = bytes.min(self.bytes);
-        if part == 0 {
+        if self.is_empty() {
             return self.pool.statistics.add(device, bytes);
         }
-        let mut reserved = self.pool.reserved.lock();
+        let Need { counted, fresh, .. } = &mut self.granted;
+        let part = Need { counted: bytes.min(*counted), replaced: 0, fresh: bytes.min(*fresh) };
+        *counted -= part.counted;
+        *fresh -= part.fresh;
+        let mut ledger = self.pool.budget.lock();
         self.pool.statistics.add(device, bytes);
-        *reserved -= part;
-        self.bytes -= part;
+        ledger.release(part);
+    }
+
+    /// For memory that never becomes a buffer, and is held where the pool cannot be borrowed.
+    pub fn detach(mut self) -> impl Send + Sync + use<> {
+        struct Detached(Arc<Pool>, Need);
+
+        impl Drop for Detached {
+            fn drop(&mut self) {
+                drop(Room { pool: &self.0, granted: self.1 });
+            }
+        }
+
+        Detached(self.pool.clone(), std::mem::take(&mut self.granted))
+    }
+
+    fn is_empty(&self) -> bool {
+        self.granted.counted == 0 && self.granted.fresh == 0
     }
 }
 
 impl Drop for Room<'_> {
     fn drop(&mut self) {
-        if self.bytes > 0 {
-            *self.pool.reserved.lock() -= self.bytes;
+        if !self.is_empty() {
+            self.pool.budget.lock().release(self.granted);
         }
     }
 }
@@ -177,4 +188,5 @@ pub fn settle() {
     // A buffer defers its storage, which defers its pages.
     (0..3).for_each(|_| cleanup::flush());
     pages::release_all();
+    os::trim_freed_memory();
 }

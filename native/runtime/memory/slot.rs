@@ -19,6 +19,8 @@ use crate::runtime::cleanup;
 pub struct Slot {
     pub device: usize,
     pub shape: Arc<Shape>,
+    /// Whether it is a small part of a program, and so not among its client's buffers.
+    pub is_constant: bool,
     /// Of its first storage. A run holds the slot, so it keeps those of a buffer that is
     /// collected meanwhile. A binary that points into the storage does not.
     pub copies: Copies,
@@ -45,9 +47,18 @@ impl Slot {
         Self {
             device,
             shape,
+            is_constant: false,
             copies: Copies::default(),
             storage: Mutex::new(Ok(Arc::new(storage))),
         }
+    }
+
+    pub(super) fn constant(device: usize, shape: Arc<Shape>, storage: Storage) -> Self {
+        Self { is_constant: true, ..Self::new(device, shape, storage) }
+    }
+
+    pub(super) fn counted_bytes(&self) -> usize {
+        if self.is_constant { 0 } else { self.shape.bytes() }
     }
 
     /// Takes no reference to the storage, which would have a donation copy it.
@@ -74,7 +85,7 @@ impl Slot {
         let mut held = self.storage.lock();
         held.as_ref().ok()?;
         self.copies.close();
-        statistics.subtract(self.device, self.shape.bytes());
+        statistics.subtract(self.device, self.counted_bytes());
         std::mem::replace(&mut *held, Err(why)).ok()
     }
 
@@ -103,7 +114,7 @@ impl Slot {
     ) {
         let mut held = self.storage.lock();
         if matches!(*held, Err(Gone::Donated)) && allowed() {
-            statistics.add(self.device, self.shape.bytes());
+            statistics.add(self.device, self.counted_bytes());
             self.copies.reopen();
             *held = Ok(storage.clone());
         }
@@ -112,6 +123,6 @@ impl Slot {
     /// Like `take`, but also bars a donation from being undone.
     pub(super) fn close(&self, statistics: &Statistics) -> Option<Arc<Storage>> {
         let held = std::mem::replace(&mut *self.storage.lock(), Err(Gone::Deallocated));
-        held.ok().inspect(|_| statistics.subtract(self.device, self.shape.bytes()))
+        held.ok().inspect(|_| statistics.subtract(self.device, self.counted_bytes()))
     }
 }

@@ -211,11 +211,27 @@ impl Storage {
         Ok(Self { origin: Origin::Shared(allocation), ..Self::new(lane, buffer) })
     }
 
+    /// Whether the host can compute on these bytes where they lie.
+    pub fn can_share(shape: &Shape, data: &[u8]) -> bool {
+        let aligned = data.as_ptr().addr().is_multiple_of(HOST_ALIGNMENT);
+        aligned && !shape.element().is_packed() && !data.is_empty()
+    }
+
+    /// A buffer of the plugin with the same contents, which nothing else can see.
+    pub fn duplicate(&self, lane: Lane, shape: &Shape) -> Result<pjrt::Buffer> {
+        let (client, device) = (lane.client(), lane.pjrt());
+        let elements = self.read_elements(shape)?;
+        if lane.engine.on_host && !shape.element().is_packed() && elements.len() > PLUGIN_COPY_LIMIT
+        {
+            return pjrt::Buffer::adopt(client, device, shape, elements);
+        }
+        pjrt::Buffer::copy_from(client, device, shape, &elements)
+    }
+
     pub fn place(lane: Lane, shape: &Shape, data: &impl HostData) -> Result<Self> {
         shape.check_size(data)?;
-        let shareable = lane.engine.on_host && !shape.element().is_packed() && !data.is_empty();
-        let aligned = data.as_ptr().addr().is_multiple_of(HOST_ALIGNMENT);
-        if let Some(pinned) = (shareable && aligned).then(|| data.pin()).flatten() {
+        let shareable = lane.engine.on_host && Self::can_share(shape, data);
+        if let Some(pinned) = shareable.then(|| data.pin()).flatten() {
             let buffer = pjrt::Buffer::adopt(lane.client(), lane.pjrt(), shape, pinned)?;
             return Ok(Self { origin: Origin::Binary, ..Self::new(lane, buffer) });
         }
@@ -258,10 +274,7 @@ impl Storage {
             Some(memory) => unsafe {
                 pjrt::Buffer::view(lane.client(), lane.pjrt(), shape, memory.as_ptr().addr())
             },
-            None => {
-                let elements = self.read_elements(shape)?;
-                pjrt::Buffer::copy_from(lane.client(), lane.pjrt(), shape, &elements)
-            }
+            None => self.duplicate(lane, shape),
         };
         let view = Arc::new(view?);
         self.views.lock().push((lane.id(), view.clone()));

@@ -4,7 +4,9 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::storage::Origin;
-use super::{AlignedBytes, Buffer, HostData, Pool, Promise, Stage, Storage, packing};
+use super::{
+    AlignedBytes, Buffer, HostData, Need, Pool, Promise, Room, Slot, Stage, Storage, packing,
+};
 use crate::error::{Error, Result, require};
 use crate::pjrt::Shape;
 use crate::runtime::cleanup::Deferred;
@@ -39,9 +41,18 @@ impl Buffer {
         data: &impl HostData,
     ) -> Result<Self> {
         pool.check_device(device)?;
-        let mut room = pool.reserve(shape.bytes(), || 0)?;
+        let need = if Storage::can_share(&shape, data) { Need::shared } else { Need::fresh };
+        let mut room = pool.reserve(need(shape.bytes()))?;
         let storage = Storage::place(pool.engine()?.lane(device, 0), &shape, data)?;
         Ok(Self::new(&mut room, device, shape.into(), storage))
+    }
+
+    /// For the small data of a program, which counts against nothing, as if it were in its code.
+    pub fn constant(pool: &Arc<Pool>, device: usize, shape: Shape, data: &[u8]) -> Result<Self> {
+        pool.check_device(device)?;
+        shape.check_size(data)?;
+        let storage = Storage::copy_of(pool.engine()?.lane(device, 0), &shape, data)?;
+        Ok(Self::of(&mut Room::none(pool), Slot::constant(device, shape.into(), storage)))
     }
 
     /// The first `limit` bytes where they lie, or `None` if reading takes a copy or a wait.
@@ -76,7 +87,7 @@ impl Buffer {
     /// Copies to a device's own memory, or to the memory space of that `kind`.
     pub fn copy_to(&self, pool: &Arc<Pool>, device: usize, kind: Option<&str>) -> Result<Self> {
         pool.check_device(device)?;
-        let mut room = pool.reserve(self.shape().bytes(), || 0)?;
+        let mut room = pool.reserve(Need::fresh(self.shape().bytes()))?;
         let (source, engine) = (self.storage_for("copy_to_device")?, pool.engine()?);
         let lane = engine.lane(device, 0);
         let own = lane.pjrt().own_memory();

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{AlignedBytes, Buffer, Pool, Promise, Stage, Storage};
+use super::{AlignedBytes, Buffer, Need, Pool, Promise, Stage, Storage};
 use crate::error::{Code, Error, Result, require};
 use crate::pjrt::{self, Platform, Shape};
 use crate::runtime::engine::Lane;
@@ -57,7 +57,7 @@ impl Upload {
         sink: fn(Lane, &Shape) -> Result<Sink>,
     ) -> Result<Self> {
         pool.check_device(device)?;
-        let mut room = pool.reserve(shape.bytes(), || 0)?;
+        let mut room = pool.reserve(Need::fresh(shape.bytes()))?;
         let sink = sink(pool.engine()?.lane(device, 0), &shape)?;
         let promise = Arc::<Promise>::default();
         let buffer =

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use corosensei::stack::DefaultStack;
 
-use super::queue::STACK;
 use crate::error::{Error, Result};
+use crate::runtime::threads::STACK;
 
 static IN_USE: AtomicUsize = AtomicUsize::new(0);
 

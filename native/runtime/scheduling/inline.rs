@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Loaded;
 use super::arguments::Argument;
-use super::donation::{Operand, donate, donated_bytes, give_back};
+use super::donation::{Operand, donate, give_back, need};
 use super::run::INLINE;
 use crate::error::Result;
 use crate::exit;
@@ -40,15 +40,15 @@ pub fn run<'a, Data: HostData>(
             return Ok(false);
         }
     }
-    let needed = signature.result_bytes().saturating_add(loaded.counted_temporaries);
-    let mut room = pool.reserve(needed, || donated_bytes(signature, &held))?;
+    let mut room =
+        pool.reserve(need(signature, &held, signature.result_bytes(), loaded.temporaries))?;
     deferred_free::make_way(lane.client(), signature.results.len());
     let mut operands = Few::new();
     for (held, shape) in held.drain(..).zip(&signature.parameters) {
         operands.push(Operand::new(held, lane, shape)?);
     }
 
-    let (consumed, keep) = donate(pool, signature, &operands);
+    let keep = donate(pool, signature, &[lane], &mut operands)?;
     let (target, buffers) = (Target::Device(lane.pjrt()), operands.iter().map(Operand::buffer));
     let mut outputs = Few::new();
     let outcome = exit::busy(|| {
@@ -56,8 +56,9 @@ pub fn run<'a, Data: HostData>(
         // and the operands outlive the wait.
         unsafe { loaded.pjrt.execute(target, buffers, &keep, INLINE, &mut outputs) }?.wait()
     });
-    outcome
-        .map_err(|error| if give_back(pool, consumed) { error } else { error.after_effects() })?;
+    outcome.map_err(|error| {
+        if give_back(pool, lane.client(), &operands) { error } else { error.after_effects() }
+    })?;
 
     for (shape, output) in signature.results.iter().zip(outputs.drain(..)).rev() {
         deliver(Buffer::new(&mut room, device, shape.clone(), Storage::result(lane, output)));

@@ -7,12 +7,13 @@ use parking_lot::Mutex;
 
 use super::arguments::{Argument, Held, awaited};
 use super::borrowed::Borrowed;
-use super::donation::{Operand, donate, donated_bytes, donors, give_back, mark_donated};
+use super::donation::{Operand, donate, donors, give_back, need};
 use super::operands::Operands;
 use super::pledge::Pledge;
 use super::queue::Job;
-use super::run::{Caller, Outputs, Run, unregistered_launch_id};
+use super::run::{Caller, Outputs, Run};
 use super::{Scheduler, StopFlag};
+use crate::cuda::{Driver, Gpu};
 use crate::error::{Result, require};
 use crate::exit;
 use crate::kernels::packed;
@@ -20,7 +21,9 @@ use crate::pjrt::{self, Few, PerDevice, Platform, Shape, Target};
 use crate::runtime::cleanup::Deferred;
 use crate::runtime::engine::{Lane, Role};
 use crate::runtime::host_io::{self, Feeds};
-use crate::runtime::memory::{Buffer, Gone, HostData, Pool, Promise, Stage, Storage, allocator};
+use crate::runtime::memory::{
+    Buffer, Gone, HostData, Need, Pool, Promise, Stage, Storage, allocator,
+};
 
 /// Two clients may have the same accelerators, whose collectives deadlock if they interleave.
 static SPANNING: Mutex<()> = Mutex::new(());
@@ -33,8 +36,8 @@ pub struct Loaded {
     pub scheduler: Arc<Scheduler>,
     /// How many devices one run takes.
     pub width: usize,
-    /// The bytes that a run needs on each, beside its results, as far as the limit covers them.
-    pub counted_temporaries: usize,
+    /// The bytes that a run needs on each, beside its results.
+    pub temporaries: usize,
     /// The shape of the [`StopFlag`], if it takes one after the parameters of its signature.
     pub stop_flag: Option<Arc<Shape>>,
 }
@@ -48,7 +51,7 @@ pub struct Launch<Data> {
     arguments: Vec<Held<Data>>,
     /// The runs that have yet to make some of them, or have failed to.
     awaited: Vec<Arc<Promise>>,
-    /// Only a run that has been submitted can be cancelled.
+    /// From when it is submitted, or has a thread.
     run: Option<Arc<Run>>,
 }
 
@@ -81,16 +84,23 @@ impl<Data: HostData> Launch<Data> {
 
     /// Runs on this thread, which may block. Returns `None` rather than wait for
     /// a lane, or be one of more than `most` threads that do so at once.
-    pub fn run_here(self, most: usize) -> Result<Option<Outputs>> {
+    pub fn run_here(
+        self,
+        most: usize,
+        feeds: Arc<[Feeds]>,
+        caller: Arc<dyn Caller>,
+    ) -> Result<Option<Outputs>> {
         let Some(thread) = Borrowed::within(most).filter(|_| self.awaited.is_empty()) else {
             return Ok(None);
         };
         let queue = self.loaded.scheduler.queue(self.device());
         let preferred_lane = self.donor().map_or(0, |donor| donor.lane().1);
         let Some(claim) = queue.claim(preferred_lane) else { return Ok(None) };
-        let pool = self.pool.clone();
-        let outputs = thread.call(|| self.execute(claim.lane, unregistered_launch_id()))?;
-        pool.check_running().map(|()| Some(outputs))
+        let run = Run::register(self.pool.clone(), feeds, 0, caller, None, |_ticket| ());
+        let launch = Self { run: Some(run.clone()), ..self };
+        let execute = || thread.call(|| launch.execute(claim.lane, run.launch_id()));
+        run.finish(run.perform(execute));
+        run.collect().map(Some)
     }
 
     /// Queues the run. `depth` is how many callbacks it is started from.
@@ -119,10 +129,12 @@ impl<Data: HostData> Launch<Data> {
         Data: Send + 'static,
     {
         let (pool, signature) = (&self.pool, &self.loaded.pjrt.signature);
-        let needed = signature.result_bytes().saturating_mul(self.devices.len());
-        let mut room = pool.reserve(needed, || donated_bytes(signature, &self.arguments))?;
+        // The results count from now on, but take their memory when the run starts.
+        let counted = signature.result_bytes().saturating_mul(self.devices.len());
+        let replaced = donors(signature, &self.arguments).map(|(slot, _)| slot.shape.bytes()).sum();
+        let mut room = pool.reserve(Need { counted, replaced, fresh: 0 })?;
         donors(signature, &self.arguments)
-            .for_each(|slot| drop(slot.take(&pool.statistics, Gone::Donated)));
+            .for_each(|(slot, _)| drop(slot.take(&pool.statistics, Gone::Donated)));
 
         let promise = Arc::<Promise>::default();
         let mut pledge = Pledge::new(name, &promise);
@@ -178,9 +190,10 @@ impl<Data: HostData> Launch<Data> {
         (self.devices.len() == 1).then_some(self.devices.start)
     }
 
-    /// Memory can be donated only on the lane that made it. Anywhere else it is copied.
+    /// The largest donated argument. It is overwritten only on the lane that made it, and else copied.
     fn donor(&self) -> Option<&Arc<Storage>> {
-        self.arguments[*self.loaded.pjrt.signature.donated.first()?].storage()
+        let pjrt::Signature { donated, parameters, .. } = &self.loaded.pjrt.signature;
+        self.arguments[*donated.iter().max_by_key(|&&index| parameters[index].bytes())?].storage()
     }
 
     /// Runs on a lane that its queue has given it, once the inline runs there are over.
@@ -202,11 +215,13 @@ impl<Data: HostData> Launch<Data> {
         awaited.iter().try_for_each(|promise| promise.check_unbroken())?;
         let (signature, pledge) =
             (&loaded.pjrt.signature, run.as_ref().and_then(|run| run.pledge.as_ref()));
-        let uncounted = if pledge.is_some() { 0 } else { signature.result_bytes() };
-        let needed = uncounted.saturating_add(loaded.counted_temporaries);
-        let mut room = pool.reserve(needed.saturating_mul(devices.len()), || {
-            donated_bytes(signature, &arguments)
-        })?;
+        let [results, temporaries] = [signature.result_bytes(), loaded.temporaries]
+            .map(|bytes| bytes.saturating_mul(devices.len()));
+        let mut need = need(signature, &arguments, results, temporaries);
+        if pledge.is_some() {
+            need.counted -= results;
+        }
+        let mut room = pool.reserve(need)?;
         let lanes: PerDevice<_> =
             devices.map(|device| loaded.scheduler.engine.lane(device, lane)).collect();
         let target = match lanes[..] {
@@ -225,11 +240,10 @@ impl<Data: HostData> Launch<Data> {
             lanes.iter().map(|&lane| unsafe { flag.argument(lane, shape) })
         });
         let flags = flags.collect::<Result<PerDevice<_>>>()?;
-        mark_donated(signature, &mut operands);
+        let keep = donate(&pool, signature, &lanes, &mut operands)?;
         // A device whose kernel failed would leave the others waiting.
         let interruptible = run.clone().filter(|_| !signature.collectives);
         let operands = Arc::new(Operands::new(pool.clone(), operands, interruptible));
-        let (consumed, keep) = donate(&pool, signature, &operands.all);
         let _offer = pool.on_host.then(|| packed::offer(launch_id, operands.clone()));
 
         let buffers = (0..lanes.len()).flat_map(|n| {
@@ -242,7 +256,11 @@ impl<Data: HostData> Launch<Data> {
             let running =
                 unsafe { loaded.pjrt.execute(target, buffers, &keep, launch_id, &mut outputs) }?;
             pledge.inspect(|pledge| pledge.hand_over(&lanes, std::mem::take(&mut outputs)));
-            running.wait()
+            if lanes[0].client().misses_device_errors() {
+                running.wait_while(|| check_alive(&lanes))
+            } else {
+                running.wait()
+            }
         });
         // The run that failed first is the one to name.
         awaited.iter().try_for_each(|promise| promise.wait())?;
@@ -251,7 +269,7 @@ impl<Data: HostData> Launch<Data> {
             // XLA does not say how far it got. Our own handlers do, through the run.
             let foreign_effects =
                 signature.side_effects.iter().any(|target| !host_io::is_in(target));
-            let restored = give_back(&pool, consumed);
+            let restored = give_back(&pool, lanes[0].client(), &operands.all);
             if restored && !foreign_effects { error } else { error.after_effects() }
         })?;
         let mut outputs = outputs.into_iter();
@@ -263,4 +281,9 @@ impl<Data: HostData> Launch<Data> {
         };
         Ok(lanes.iter().map(register).collect())
     }
+}
+
+fn check_alive(lanes: &[Lane]) -> Result<()> {
+    let driver = Driver::get()?;
+    lanes.iter().try_for_each(|lane| Gpu(driver, lane.pjrt().hardware_id).check_alive())
 }

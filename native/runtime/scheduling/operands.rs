@@ -3,9 +3,10 @@
 use std::sync::{Arc, OnceLock};
 
 use super::Run;
-use super::donation::Operand;
+use super::donation::{Donation, Operand};
+use crate::error::Result;
 use crate::kernels::packed::{Arguments, Fill, Packed, Wanted};
-use crate::runtime::memory::Pool;
+use crate::runtime::memory::{Need, Pool, pressure};
 
 pub struct Operands {
     pub pool: Arc<Pool>,
@@ -24,7 +25,11 @@ impl Operands {
 
     fn holding(&self, bytes: &[u8]) -> Option<&Operand> {
         let by_address = self.by_address.get_or_init(|| {
-            let undonated = self.all.iter().zip(0..).filter(|(operand, _)| !operand.donated);
+            let undonated = self
+                .all
+                .iter()
+                .zip(0..)
+                .filter(|(operand, _)| matches!(operand.donation, Donation::None));
             let mut found: Vec<_> = undonated
                 .filter_map(|(operand, index)| Some((operand.storage.constant_span()?, index)))
                 .collect();
@@ -39,11 +44,19 @@ impl Operands {
 
 impl Arguments for Operands {
     fn are_abandoned(&self) -> bool {
-        self.interruptible.as_ref().is_some_and(|run| run.stop_flag.is_raised())
+        self.interruptible.as_ref().is_some_and(|run| run.is_abandoned())
+    }
+
+    fn set_aside(&self, bytes: usize) -> Result<Box<dyn Send + Sync>> {
+        Ok(Box::new(self.pool.reserve(Need::fresh(bytes))?.detach()))
     }
 
     fn copy_of(&self, operand: &[u8], wanted: Wanted, fill: Fill) -> Option<Arc<Packed>> {
         let room = || self.pool.room_for_copies();
-        self.holding(operand)?.copies().get(&self.pool.packed, room, wanted, fill)
+        let mut fill = |bytes: &mut [u8]| {
+            pressure::watch(&self.pool);
+            fill(bytes);
+        };
+        self.holding(operand)?.copies().get(&self.pool.packed, room, wanted, &mut fill)
     }
 }

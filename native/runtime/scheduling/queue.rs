@@ -7,21 +7,16 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
-use std::thread;
 
 use crossbeam_channel::{Sender, bounded};
 use parking_lot::Mutex;
 
 use super::run::{Outputs, Run, Ticket};
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Result};
 use crate::runtime::engine::Role;
 use crate::runtime::memory::{Promise, Stage, Storage, deferred_free};
-use crate::runtime::{cleanup, spin};
-
-/// The plugin runs some programs on the calling thread. This is what it gives its own.
-pub const STACK: usize = 8 << 20;
+use crate::runtime::{cleanup, spin, threads};
 
 pub struct Job {
     pub run: Arc<Run>,
@@ -148,9 +143,7 @@ impl RunQueue {
     }
 
     fn work(self: Arc<Self>, lane: usize, Job { run, execute, .. }: Job) {
-        run.note_start();
-        let outcome = catch_unwind(AssertUnwindSafe(|| run.caller().and_then(|_| execute(lane))))
-            .unwrap_or_else(|_panic| Err(Code::INTERNAL.error("run", "the runtime panicked")));
+        let outcome = run.perform(|| execute(lane));
         // The lane is freed first, so that the caller's next run finds its buffers there.
         drop(Claim { queue: self, lane });
         run.finish(outcome);
@@ -199,9 +192,7 @@ impl Worker {
                     spin::briefly(&jobs);
                 }
             };
-            let builder = thread::Builder::new().name("exla_lane".into()).stack_size(STACK);
-            let action = "cannot start a thread for the run".into();
-            builder.spawn(work).map_err(|source| Error::Io { action, source })?;
+            threads::spawn("exla_lane", work)?;
             self.inbox = Some(inbox);
         }
         Ok(self.inbox.as_ref().expect("filled above"))

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -31,14 +32,21 @@ pub const INLINE: i32 = 0;
 pub trait Caller: Send + Sync {
     fn is_alive(&self) -> bool;
 
+    /// Whether something cancels the run when it exits. Otherwise the run has to keep asking.
+    fn is_watched(&self) -> bool {
+        true
+    }
+
     /// The run was held back, and no longer is.
-    fn admitted(&self);
+    fn admitted(&self) {}
 
     /// The outcome can be collected.
-    fn done(&self);
+    fn done(&self) {}
 
     /// The program has reached a callback. Dropping the request's reply fails the run.
-    fn call(&self, request: Request) -> Result<()>;
+    fn call(&self, _request: Request) -> Result<()> {
+        Err(Code::INTERNAL.error("callback", "this run can have none"))
+    }
 }
 
 /// The runs that have no outcome yet, by launch id, and how many there have been.
@@ -60,6 +68,7 @@ pub struct Run {
     withdraw: Box<dyn Fn(Ticket) + Send + Sync>,
     submitted: Instant,
     queued_for: OnceLock<Duration>,
+    is_watched: bool,
     reached_host: AtomicBool,
     state: Mutex<State>,
 }
@@ -85,11 +94,6 @@ fn next_serial((runs, serial): &mut (BTreeMap<i32, Arc<Run>>, u64)) -> u64 {
     *serial
 }
 
-/// For a run that no handler has to find, and nobody can cancel.
-pub fn unregistered_launch_id() -> i32 {
-    launch_id(next_serial(&mut RUNS.lock()))
-}
-
 impl Run {
     pub(super) fn register(
         pool: Arc<Pool>,
@@ -113,6 +117,7 @@ impl Run {
             withdraw: Box::new(withdraw),
             submitted: Instant::now(),
             queued_for: OnceLock::new(),
+            is_watched: caller.is_watched(),
             reached_host: AtomicBool::new(false),
             state: Mutex::new(State::Going(caller, going)),
         };
@@ -136,6 +141,11 @@ impl Run {
         !matches!(*self.state.lock(), State::Going(..))
     }
 
+    /// Whether the program should go no further. Kernels ask this all the time.
+    pub(in crate::runtime) fn is_abandoned(&self) -> bool {
+        self.stop_flag.is_raised() || !self.is_watched && self.caller().is_err()
+    }
+
     /// The caller, or an error if the run should go no further.
     pub(in crate::runtime) fn caller(&self) -> Result<Arc<dyn Caller>> {
         let caller = match &*self.state.lock() {
@@ -155,8 +165,12 @@ impl Run {
         }
     }
 
-    pub(super) fn note_start(&self) {
+    /// Calls `execute` on the thread that has a lane for the run, unless nobody wants it any more.
+    pub(super) fn perform(&self, execute: impl FnOnce() -> Result<Outputs>) -> Result<Outputs> {
         self.queued_for.get_or_init(|| self.submitted.elapsed());
+        self.pool.check_running()?;
+        catch_unwind(AssertUnwindSafe(|| self.caller().and_then(|_| execute())))
+            .unwrap_or_else(|_panic| Err(Code::INTERNAL.error("run", "the runtime panicked")))
     }
 
     /// The program has come to a feed or a callback, so it can never be run again unnoticed.

@@ -1,6 +1,7 @@
 //! The facts about the CPU plugin that the runtime relies on, tried on the real one.
 
 mod packed;
+mod system;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -70,8 +71,13 @@ fn place(client: &Arc<Client>, data: &Shared) -> Result<Buffer> {
 }
 
 fn compile(client: &Arc<Client>, source: &str) -> Result<Executable> {
-    let program =
-        Program { source: source.into(), replicas: 1, partitions: 1, xla_options: vec![] };
+    let program = Program {
+        source: source.into(),
+        replicas: 1,
+        partitions: 1,
+        xla_options: vec![],
+        device: None,
+    };
     Executable::compile(client, program, &Patience::ENDLESS)
 }
 

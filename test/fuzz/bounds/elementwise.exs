@@ -130,11 +130,6 @@ defmodule EXLA.Fuzz.Bounds.Elementwise do
 
   defp radius(_name, _row, _value, :infinity, _type), do: :infinity
 
-  # A float wraps around, so that the ends of a wide interval can agree by chance.
-  defp radius(:as_type, [{_x, radius}], _value, _spread, type)
-       when is_integral(type) and radius > 0.25,
-       do: :infinity
-
   defp radius(_name, _row, _value, spread, type) when is_integral(type), do: spread
 
   defp radius(name, row, value, spread, type) do

@@ -1,7 +1,7 @@
 defmodule EXLA.Fuzz.Nx.Backends do
   @moduledoc "Computes one operation of `EXLA.Ops` on `Nx.BinaryBackend`, or eagerly on `EXLA.Backend`."
 
-  import EXLA.Fuzz.Number, only: [is_narrow_float: 1]
+  import EXLA.Fuzz.Number, only: [is_integral: 1, is_narrow_float: 1]
 
   alias EXLA.Fuzz.{Number, Tensor}
 
@@ -17,6 +17,7 @@ defmodule EXLA.Fuzz.Nx.Backends do
     cond do
       differs?(name, args) -> nil
       name == :bitcast -> call(Nx.BinaryBackend, name, out, args)
+      name == :as_type -> rounded(name, out, Enum.map(args, &in_range(&1, out.type)))
       name in [:argmax, :argmin] -> rounded(name, out, searching(out, args))
       true -> rounded(name, out, clamped(name, args))
     end
@@ -42,6 +43,26 @@ defmodule EXLA.Fuzz.Nx.Backends do
     do: %{x | type: {:s, 32}}
 
   defp widened(_name, x), do: x
+
+  # The backend lets a float wrap around an integer type's range, and saturates only an infinity.
+  defp in_range(%{type: from} = x, to) when is_integral(to) and not is_integral(from) do
+    beyond = fn value ->
+      case hd(Number.parts(value)) do
+        real when is_atom(real) ->
+          real
+
+        real when trunc(real) > 0 ->
+          if trunc(real) > Number.greatest(to), do: :infinity, else: real
+
+        real ->
+          if trunc(real) < Number.least(to), do: :neg_infinity, else: real
+      end
+    end
+
+    Tensor.new(Enum.map(x.values, beyond), %{x | type: {:f, 64}})
+  end
+
+  defp in_range(x, _to), do: x
 
   # Nx flattens a whole vectorized tensor into its last axis, but with `:keep_axis` it names another.
   defp searching(out, [x, opts]) do

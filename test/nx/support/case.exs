@@ -34,9 +34,10 @@ defmodule EXLA.NxCase do
   def numbers(container),
     do: [container] |> Nx.Defn.Composite.flatten_list() |> Enum.flat_map(&Nx.to_flat_list/1)
 
-  @doc "Asserts that EXLA gives what Nx's evaluator gives on the binary backend."
+  @doc "Asserts that EXLA gives what Nx's evaluator gives on the binary backend, for `fun` or for a `:reference`."
   def assert_as_evaluated(fun, args, opts \\ []) do
-    expected = Nx.Defn.jit_apply(fun, args, compiler: Nx.Defn.Evaluator)
+    {reference, opts} = Keyword.pop(opts, :reference, fun)
+    expected = Nx.Defn.jit_apply(reference, args, compiler: Nx.Defn.Evaluator)
     found = EXLA.jit_apply(fun, args, opts)
     assert Nx.to_template(found) == Nx.to_template(expected)
 

@@ -59,11 +59,7 @@ defmodule EXLA.Direct.ElementwiseTest do
             bits < 64 or size != 16 or to in integers(),
             do: to
 
-      for mode <- [:wrap, :saturate] do
-        assert_as_compiled(Enum.flat_map(targets, &each([:as_type], &1, x)),
-          float_to_integer: mode
-        )
-      end
+      assert_as_compiled(Enum.flat_map(targets, &each([:as_type], &1, x)))
     end
   end
 

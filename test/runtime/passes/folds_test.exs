@@ -152,7 +152,10 @@ defmodule EXLA.Passes.FoldsTest do
           {{300, 300}, &window(:window_max, &1, [2, 2], padding: [{0, 0}, {2, 0}])},
           {{300, 300}, &window(:window_sum, &1, [2, 2], padding: [{0, -1}, {0, 0}])}
         ],
-        do: refute(text([floats(shape, [])], fun) =~ "custom_call")
+        do:
+          refute(
+            text([floats(shape, [])], fun, disabled_passes: [:stoppable_loops]) =~ "custom_call"
+          )
 
     both = &[window(:window_max, &1, [2, 2], []) | extremes(&1, 1)]
     refute text([floats({64, 64}, [])], both, disabled_passes: [:reduce, :pool]) =~ "custom_call"

@@ -1,7 +1,7 @@
 defmodule EXLA.Passes.StoppableLoops.Checkpoints do
   @moduledoc false
-  # Ends a cancelled run between the costly operations of one long step. Our own kernels look for
-  # themselves, and a chain of elementwise operations is one operation to XLA.
+  # Ends a cancelled run between the costly operations of a long program, or of a loop's long step.
+  # Our own kernels look for themselves, and a chain of elementwise operations is one operation to XLA.
 
   alias EXLA.{Graph, Pass}
   alias EXLA.Graph.Work
@@ -10,13 +10,23 @@ defmodule EXLA.Passes.StoppableLoops.Checkpoints do
   # XLA writes their results to memory in any case, so a call after them prevents no fusion.
   @costly ~w(dot_general convolution fft sort reduce reduce_window scatter select_and_scatter cholesky triangular_solve)a
 
+  # A program that is certain to end is looked at less often.
+  @outside_loops 50
+
   @spec insert(Graph.t()) :: Graph.t()
   def insert(graph) do
-    places = MapSet.new(places(graph.body, graph, false))
+    # After the last of them, there is nothing left to spare.
+    last = Enum.find(Enum.reverse(graph.body.operations), &(&1.name in [:while, :if | @costly]))
+    places = MapSet.delete(MapSet.new(places(graph.body, graph, false)), last && last.results)
 
-    Pass.rewrite_each(graph, @costly, __MODULE__, fn operation, _graph ->
-      operation.results in places and List.update_at(Pass.again(operation), 0, &unless_stopped/1)
-    end)
+    if Enum.empty?(places) do
+      graph
+    else
+      Pass.rewrite_each(graph, @costly, __MODULE__, fn operation, _graph ->
+        operation.results in places and
+          List.update_at(Pass.again(operation), 0, &unless_stopped/1)
+      end)
+    end
   end
 
   defp places(region, graph, in_loop?) do
@@ -25,9 +35,10 @@ defmodule EXLA.Passes.StoppableLoops.Checkpoints do
         %{name: name, regions: regions}, work when name in [:while, :if] ->
           {Enum.flat_map(regions, &places(&1, graph, in_loop? or name == :while)), work}
 
-        %{name: name} = operation, work when in_loop? and name in @costly ->
+        %{name: name} = operation, work when name in @costly ->
           work = work + Work.of(operation, graph)
-          if work > Work.short(), do: {[operation.results], 0}, else: {[], work}
+          most = if in_loop?, do: Work.short(), else: @outside_loops * Work.short()
+          if work > most, do: {[operation.results], 0}, else: {[], work}
 
         _other, work ->
           {[], work}

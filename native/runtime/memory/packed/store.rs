@@ -1,5 +1,6 @@
 //! All the packed copies of one client, on a shelf for each buffer that has been asked for.
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -17,14 +18,14 @@ const LEAST_IN_ARENA: usize = 64 << 10;
 pub struct Store {
     /// Schedulers take this lock too, so no memory is mapped, filled or unmapped under it.
     contents: Mutex<Contents>,
+    /// Of all copies, with those that are being filled. It changes under that lock.
+    bytes: AtomicUsize,
     arena: Arena,
 }
 
 #[derive(Default)]
 struct Contents {
     shelves: Slab<Vec<Entry>>,
-    /// Of all copies, with those that are being filled.
-    bytes: usize,
     /// How many times a copy has been asked for.
     clock: u64,
 }
@@ -42,21 +43,21 @@ type Place = Arc<OnceLock<Arc<Packed>>>;
 
 impl Store {
     pub fn bytes(&self) -> usize {
-        self.contents.lock().bytes
+        self.bytes.load(SeqCst)
     }
 
     /// Drops copies, the longest unused first, until they take no more than `room`.
     pub fn trim(&self, room: usize) {
-        let Contents { shelves, bytes, .. } = &mut *self.contents.lock();
-        if *bytes <= room {
+        let Contents { shelves, .. } = &mut *self.contents.lock();
+        if self.bytes() <= room {
             return;
         }
         let entries = shelves.iter_mut().flat_map(|(_, shelf)| shelf);
         let mut kept: Vec<_> = entries.filter(|entry| entry.copy.is_some()).collect();
         kept.sort_unstable_by_key(|entry| entry.last_asked);
         for entry in kept {
-            if *bytes > room {
-                entry.discard(bytes);
+            if self.bytes() > room {
+                entry.discard(self);
             }
         }
     }
@@ -81,9 +82,9 @@ impl Store {
 }
 
 impl Entry {
-    fn discard(&mut self, bytes: &mut usize) {
+    fn discard(&mut self, store: &Store) {
         if let Some(copy) = self.copy.take() {
-            *bytes -= self.size;
+            store.bytes.fetch_sub(self.size, SeqCst);
             cleanup::defer(|| drop(copy));
         }
     }
@@ -110,7 +111,7 @@ impl Shelf {
     /// a buffer that is made meanwhile is either counted in it, or trims the store afterwards.
     pub fn ask(&self, wanted: Wanted, room: impl FnOnce() -> usize) -> Option<Answer> {
         let Wanted { form, keep, size } = wanted;
-        let Contents { shelves, bytes, clock } = &mut *self.store.contents.lock();
+        let Contents { shelves, clock } = &mut *self.store.contents.lock();
         let shelf = &mut shelves[self.key];
         let seen = shelf.iter().position(|entry| (entry.form, entry.size) == (form, size));
         let index = seen.unwrap_or_else(|| {
@@ -124,8 +125,8 @@ impl Shelf {
             return place.get().cloned().map(Answer::Kept);
         }
         let due = seen.is_some() || keep == Keep::AtOnce;
-        (due && size <= room().saturating_sub(*bytes)).then(|| {
-            *bytes += size;
+        (due && size <= room().saturating_sub(self.store.bytes())).then(|| {
+            self.store.bytes.fetch_add(size, SeqCst);
             let place = entry.copy.insert(Place::default()).clone();
             Answer::Make(Claim { store: self.store.clone(), place, size })
         })
@@ -134,8 +135,8 @@ impl Shelf {
 
 impl Drop for Shelf {
     fn drop(&mut self) {
-        let Contents { shelves, bytes, .. } = &mut *self.store.contents.lock();
-        shelves.remove(self.key).iter_mut().for_each(|entry| entry.discard(bytes));
+        let Contents { shelves, .. } = &mut *self.store.contents.lock();
+        shelves.remove(self.key).iter_mut().for_each(|entry| entry.discard(&self.store));
     }
 }
 
@@ -157,11 +158,11 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         if self.place.get().is_none() {
-            let Contents { shelves, bytes, .. } = &mut *self.store.contents.lock();
+            let Contents { shelves, .. } = &mut *self.store.contents.lock();
             let entries = shelves.iter_mut().flat_map(|(_, shelf)| shelf);
             entries
                 .filter(|entry| entry.copy.as_ref().is_some_and(|p| Arc::ptr_eq(p, &self.place)))
-                .for_each(|entry| entry.discard(bytes));
+                .for_each(|entry| entry.discard(&self.store));
         }
     }
 }

@@ -1,0 +1,39 @@
+defmodule EXLA.DonationTest do
+  use EXLA.Case, async: true
+
+  @moduletag :host
+
+  @large Typespec.tensor({:u, 8}, {100_000})
+
+  # Of the memory behind a buffer. The binary is dropped at once, so that it can still be donated.
+  defp address(buffer) do
+    address = EXLA.NIF.binary_address(DeviceBuffer.read(buffer))
+    :erlang.garbage_collect()
+    # The VM calls a resource's destructor when its scheduler is next between processes.
+    Process.sleep(10)
+    EXLA.NIF.cleanup_await()
+    address
+  end
+
+  test "an argument is overwritten in place, whether one that has to be copied comes before or after it" do
+    client = stopped_on_exit(private_client())
+
+    for order <- [& &1, &Enum.reverse/1] do
+      typespecs = order.([u8({5000}), @large])
+      increment = &[HLO.add(&1, 1), HLO.add(&2, 1)]
+      program = compile(typespecs, increment, donate: [{0, 0}, {1, 1}], client: client)
+
+      shared = place_bytes(:binary.copy(<<1>>, 5000), client)
+      view = DeviceBuffer.read(shared)
+      weights = place_bytes(:binary.copy(<<7>>, 100_000), client)
+      before = address(weights)
+
+      [outputs] = Executable.run(program, [order.([shared, weights])])
+      [small, large] = order.(outputs)
+      assert address(large) == before
+      assert {DeviceBuffer.read(small, 1), DeviceBuffer.read(large, 1)} == {<<2>>, <<8>>}
+      assert view == :binary.copy(<<1>>, 5000)
+      assert DeviceBuffer.deleted?(shared) and DeviceBuffer.deleted?(weights)
+    end
+  end
+end
