@@ -31,9 +31,21 @@ defmodule EXLA.Closure do
     end
   end
 
-  @doc "Whether it holds a tensor of rank 0, which Nx writes into an expression as a number."
+  @doc """
+  Whether it holds a tensor of rank 0, which Nx writes into an expression as a number.
+  Those in the layers of a model are part of its definition, and do not count.
+  """
   @spec scalar_tensor?(term()) :: boolean()
-  def scalar_tensor?(term), do: :scalar in notable(term, [])
+  def scalar_tensor?(term), do: any_scalar?([term])
+
+  defp any_scalar?([]), do: false
+  defp any_scalar?([%{shape: {}, data: %{__struct__: Nx.BinaryBackend}} | _pending]), do: true
+
+  defp any_scalar?([term | pending]) do
+    layer? = is_function(term) and :erlang.fun_info(term, :module) == {:module, Axon.Compiler}
+    skip? = layer? or is_struct(term, Axon) or is_struct(term, Nx.Defn.Expr)
+    any_scalar?(if skip?, do: pending, else: push(term, pending))
+  end
 
   @spec large?(bitstring()) :: boolean()
   def large?(data), do: byte_size(data) > @large
@@ -49,7 +61,6 @@ defmodule EXLA.Closure do
   defp binaries(found) do
     Enum.flat_map(found, fn
       {:expression, fields} -> binaries(notable(fields, []))
-      :scalar -> []
       binary -> [binary]
     end)
   end
@@ -59,7 +70,6 @@ defmodule EXLA.Closure do
   defp notable(data, found) when is_binary(data) and byte_size(data) > @large, do: [data | found]
   defp notable(%{__struct__: Nx.Defn.Expr, args: args}, found), do: [{:expression, args} | found]
 
-  defp notable(%{shape: {}, data: %{__struct__: Nx.BinaryBackend}}, found), do: [:scalar | found]
   defp notable(map, found) when is_map(map), do: notable(:maps.values(map), found)
   defp notable(fun, found) when is_function(fun), do: notable(captured(fun), found)
   defp notable(_leaf, found), do: found

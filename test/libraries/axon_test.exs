@@ -4,7 +4,7 @@ defmodule EXLA.Libraries.AxonTest do
   alias Polaris.Optimizers
 
   @compile {:no_warn_undefined, [Axon, Axon.Loop, Axon.Losses, Axon.ModelState, Optimizers]}
-  @compile {:no_warn_undefined, [Nx, Nx.Defn, Nx.Defn.Composite]}
+  @compile {:no_warn_undefined, [Nx, Nx.Defn, Nx.Defn.Composite, EXLA.NxCase, :telemetry]}
   @moduletag :axon
   @moduletag :capture_log
 
@@ -65,6 +65,17 @@ defmodule EXLA.Libraries.AxonTest do
     assert Nx.to_template(found) == Nx.to_template(expected)
     [found, expected] = Enum.map([found, expected], &Nx.Defn.Composite.flatten_list([&1]))
     Enum.zip_with(found, expected, &assert_near(&1, Nx.to_list(&2), 1.0e-5))
+  end
+
+  test "a model with constants, as a recurrent one has, goes through the disk cache" do
+    id = make_ref()
+    :telemetry.attach(id, [:exla, :compile], &EXLA.NxCase.forward/4, {self(), id})
+    on_exit(fn -> :telemetry.detach(id) end)
+
+    {init, _predict} = Axon.input("x") |> Axon.lstm(11) |> elem(0) |> Axon.build(compiler: EXLA)
+    init.(Nx.template({1, 2, 3}, :f32), Axon.ModelState.empty())
+    assert_received {^id, %{disk_cache: :miss}}
+    refute_received {^id, %{disk_cache: :off}}
   end
 
   defp assert_trains(model, optimizer, recorded) do

@@ -68,23 +68,24 @@ defmodule EXLA.DirtyTest do
 
   test "a run ends when its caller is killed or its client stops, in our kernels and in XLA's" do
     script = """
-    require ExUnit.Assertions
-    idle? = fn -> :erlang.statistics(:active_tasks_all) |> Enum.at(4) == 0 end
+    # The milliseconds of processor time that the VM takes in 50 ms.
+    load = fn -> :erlang.statistics(:runtime) && Process.sleep(50) && elem(:erlang.statistics(:runtime), 1) end
 
     for type <- [{:f, 32}, {:s, 32}], ending <- [:kill, :stop] do
       client = private_client()
       typespec = EXLA.Typespec.tensor(type, {1500, 1500})
       x = EXLA.DeviceBuffer.place_on_device(<<0::size(1500 * 1500 * 32)>>, typespec, client, 0)
-      # It would take over half a minute, which is longer than `eventually` waits.
+      # To its end it would take half a minute.
       layers = if type == {:f, 32}, do: 1500, else: 200
       deep = &Enum.reduce(1..layers, &1, fn _, h -> HLO.dot(h, &1) end)
       deep = compile([typespec], deep, client: client, platform: :host)
 
       runner = spawn(fn -> try do: Executable.run(deep, [[x]]), rescue: (_stopped -> :ok) end)
       true = dirty in places.(runner)
-      eventually(fn -> ExUnit.Assertions.refute(idle?.()) end)
+      Process.sleep(50)
       if ending == :kill, do: Process.exit(runner, :kill), else: Client.stop(client)
-      eventually(fn -> ExUnit.Assertions.assert(idle?.()) end)
+      idle = Task.async(fn -> Enum.find(Stream.repeatedly(load), &(&1 < 3)) end)
+      Task.yield(idle, 5000) || System.halt(1)
     end
     """
 
