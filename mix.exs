@@ -12,7 +12,7 @@ defmodule EXLA.MixProject do
   def project do
     [
       app: :exla,
-      version: "0.13.1",
+      version: "0.14.0",
       elixir: "~> 1.17",
       name: "EXLA",
       description:
@@ -47,15 +47,15 @@ defmodule EXLA.MixProject do
       links: %{"XLA" => "https://openxla.org/xla"},
       build_tools: ["mix", "cargo"],
       files:
-        ~w(lib native docs examples mix.exs Cargo.toml Cargo.lock build.rs README.md LICENSE) ++
-          Path.wildcard("checksum-*.exs")
+        ~w(lib native docs examples mix.exs Cargo.toml Cargo.lock build.rs) ++
+          ~w(README.md CHANGELOG.md LICENSE) ++ Path.wildcard("checksum-*.exs")
     ]
   end
 
   defp docs do
     [
       main: "readme",
-      extras: ["README.md" | Path.wildcard("docs/*.{md,livemd}")] ++ ["LICENSE"],
+      extras: ["README.md" | Path.wildcard("docs/*.{md,livemd}")] ++ ["CHANGELOG.md", "LICENSE"],
       groups_for_extras: [
         Guides: ~r/getting-started|serving|training|debugging|deploying/,
         Reference: ~r/docs/

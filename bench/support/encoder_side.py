@@ -1,5 +1,6 @@
 """Answers the requests of encoders.exs, with one of two runtimes at one precision."""
 
+import logging
 import os
 import tempfile
 import time
@@ -89,4 +90,6 @@ class Session:
             return (time.perf_counter() - start) / count
 
 
+# The quantizers advise on steps that these models do not need.
+logging.disable(logging.WARNING)
 serve(Session())

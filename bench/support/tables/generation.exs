@@ -28,7 +28,7 @@ defmodule Bench.Tables.Generation do
   def print(names, _opts) do
     header(
       ["Workload", "EXLA (quartiles)", "llama.cpp", "Ratio (quartiles)", "Target", "Met"] ++
-        ["Share of the bandwidth", "Tokens as in f32", "Compiling"]
+        ["Share of the bandwidth", "Tokens as in f32"]
     )
 
     exact =
@@ -46,7 +46,7 @@ defmodule Bench.Tables.Generation do
   defp row(row, exact) do
     loaded = row.adapt.(Workloads.load(row.workload))
     {_graph, [_params, inputs]} = workload = Workloads.prepare(row.workload, loaded)
-    {compiling, run} = Workloads.compile(workload, weights: row.weights)
+    {_compiling, run} = Workloads.compile(workload, weights: row.weights)
     prompt = Nx.to_flat_list(inputs["input_ids"])
     {their_tokens, llama} = Llama.generation(row.llama, prompt, Workloads.new_tokens())
 
@@ -61,7 +61,7 @@ defmodule Bench.Tables.Generation do
 
     [spread(ours), "#{row.llama}, #{duration(median(theirs))}"] ++
       ratio(ours, theirs, row.target) ++
-      [share_of_bandwidth(ours, work), agreement, seconds(compiling)]
+      [share_of_bandwidth(ours, work), agreement]
   end
 
   defp agreeing(tokens, others),
