@@ -35,7 +35,8 @@ defmodule EXLA.Ops do
         else: family.lower(name, out, args)
 
     # A family may leave its result in a wider type, or without its axes of size 1.
-    result |> Types.cast(out.type) |> HLO.reshape(out.shape)
+    narrow = if name == :as_type, do: &Types.cast/2, else: &Types.finish/2
+    result |> narrow.(out.type) |> HLO.reshape(out.shape)
   end
 
   @doc "Raises unless the operation is known, with these arguments and options."

@@ -24,14 +24,15 @@ defmodule EXLA.Passes do
     {:dense_convolutions, Passes.DenseConvolutions, :kernels?},
     {:products, Passes.Products, :kernels?},
     {:rows, Passes.Rows, :kernels?},
-    {:matmul, Passes.Matmul, :kernels?},
     {:matvec, Passes.Matvec, :kernels?},
+    {:matmul, Passes.Matmul, :kernels?},
     {:sort, Passes.Sort, :kernels?},
     {:radix_sorts, Passes.RadixSorts, :gpu_libraries?},
     {:scan, Passes.Scan, :kernels?},
     {:narrow_products, Passes.NarrowProducts, :narrow_products?},
     {:reduce_in_order, Passes.ReduceInOrder, :ordered_windows?},
     {:window_in_order, Passes.WindowInOrder, :any},
+    {:long_sums, Passes.LongSums, :wide_sums?},
     {:reduce, Passes.Reduce, :kernels?},
     {:pool, Passes.Pool, :kernels?}
   ]

@@ -7,6 +7,7 @@ defmodule EXLA.Target do
             decompositions?: false,
             ordered_windows?: false,
             stop_flag?: false,
+            wide_sums?: false,
             gpu_libraries?: false,
             narrow_products?: true,
             cpu_plugin?: true,
@@ -19,6 +20,7 @@ defmodule EXLA.Target do
     * `:decompositions?` - so may linear algebra
     * `:ordered_windows?` - a window's elements are met in order, at no cost in speed
     * `:stop_flag?` - a program can read that its run has been cancelled
+    * `:wide_sums?` - XLA's own long sums of f32 drift, and f64 is at hand for them
     * `:gpu_libraries?` - sorts and convolutions go to the libraries of a GPU, which take only some
     * `:narrow_products?` - 16-bit floats are multiplied as they are, and added up in f32
     * `:cpu_plugin?` - the CPU plugin may get the program, so its faults need repairs
@@ -31,6 +33,7 @@ defmodule EXLA.Target do
           decompositions?: boolean(),
           ordered_windows?: boolean(),
           stop_flag?: boolean(),
+          wide_sums?: boolean(),
           gpu_libraries?: boolean(),
           narrow_products?: boolean(),
           cpu_plugin?: boolean(),
@@ -47,6 +50,7 @@ defmodule EXLA.Target do
       decompositions?: true,
       ordered_windows?: true,
       stop_flag?: true,
+      wide_sums?: true,
       narrow_products?: false
     }
   end
@@ -61,7 +65,7 @@ defmodule EXLA.Target do
   @doc "XLA cannot divide a kernel's call or a whole window, and would run it on every device."
   @spec sharded(t(), pos_integer()) :: t()
   def sharded(target, partitions \\ 1) do
-    kept = Map.take(target, [:cpu_plugin?, :stop_flag?, :gpu_libraries?])
+    kept = Map.take(target, [:cpu_plugin?, :stop_flag?, :wide_sums?, :gpu_libraries?])
     struct!(%__MODULE__{partitions: partitions}, kept)
   end
 

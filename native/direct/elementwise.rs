@@ -81,8 +81,8 @@ where
     let sign = |x: T| if x.is_zero() { x } else { x.signum() };
     match name {
         "divide" => pair.binary(|x, y| x / y),
-        "pow" => pair.binary(|x, y| libm::pow(wide(x), wide(y)).as_()),
-        "atan2" => pair.binary(|x, y| libm::atan2(wide(x), wide(y)).as_()),
+        "pow" => pair.binary(|x, y| functions::c::pow(wide(x), wide(y)).as_()),
+        "atan2" => pair.binary(|x, y| functions::c::atan2(wide(x), wide(y)).as_()),
         "negate" => pair.unary(|x| -x),
         "abs" => pair.unary(T::abs),
         "sqrt" => pair.unary(T::sqrt),

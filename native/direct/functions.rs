@@ -6,30 +6,51 @@ use num_traits::PrimInt;
 
 use super::number::Number;
 
+/// The system's own, which XLA and Erlang's `:math` call too. Another library differs in the last digit.
+pub mod c {
+    macro_rules! functions {
+        ($($name:ident($($argument:ident),*)),*) => {
+            mod raw {
+                // SAFETY: these are the C standard's signatures, and each takes any number.
+                unsafe extern "C" {
+                    $(pub safe fn $name($($argument: f64),*) -> f64;)*
+                }
+            }
+            $(pub fn $name($($argument: f64),*) -> f64 { raw::$name($($argument),*) })*
+        };
+    }
+    functions! {
+        exp(x), expm1(x), log(x), log1p(x), sin(x), cos(x), tan(x), asin(x), acos(x), atan(x),
+        sinh(x), cosh(x), tanh(x), asinh(x), acosh(x), atanh(x), erf(x), erfc(x), pow(x, y), atan2(y, x)
+    }
+}
+
 pub fn named(name: &str) -> Option<fn(f64) -> f64> {
     Some(match name {
-        "exp" => libm::exp,
-        "expm1" => libm::expm1,
-        "log" => libm::log,
-        "log1p" => libm::log1p,
-        "sin" => libm::sin,
-        "cos" => libm::cos,
-        "tan" => libm::tan,
-        "asin" => libm::asin,
-        "acos" => libm::acos,
-        "atan" => libm::atan,
-        "sinh" => libm::sinh,
-        "cosh" => libm::cosh,
-        "tanh" => libm::tanh,
-        "asinh" => libm::asinh,
-        "acosh" => |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) },
-        "atanh" => libm::atanh,
+        "exp" => c::exp,
+        "expm1" => c::expm1,
+        "log" => c::log,
+        // Where it can be used, `log` rounds better.
+        "log1p" => |x| if x != 0.0 && 1.0 + x - 1.0 == x { c::log(1.0 + x) } else { c::log1p(x) },
+        "sin" => c::sin,
+        "cos" => c::cos,
+        "tan" => c::tan,
+        "asin" => c::asin,
+        "acos" => c::acos,
+        "atan" => c::atan,
+        "sinh" => c::sinh,
+        "cosh" => c::cosh,
+        "tanh" => c::tanh,
+        "asinh" => c::asinh,
+        "acosh" => c::acosh,
+        "atanh" => c::atanh,
+        "erf" => c::erf,
+        "erfc" => c::erfc,
+        // This one is rounded correctly, and glibc's is not.
         "cbrt" => libm::cbrt,
-        "erf" => libm::erf,
-        "erfc" => libm::erfc,
         "erf_inv" => erf_inv,
         "rsqrt" => |x| 1.0 / x.sqrt(),
-        "sigmoid" => |x| 1.0 / (1.0 + libm::exp(-x)),
+        "sigmoid" => |x| 1.0 / (1.0 + c::exp(-x)),
         _ => return None,
     })
 }
@@ -44,13 +65,12 @@ fn erf_inv(x: f64) -> f64 {
     if size == 1.0 {
         return x * f64::INFINITY;
     }
-    let logarithm = libm::log1p(-size) + libm::log1p(size);
+    let logarithm = c::log1p(-size) + c::log1p(size);
     let middle = 2.0 / (PI * A) + logarithm / 2.0;
     let mut root = ((middle * middle - logarithm / A).sqrt() - middle).sqrt();
     for _ in 0..3 {
-        let excess =
-            if size < 0.5 { libm::erf(root) - size } else { 1.0 - size - libm::erfc(root) };
-        let step = excess / (FRAC_2_SQRT_PI * libm::exp(-root * root));
+        let excess = if size < 0.5 { c::erf(root) - size } else { 1.0 - size - c::erfc(root) };
+        let step = excess / (FRAC_2_SQRT_PI * c::exp(-root * root));
         root -= step / (1.0 + root * step);
     }
     root.copysign(x)

@@ -1,12 +1,13 @@
 //! Products of stacks of matrices.
 
 use faer::traits::RealField;
-use faer::{Accum, MatMut, MatRef, Par};
+use faer::{MatMut, MatRef};
 
 use super::Array;
 use super::array::with_type;
 use super::number::Number;
 use crate::error::Result;
+use crate::kernels::sums::product;
 
 /// The rows of a left matrix, its columns, and those of a right one.
 type Sizes = (usize, usize, usize);
@@ -44,12 +45,9 @@ fn integers<T: Number>(out: &mut [T], left: &[T], right: &[T], (_, depth, column
 }
 
 fn floats<T: RealField>(out: &mut [T], left: &[T], right: &[T], (rows, depth, columns): Sizes) {
-    faer::linalg::matmul::matmul(
+    product(
         MatMut::from_row_major_slice_mut(out, rows, columns),
-        Accum::Replace,
         MatRef::from_row_major_slice(left, rows, depth),
         MatRef::from_row_major_slice(right, depth, columns),
-        T::one_impl(),
-        Par::Seq,
     );
 }

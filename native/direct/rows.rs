@@ -6,6 +6,7 @@ use super::Array;
 use super::array::{indices, unknown, with_type};
 use super::number::Number;
 use crate::error::Result;
+use crate::kernels::order::Keyed;
 
 /// Evaluates an expression with `$combine` as the operation of that name.
 macro_rules! with_monoid {
@@ -81,12 +82,6 @@ pub fn argsort(x: &Array, length: usize, descending: bool) -> Result<Array> {
     })
 }
 
-fn float_key(x: impl Into<f64>) -> u64 {
-    const SIGN: u64 = 1 << 63;
-    match x.into() {
-        x if x.is_nan() => u64::MAX,
-        x if x < 0.0 => !x.to_bits(),
-        x if x > 0.0 => x.to_bits() | SIGN,
-        _zero => SIGN,
-    }
+fn float_key<T: Keyed<Key: Into<u64>>>(x: T) -> u64 {
+    x.key().into()
 }

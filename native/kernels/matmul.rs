@@ -5,10 +5,10 @@
 
 use std::ops::Range;
 
-use faer::linalg::matmul::matmul;
 use faer::traits::RealField;
-use faer::{Accum, MatMut, MatRef, Par};
+use faer::{MatMut, MatRef};
 
+use super::sums::product;
 use crate::error::{Result, require};
 use crate::pjrt::ffi::{Call, Handler, Input};
 
@@ -71,7 +71,7 @@ unsafe fn multiply<T: RealField + Copy>(call: &Call, left: &Stack, right: &Stack
                 let tile = MatMut::from_raw_parts_mut(corner, height, width, columns as isize, 1);
                 (left.matrix::<T>(index, &some_rows), right.matrix::<T>(index, &some_columns), tile)
             };
-            matmul(tile, Accum::Replace, lhs, rhs.transpose(), T::one_impl(), Par::Seq);
+            product(tile, lhs, rhs.transpose());
         }
     });
 }
@@ -133,11 +133,12 @@ impl Stack {
             "the axes {batch:?} and {contract:?} do not make {} a stack of matrices",
             tensor.shape
         );
+        // With a stride of 1 for no axes, faer would take a vector for a matrix of columns.
         let merged = |axes: &[i64]| Axis {
             size: axes.iter().map(|&axis| dims[axis as usize] as usize).product(),
             stride: axes
                 .last()
-                .map_or(1, |&last| dims[last as usize + 1..].iter().product::<i64>() as usize),
+                .map_or(0, |&last| dims[last as usize + 1..].iter().product::<i64>() as usize),
         };
         let batch = batch.chunks(1).map(merged).collect();
         Ok(Self {

@@ -14,7 +14,7 @@ use crate::pjrt::ffi::{Call, Handler, Input, Output};
 /// Fewer elements are sorted before another thread has woken up.
 const MIN_TASK: usize = 1 << 13;
 
-trait Keyed: Pod + Send + Sync + PartialOrd {
+pub trait Keyed: Pod + Send + Sync + PartialOrd {
     type Key: Pod + Ord + Send + std::ops::Not<Output = Self::Key>;
     /// A key above an index, so that ties are ordered too.
     type Pair: Copy + Ord + Send;

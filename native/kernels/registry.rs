@@ -4,9 +4,7 @@ use std::marker::PhantomData;
 
 use super::packed::offered_by;
 use super::working_memory::on_behalf_of;
-use super::{
-    fold, fused, linalg, matmul, matvec, order, scan, sliding, softmax, transpose, update,
-};
+use super::{fold, fused, linalg, matmul, order, scan, sliding, softmax, transpose, update};
 use crate::error::{Code, Result};
 use crate::pjrt::ffi::{Call, Handler, export_api};
 use crate::pjrt::{Platform, Plugin};
@@ -14,7 +12,7 @@ use crate::pjrt::{Platform, Plugin};
 pub fn register(plugin: &Plugin) -> Result<()> {
     add::<matmul::Matmul>(plugin, &[])?;
     export_api();
-    add::<matvec::Matvec>(plugin, &[])?;
+    add::<fused::Matvec>(plugin, &[])?;
     add::<fused::Product>(plugin, &[])?;
     add::<fused::Convolution>(plugin, &[])?;
     add::<fused::Attention>(plugin, &[])?;

@@ -1,5 +1,6 @@
 //! Softmax of f32 along the last axis. XLA takes four passes over memory for it, and this one.
 
+use super::sums::RUN;
 use super::threads::Threads;
 use super::{unsupported, vectorised};
 use crate::error::{Result, require};
@@ -47,7 +48,11 @@ fn softmax(row: &[f32], out: &mut [f32]) {
     for (out, x) in out.iter_mut().zip(row) {
         *out = exp_of_negative(x - largest);
     }
-    let scale = fold(out, 0.0, |a, b| a + b).recip();
+    let mut sum = 0.0;
+    for run in out.chunks(RUN * LANES) {
+        sum += f64::from(fold(run, 0.0, |a, b| a + b));
+    }
+    let scale = (sum as f32).recip();
     for out in out {
         *out *= scale;
     }
@@ -55,15 +60,10 @@ fn softmax(row: &[f32], out: &mut [f32]) {
 
 #[inline(always)]
 fn fold(row: &[f32], identity: f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
-    // In blocks, so that the error of a long sum stays small.
     let mut totals = [identity; LANES];
     let (vectors, rest) = row.as_chunks::<LANES>();
-    for block in vectors.chunks(256) {
-        let mut partial = [identity; LANES];
-        for vector in block {
-            partial = std::array::from_fn(|lane| combine(partial[lane], vector[lane]));
-        }
-        totals = std::array::from_fn(|lane| combine(totals[lane], partial[lane]));
+    for vector in vectors {
+        totals = std::array::from_fn(|lane| combine(totals[lane], vector[lane]));
     }
     totals.iter().chain(rest).fold(identity, |total, &x| combine(total, x))
 }

@@ -4,7 +4,7 @@ defmodule EXLA.Fuzz.Radius do
 
     * `0` - nowhere: the element must be the same, down to the sign of a zero
     * `either_zero/0` - as `0`, but a zero may have either sign
-    * a larger float - so far, because of rounding. On an infinity, it marks a product that overflowed
+    * a larger float - so far, because of rounding. On an infinity, it marks a product or a narrow float that overflowed
     * `:infinity` - anywhere, as after comparing two numbers that only rounding tells apart
 
   These are in the order of Erlang's terms, and all are elements of an f64 tensor. So the operation

@@ -7,8 +7,9 @@ inexact = %{
   Nx => [
     {approximated,
      Enum.map(~w(exp expm1 log log1p sigmoid sin cos tan sinh cosh tanh)a, &{&1, 1}) ++
-       Enum.map(~w(asin acos atan asinh acosh atanh rsqrt cbrt erf erfc erf_inv)a, &{&1, 1}) ++
+       Enum.map(~w(asin acos atan asinh acosh atanh rsqrt cbrt erf erfc)a, &{&1, 1}) ++
        [logsumexp: 2]},
+    {"the binary backend has only the digits of f32", [erf_inv: 1]},
     {"it is deprecated, so its doctests compile with a warning", [reflect: 2]}
   ],
   Nx.LinAlg => [
@@ -34,6 +35,10 @@ for {module, groups} <- inexact, {path, direct?} <- [{Direct, true}, {Compiled, 
       Application.put_env(:exla, :direct, context.direct)
       on_exit(fn -> Application.delete_env(:exla, :direct) end)
     end
+
+    # The direct path calls the C library too.
+    groups =
+      if direct? and module == Nx, do: List.keydelete(groups, approximated, 0), else: groups
 
     doctest module, except: Enum.flat_map(groups, &elem(&1, 1))
 

@@ -56,8 +56,8 @@ defmodule EXLA.Direct.Rows do
     {monoid, axis} = {@growing[name], opts[:axis]}
     turn = &if(opts[:reverse], do: Movement.reverse(&1, [axis]), else: &1)
     rows = x |> worked(out.type) |> turn.() |> rows([axis])
-    step = {:scan, rows.step, count(x, [axis]), monoid}
-    step |> new(rows.type, rows.shape, [rows], 4 * count(x)) |> rounded() |> back(axis) |> turn.()
+    scan = &new({:scan, &1.step, count(x, [axis]), monoid}, &1.type, &1.shape, [&1], 4 * count(x))
+    rows |> accumulating(monoid, scan) |> back(axis) |> turn.()
   end
 
   def plan(:sort, _out, [%{shape: {}} = x, _opts]), do: x
@@ -79,17 +79,18 @@ defmodule EXLA.Direct.Rows do
     view(order, 0, stepping(order, out.shape, List.duplicate(1, tuple_size(x.shape))))
   end
 
-  # f32 is added and multiplied in f64, as on `Nx.BinaryBackend`.
-  defp reduce(%{type: {:f, 32}} = x, along, monoid, out) when monoid in [:sum, :product],
-    do: x |> convert({:f, 64}) |> reduce(along, monoid, out) |> convert({:f, 32})
-
   defp reduce(x, along, monoid, out) do
-    rows = rows(x, along)
+    reduce =
+      &new({:reduce, &1.step, count(x, along), monoid}, &1.type, out.shape, [&1], 2 * count(x))
 
-    rounded(
-      new({:reduce, rows.step, count(x, along), monoid}, x.type, out.shape, [rows], 2 * count(x))
-    )
+    accumulating(rows(x, along), monoid, reduce)
   end
+
+  # f32 is added and multiplied in f64, as on `Nx.BinaryBackend`.
+  defp accumulating(%{type: {:f, 32}} = rows, monoid, step) when monoid in [:sum, :product],
+    do: rows |> convert({:f, 64}) |> step.() |> rounded() |> convert({:f, 32})
+
+  defp accumulating(rows, _monoid, step), do: rounded(step.(rows))
 
   defp rows(x, along), do: transpose(x, others(x, along) ++ along)
 

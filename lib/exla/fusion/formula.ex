@@ -18,7 +18,8 @@ defmodule EXLA.Fusion.Formula do
 
   # A step's code is its place here. Stored programs hold these codes.
   @codes ~w(operand constant add subtract multiply divide maximum minimum negate abs sqrt rsqrt
-            exponential logistic tanh erf lt le eq ne select bf16 f16 row_sum row_maximum log)a
+            exponential logistic tanh erf lt le eq ne select bf16 f16 row_sum row_maximum log
+            row_mean)a
          |> Enum.with_index()
          |> Map.new()
   @most_steps 128
@@ -61,9 +62,11 @@ defmodule EXLA.Fusion.Formula do
     end
   end
 
-  defp express(:convert, [x], type, %{results: [result]}, _graph) do
+  defp express(:convert, [x], type, %{results: [result]} = convert, _graph) do
     cond do
       View.widening?(x, result) -> x
+      # Between its steps a formula keeps f32, so that a square, for one, does not overflow f16.
+      convert.attributes[:implicit] -> x
       type == {:pred, 8} -> {:ne, [x, 0.0]}
       rounding = @roundings[type] -> {rounding, [x]}
       true -> nil
@@ -110,6 +113,7 @@ defmodule EXLA.Fusion.Formula do
   end
 
   defp step({name, arguments}, state) do
+    {name, arguments} = mean(name, arguments, state) || {name, arguments}
     {indices, state} = Enum.map_reduce(arguments, state, &step/2)
     add({name, indices}, state)
   end
@@ -121,6 +125,23 @@ defmodule EXLA.Fusion.Formula do
     <<bits::32>> = <<number::float-32>>
     add({:constant, [bits]}, state)
   end
+
+  # The sum of each row over its length is one step, which rounds once.
+  defp mean(:divide, [%Value{} = sums, divisor], state) do
+    case state.expressions[sums.id] do
+      {:row_sum, [x]} ->
+        constant(state.graph, divisor) == div(Value.size(x), Value.size(sums)) and
+          {:row_mean, [x]}
+
+      %Value{} = same ->
+        mean(:divide, [same, divisor], state)
+
+      _other ->
+        nil
+    end
+  end
+
+  defp mean(_name, _arguments, _state), do: nil
 
   defp operand(value, state) do
     operands = Enum.uniq(state.operands ++ [value])

@@ -93,6 +93,7 @@ defmodule EXLA.Graph.Printer do
   end
 
   defp attributes(%{attributes: []}), do: []
+  defp attributes(%{name: :convert, attributes: [implicit: true]}), do: []
 
   defp attributes(operation) do
     spelled =

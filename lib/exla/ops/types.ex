@@ -5,7 +5,7 @@ defmodule EXLA.Ops.Types do
   import Bitwise
 
   alias EXLA.StableHLO, as: HLO
-  alias EXLA.StableHLO.{Constants, Value}
+  alias EXLA.StableHLO.{Builder, Constants, Value}
   alias EXLA.Typespec
 
   @floats [:f, :bf, :f8_e4m3fn]
@@ -40,6 +40,16 @@ defmodule EXLA.Ops.Types do
       [complex_or_float, _integer] -> complex_or_float
     end
   end
+
+  @doc """
+  Brings a result from its working type to its own. A rounding to 16 bits is marked as
+  `:implicit`, since nobody has asked for it, and a fused layer may leave it out.
+  """
+  @spec finish(Value.t(), Typespec.type()) :: Value.t()
+  def finish(%Value{typespec: %{type: {:f, 32}}} = x, to) when to in [f: 16, bf: 16],
+    do: Builder.op(:convert, [x], Typespec.to_type(x.typespec, to), implicit: true)
+
+  def finish(x, to), do: cast(x, to)
 
   @doc "`Nx.as_type/2`."
   @spec cast(Value.t(), Typespec.type()) :: Value.t()

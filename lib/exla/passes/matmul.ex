@@ -1,9 +1,10 @@
 defmodule EXLA.Passes.Matmul do
   @moduledoc false
-  # Calls the kernel for products of f32 and f64 matrices.
+  # Calls the kernel for products of f32 and f64 matrices, and for long ones of f32 vectors.
 
   use EXLA.Pass, operations: [:dot_general]
 
+  alias EXLA.Passes.LongSums
   alias EXLA.StableHLO.{Kernels, Shaping, Value}
 
   # Below this many multiplications, XLA fuses the product with its neighbours.
@@ -15,10 +16,11 @@ defmodule EXLA.Passes.Matmul do
     lhs = {x, numbers[:lhs_batching_dimensions], numbers[:lhs_contracting_dimensions]}
     rhs = {y, numbers[:rhs_batching_dimensions], numbers[:rhs_contracting_dimensions]}
     inner = size(x, elem(lhs, 2))
+    matrices? = Enum.min([inner, size(x, free(lhs)), size(y, free(rhs))]) > 1
 
     if type in [f: 32, f: 64] and Value.type(x) == type and Value.type(y) == type and
          inner * Value.size(result) >= @least and
-         Enum.min([inner, size(x, free(lhs)), size(y, free(rhs))]) > 1 do
+         (matrices? or (type == {:f, 32} and LongSums.long?(inner))) do
       {{x, x_batch, x_contract}, {y, y_batch, y_contract}} = {strided(lhs), strided(rhs)}
 
       Kernels.call("exla_matmul", [x, y], [result.typespec],
@@ -45,5 +47,6 @@ defmodule EXLA.Passes.Matmul do
 
   defp free({value, batch, contract}), do: Value.axes(value) -- (batch ++ contract)
 
+  defp adjacent?([]), do: true
   defp adjacent?([first | _] = axes), do: axes == Enum.to_list(first..(first + length(axes) - 1))
 end

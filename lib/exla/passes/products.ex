@@ -25,12 +25,13 @@ defmodule EXLA.Passes.Products do
     |> Fusion.run(:dot_general, __MODULE__, &plan(&1, &2, arguments, target))
   end
 
-  # Where the transpose of the result is free, or is the price of narrow weights.
+  # For a vector, where the transpose of the result is free. A matrix on the left may
+  # as well be data, so it stays there if it would be narrowed on the right.
   defp weights_to_right(%{results: [result]} = product, graph, arguments, target) do
     {left, right} = Factor.pair(product)
 
     if product?(product) && weights(left, graph, arguments) && !weights(right, graph, arguments) &&
-         (Factor.size(right, :free) == 1 or narrowed?(left, target)) do
+         Factor.size(right, :free) == 1 && !narrowed?(left, target) do
       swapped =
         Linear.dot(right.value, left.value,
           contract: {right.contract, left.contract},

@@ -3,10 +3,17 @@ defmodule EXLA.Passes.TransposedProducts do
   # The transpose of a matrix product is the product the other way round, with nothing to copy.
   # Nx writes the gradient of every dense layer's weights that way.
 
-  use EXLA.Pass, operations: [:transpose]
+  @behaviour EXLA.Pass
 
-  alias EXLA.Graph
+  alias EXLA.{Graph, Pass}
   alias EXLA.StableHLO.{Linear, Value}
+
+  # It is the factor on the right that is narrowed.
+  @impl true
+  def run(graph, %{weights: :exact}),
+    do: Pass.rewrite_each(graph, [:transpose], __MODULE__, &rewrite/2)
+
+  def run(graph, _target), do: graph
 
   @impl true
   def rewrite(%{operands: [product], attributes: [permutation: [1, 0]]}, graph) do

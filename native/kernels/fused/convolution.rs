@@ -75,7 +75,7 @@ impl Handler for Convolution {
             rows,
             words,
             start: |row| geometry.start(row),
-            scales: &[],
+            extents: &[],
             weights,
             keep: Keep::WhenReused,
             formula,

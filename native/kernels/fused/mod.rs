@@ -7,6 +7,7 @@ mod attention;
 mod convolution;
 mod formula;
 mod matrix;
+mod matvec;
 mod operands;
 mod product;
 mod rows;
@@ -17,5 +18,6 @@ mod tiling;
 
 pub use attention::Attention;
 pub use convolution::Convolution;
+pub use matvec::Matvec;
 pub use product::Product;
 pub use rows::Rows;

@@ -51,7 +51,7 @@ impl Handler for Product {
             rows,
             words: left.words(),
             start: |row| row * left.row_stride,
-            scales: &left.scales,
+            extents: &left.extents,
             weights,
             keep: if narrowed.is_some() { Keep::AtOnce } else { Keep::WhenReused },
             formula,

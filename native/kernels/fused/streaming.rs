@@ -6,6 +6,7 @@ use std::array::from_fn;
 use super::matrix::{Matrix, Number};
 use super::scratch::Scratch;
 use crate::kernels::simd::{Instructions, LINE, Vector, Work, prefetch, prefetch_near};
+use crate::kernels::sums::RUN;
 use crate::kernels::threads::Threads;
 
 /// Fewer elements are read before another thread has joined in.
@@ -31,7 +32,7 @@ pub fn multiply(
     assert!(row.len() == depth && out.len() == columns);
     let tasks = threads.parts(depth * columns, MIN_TASK);
     if tasks == 1 {
-        instructions.run(Stream { row, matrix, out });
+        by_halves(instructions, row, matrix, out);
     } else if matrix.strides()[1] != 1 {
         let step = columns.div_ceil(tasks).next_multiple_of(STREAMS);
         threads.each(out.chunks_mut(step).enumerate(), |(task, out)| {
@@ -46,12 +47,26 @@ pub fn multiply(
             row.chunks(step).zip(sums.chunks_mut(stride)).enumerate(),
             |(task, (row, sum))| {
                 let matrix = matrix.part(&(task * step..task * step + row.len()), &(0..columns));
-                instructions.run(Stream { row, matrix, out: &mut sum[..columns] });
+                by_halves(instructions, row, matrix, &mut sum[..columns]);
             },
         );
         let matrix = Matrix::of_floats(&sums, [parts, columns], stride);
         instructions.run(Stream { row: &vec![1.0; parts], matrix, out });
     }
+}
+
+/// Adding up rows is one running sum for each column, so only so many are taken at a time.
+fn by_halves(instructions: Instructions, row: &[f32], matrix: Matrix, out: &mut [f32]) {
+    let [depth, columns] = matrix.sizes();
+    if depth <= RUN || matrix.strides()[1] != 1 {
+        return instructions.run(Stream { row, matrix, out });
+    }
+    let half = (depth / 2).next_multiple_of(STREAMS);
+    let mut back = Scratch::new(columns);
+    for (rows, out) in [(0..half, &mut *out), (half..depth, &mut back)] {
+        by_halves(instructions, &row[rows.clone()], matrix.part(&rows, &(0..columns)), out);
+    }
+    out.iter_mut().zip(back.iter()).for_each(|(sum, back)| *sum += back);
 }
 
 struct Stream<'a> {
@@ -156,28 +171,28 @@ impl Stream<'_> {
         let (matrix, depth) = (self.matrix, self.row.len());
         let starts = columns.map(|column| matrix.address(0, column));
         let whole = if matrix.strides()[0] == 1 { depth - depth % (2 * V::LANES) } else { 0 };
-        let mut sums = [[zero; 2]; N];
-        for pair in (0..whole).step_by(2 * V::LANES) {
-            for (sums, start) in sums.iter_mut().zip(starts) {
-                prefetch_pair::<V>(start, number, pair, ahead);
-                for (sum, row) in sums.iter_mut().zip([pair, pair + V::LANES]) {
-                    // SAFETY: the columns have these rows side by side, and so has `self.row`.
-                    unsafe {
-                        let weights = number.load(zero, start.add(row * number.size()));
-                        *sum = weights.mul_add(zero.load(self.row.as_ptr().add(row)), *sum);
+        let (mut totals, run) = ([0.0; N], RUN * 2 * V::LANES);
+        for first in (0..whole).step_by(run) {
+            let mut sums = [[zero; 2]; N];
+            for pair in (first..whole.min(first + run)).step_by(2 * V::LANES) {
+                for (sums, start) in sums.iter_mut().zip(starts) {
+                    prefetch_pair::<V>(start, number, pair, ahead);
+                    for (sum, row) in sums.iter_mut().zip([pair, pair + V::LANES]) {
+                        // SAFETY: the columns have these rows side by side, and so has `self.row`.
+                        unsafe {
+                            let weights = number.load(zero, start.add(row * number.size()));
+                            *sum = weights.mul_add(zero.load(self.row.as_ptr().add(row)), *sum);
+                        }
                     }
                 }
             }
+            for (total, [even, odd]) in totals.iter_mut().zip(sums) {
+                *total += f64::from((even + odd).sum().first());
+            }
         }
-        for (column, [even, odd]) in columns.into_iter().zip(sums) {
+        for (column, total) in columns.into_iter().zip(totals) {
             let rest = (whole..depth).map(|row| matrix.get(row, column) * self.row[row]);
-            self.out[column] = (even + odd)
-                .fold(
-                    #[inline(always)]
-                    |x, y| x + y,
-                )
-                .first()
-                + rest.sum::<f32>();
+            self.out[column] = total as f32 + rest.sum::<f32>();
         }
     }
 }

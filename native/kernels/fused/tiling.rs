@@ -35,7 +35,7 @@ pub struct Tiling<'a, Start> {
     /// Where in `words` a row starts.
     pub start: Start,
     /// Of each row, if the words are integers.
-    pub scales: &'a [f32],
+    pub extents: &'a [f32],
     pub weights: Stack<'a>,
     pub keep: Keep,
     pub formula: Formula,
@@ -115,7 +115,7 @@ impl<Start: Fn(usize) -> usize + Sync> Tiling<'_, Start> {
         let mut out = unsafe { self.results.part(0, rows, columns) };
         let left = (self.words, &starts[..]);
 
-        let is_plain = rows.len() > 1 && columns.len() == stride && self.scales.is_empty();
+        let is_plain = rows.len() > 1 && columns.len() == stride && self.extents.is_empty();
         if is_plain
             && let Some(mut chain) = self.formula.as_chain(others, (rows, columns), &mut out)
         {
@@ -129,8 +129,8 @@ impl<Start: Fn(usize) -> usize + Sync> Tiling<'_, Start> {
             out.prefetch(&tile.rows, &across);
             far.iter().for_each(|other| other.prefetch(&tile.rows, &across));
         });
-        if !self.scales.is_empty() {
-            self.multiplier.rescale(&self.scales[rows.clone()], strips, &mut sums);
+        if !self.extents.is_empty() {
+            self.multiplier.rescale(&self.extents[rows.clone()], strips, &mut sums);
         }
         let product = Matrix::of_floats(&sums, [rows.len(), columns.len()], stride);
         self.formula.apply(product, others.iter().copied(), (rows, columns), out);

@@ -75,6 +75,15 @@ pub trait Vector: Lanes {
         self
     }
 
+    /// The sum of all lanes, in each.
+    #[inline(always)]
+    fn sum(self) -> Self {
+        self.fold(
+            #[inline(always)]
+            |x, y| x + y,
+        )
+    }
+
     #[inline(always)]
     fn first(self) -> f32 {
         let mut lanes = [0.0; MOST_LANES];

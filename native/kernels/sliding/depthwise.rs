@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::geometry::{Geometry, dims};
 use super::lanes::{Float, Lanes, Task};
 use super::products::{Products, add_rows};
-use super::with_float;
+use super::{LONGEST_PART, with_float};
 use crate::error::{Error, Result};
 use crate::kernels::simd::{Instructions, MOST_LANES};
 use crate::kernels::threads::Threads;
@@ -135,7 +135,7 @@ impl<T: Float> Task<T> for Convolve<'_, T> {
 
 fn correlate<T: Float>(threads: Threads, layer: &Layer, x: &[T], gradient: &[T], out: &mut [T]) {
     let (pixels, size) = (layer.geometry.pixels(), out.len() * layer.span);
-    let step = pixels.div_ceil(threads.parts(layer.multiplications(), MIN_TASK));
+    let step = pixels.div_ceil(threads.parts(layer.multiplications(), MIN_TASK)).min(LONGEST_PART);
     let mut parts = vec![T::ZERO; pixels.div_ceil(step) * size];
     threads.each(parts.chunks_mut(size).enumerate(), |(part, sums)| {
         let pixels = part * step..pixels.min((part + 1) * step);

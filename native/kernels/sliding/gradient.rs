@@ -11,7 +11,7 @@ use faer::{Accum, MatMut, MatRef, Par};
 use super::geometry::{Geometry, dims};
 use super::lanes::Float;
 use super::products::add_rows;
-use super::with_float;
+use super::{LONGEST_PART, with_float};
 use crate::error::{Error, Result};
 use crate::kernels::threads::Threads;
 use crate::pjrt::ffi::{Call, Handler};
@@ -60,7 +60,8 @@ fn correlate<T: Float>(threads: Threads, layer: &Layer, x: &[T], gradient: &[T],
         strips if strips >= 2 * cores => (strips.next_multiple_of(cores), 1),
         strips => (strips, cores.min((2 * cores).div_ceil(strips))),
     };
-    let (strip, step) = ((size / outputs).div_ceil(strips), pixels.div_ceil(parts));
+    let (strip, step) =
+        ((size / outputs).div_ceil(strips), pixels.div_ceil(parts).min(LONGEST_PART));
     let mut others = vec![T::ZERO; (pixels.div_ceil(step) - 1) * size];
 
     let results = std::iter::once(&mut *out).chain(others.chunks_mut(size)).enumerate();

@@ -13,6 +13,9 @@ pub use depthwise::{Depthwise, DepthwiseGradient};
 pub use gradient::KernelGradient;
 pub use overlap::OverlapAdd;
 
+/// The most pixels that one task adds to a kernel's gradient, so that its error stays small.
+const LONGEST_PART: usize = 1 << 15;
+
 /// Calls a function that is generic over the one floating-point type of all these tensors.
 macro_rules! with_float {
     ($function:ident($($argument:expr),*), $first:ident, $($other:ident),*) => {{

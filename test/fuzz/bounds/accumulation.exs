@@ -21,6 +21,7 @@ defmodule EXLA.Fuzz.Bounds.Accumulation do
       bounded(fn ->
         cond do
           bound > greatest(working(result.type)) -> :infinity
+          is_atom(value) and exact? and is_narrow_float(result.type) -> 1.0
           not EXLA.Fuzz.Number.finite?(value) -> if exact?, do: either_zero(), else: :infinity
           exact? and fits?(bound, grid, result.type) -> either_zero()
           true -> bound - size + rounding(bound, operands, result.type)

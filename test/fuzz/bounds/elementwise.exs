@@ -70,12 +70,17 @@ defmodule EXLA.Fuzz.Bounds.Elementwise do
   defp probes(name, row, types) do
     cond do
       Enum.any?(row, &(elem(&1, 1) == :infinity)) or erratic?(name, row, types) -> nil
+      Enum.any?(Enum.zip_with(row, types, &overflowed_narrow?/2)) -> nil
       Enum.all?(row, &(elem(&1, 1) == 0)) -> []
       true -> row |> Enum.zip_with(types, &points/2) |> combinations()
     end
   rescue
     ArithmeticError -> nil
   end
+
+  # A fused layer goes on with the number that f32 holds.
+  defp overflowed_narrow?({x, radius}, type),
+    do: is_narrow_float(type) and is_atom(x) and not is_exact(radius)
 
   defp points({x, radius}, _type) when radius == 0 or is_atom(x), do: [x]
 
@@ -138,6 +143,10 @@ defmodule EXLA.Fuzz.Bounds.Elementwise do
     cond do
       Enum.any?(operands, &is_tuple/1) or is_tuple(value) ->
         complex(name, row, value, spread, type)
+
+      value in [:infinity, :neg_infinity] and is_narrow_float(type) and name not in @exact and
+          not Enum.any?(operands, &is_atom/1) ->
+        1.0
 
       is_atom(value) ->
         overflow(name, row, value)

@@ -87,6 +87,20 @@ defmodule EXLA.Direct.ElementwiseTest do
     end
   end
 
+  test "functions of f64 have the digits of Erlang's" do
+    numbers = [1.0, 2.0, 3.0, 4.0, 0.1 + 1, 123.456]
+    x = buffer(numbers, Typespec.tensor({:f, 64}, {6}))
+
+    for name <- ~w(log exp sin cos tan sinh cosh tanh atan asinh acosh erf erfc)a,
+        do:
+          assert(
+            values(direct(name, x.typespec, [x])) == Enum.map(numbers, &apply(:math, name, [&1]))
+          )
+
+    assert Enum.at(values(direct(:log, x.typespec, [x])), 2) == 1.0986122886681098
+    assert Enum.at(values(direct(:log1p, x.typespec, [x])), 1) == 1.0986122886681098
+  end
+
   test "the cube root of a subnormal number is that of zero" do
     for type <- [f: 32, f: 64, bf: 16] do
       assert_as_compiled(each([:cbrt], type, [tensor(edges(type), type)]))

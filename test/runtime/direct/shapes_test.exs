@@ -14,6 +14,16 @@ defmodule EXLA.Direct.ShapesTest do
 
   defp index(values, shape, type \\ {:s, 32}), do: buffer(values, Typespec.tensor(type, shape))
 
+  test "subnormal numbers are sorted by their values" do
+    for {type, unit} <- [{{:f, 32}, 1.0e-39}, {{:bf, 16}, 1.0e-39}, {{:f, 64}, 1.0e-309}] do
+      x = buffer(Enum.map([3, -1, 2, 0, 1], &(&1 * unit)), Typespec.tensor(type, {5}))
+      args = [x, [axis: 0, direction: :asc]]
+
+      assert values(direct(:argsort, s32({5}), args)) == [1, 3, 4, 2, 0]
+      assert_as_compiled([{:argsort, s32({5}), args}, {:sort, x.typespec, args}])
+    end
+  end
+
   for type <- [u: 8, f: 8, f: 16, s: 32, f: 32, f: 64, c: 64, c: 128] do
     test "moving elements of #{inspect(type)}" do
       type = unquote(type)

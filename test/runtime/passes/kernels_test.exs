@@ -21,7 +21,8 @@ defmodule EXLA.Passes.KernelsTest do
       {:softmax, &softmax/1, [blank({64, 64})], [blank({8, 8})]},
       {:matmul, &HLO.dot/2, [blank({40, 40}), blank({40, 40})], [blank({8, 8}), blank({8, 8})]},
       {:matmul, &HLO.dot(&1, &1), [blank({40, 40}, {:f, 64})], [blank({40, 40}, {:s, 32})]},
-      {:matvec, &HLO.dot/2, [blank({600, 600}), blank({600})], [blank({60, 60}), blank({60})]},
+      {:matmul, &HLO.dot(&1, &1), [blank({40_000})], [blank({500})]},
+      {:matvec, &HLO.dot/2, [blank({600, 512}), blank({512})], [blank({60, 60}), blank({60})]},
       {:sort, op(:sort, axis: 0), [blank({9})], [blank({9}, {:pred, 8})]},
       {:scan, op(:cumulative_sum, axis: 0), [blank({64})], [blank({63})]}
     ]

@@ -207,13 +207,30 @@ defmodule EXLA.Passes.ProductsTest do
       end
     end
 
-    test "may be on the left" do
-      assert_fuses(
-        @kernel,
-        [noise({256, 256}), noise({256, 5})],
-        &HLO.dot/2,
-        [within: 0.02] ++ narrow(:int8)
-      )
+    test "as int8 hold over the whole range of f32" do
+      for {x, weight} <- [
+            {1.0e35, 1.0e-30},
+            {1.0e-35, 1.0e30},
+            {1.0e-30, 1.0e35},
+            {1.0e30, 1.0e-37}
+          ],
+          inputs = [
+            fill({2, 256}, {:f, 32}, fn -> x end),
+            fill({256, 256}, {:f, 32}, fn -> weight end)
+          ],
+          {instructions, found} <- every_way(inputs, &dense/2, narrow(:int8)),
+          do: assert_near(found, List.duplicate(256 * x * weight, 512), 1.0e-5, instructions)
+    end
+
+    test "are never the factor on the left, which may be data" do
+      data = floats({256, 256}, for(_ <- 1..256, x <- [1000 | List.duplicate(1, 255)], do: x))
+      ones = &floats({256, &1}, List.duplicate(0, &1) ++ List.duplicate(1, 255 * &1))
+
+      for columns <- [1, 10],
+          fun <- [&dense/2, &HLO.transpose(dense(&1, &2))],
+          form <- [:bf16, :int8] do
+        assert Enum.uniq(run([data, ones.(columns)], fun, narrow(form))) == [255.0]
+      end
     end
 
     test "are only the large matrices" do

@@ -21,6 +21,47 @@ defmodule EXLA.Passes.RowsTest do
         do: assert_fuses(@kernel, inputs(rows, columns), &layer_norm/3, @close)
   end
 
+  test "the layer norm of equal elements is zero, at any width" do
+    for columns <- [33, 100, 768, 1000, 1234, 16_384] do
+      rows =
+        for x <- [1234.567, 0.7, -3.3e7 | Enum.map(1..13, &(1000 / &1))], _ <- 1..columns, do: x
+
+      x = floats({16, columns}, rows)
+
+      for {instructions, found} <- every_way([x], &rms_norm(HLO.subtract(&1, mean(&1)))),
+          do: assert(Enum.all?(found, &(&1 == 0)), "#{instructions}, #{columns}")
+    end
+  end
+
+  test "a quotient by another number than the length is no mean" do
+    assert_fuses(@kernel, [whole({9, 64})], &HLO.subtract(&1, HLO.divide(row_sum(&1), 32)))
+  end
+
+  describe "between the steps of a norm in f16" do
+    defp step(name, [x | _] = operands), do: EXLA.Ops.lower(name, x.typespec, operands)
+
+    # Of 300, whose square f16 cannot hold.
+    defp normalised(square) do
+      norm = fn x ->
+        size = HLO.convert(HLO.sqrt(mean(widen(square.(x)))), {:f, 16})
+        step(:divide, [x, HLO.broadcast(size, x.typespec.shape)])
+      end
+
+      inputs = [fill({8, 64}, {:f, 16}, fn -> 300 end)]
+      assert operations(inputs, norm) == [@kernel]
+      Enum.uniq(run(inputs, norm))
+    end
+
+    test "a square stays in f32" do
+      assert normalised(&step(:multiply, [&1, &1])) == [1.0]
+    end
+
+    test "a conversion that the program asks for still rounds" do
+      square = &EXLA.Ops.lower(:as_type, &1.typespec, [HLO.multiply(widen(&1), widen(&1))])
+      assert normalised(square) == [0.0]
+    end
+  end
+
   test "NaN and infinities stay within their rows" do
     x = put(noise({9, 61}), %{60 => :nan, 61 => :infinity, 243 => :neg_infinity})
     assert_fuses(@kernel, [x], &rms_norm/1, @close)

@@ -1,8 +1,9 @@
 //! One step of a formula, on a block of a few rows.
 
 use super::functions;
+use super::row::Row;
 use crate::kernels::fused::matrix::{Matrix, Number};
-use crate::kernels::simd::{Abreast, Lanes, MOST_LANES, Vector};
+use crate::kernels::simd::{Abreast, Lanes, Vector};
 
 /// The vectors that a step takes at a time.
 const ABREAST: usize = 4;
@@ -35,6 +36,7 @@ pub enum Operation {
     RoundToBf16,
     RoundToF16,
     RowSum,
+    RowMean,
     RowMaximum,
 }
 
@@ -80,6 +82,15 @@ impl<V: Vector> Block<V> {
                 )
             };
         }
+        macro_rules! reduce {
+            ($method:ident) => {
+                self.reduce(
+                    values[reads[0]],
+                    #[inline(always)]
+                    |row| row.$method(),
+                )
+            };
+        }
         // SAFETY: the caller's promise.
         unsafe {
             match operation {
@@ -107,18 +118,9 @@ impl<V: Vector> Block<V> {
                 }
                 Operation::RoundToBf16 => map!(|x| x.rounded_to_bf16()),
                 Operation::RoundToF16 => map!(|x| Abreast(x.0.map(V::rounded_to_f16))),
-                Operation::RowSum => self.reduce(
-                    values[reads[0]],
-                    0.0,
-                    #[inline(always)]
-                    |x, y| x + y,
-                ),
-                Operation::RowMaximum => self.reduce(
-                    values[reads[0]],
-                    f32::NEG_INFINITY,
-                    #[inline(always)]
-                    |x, y| functions::maximum(x, y),
-                ),
+                Operation::RowSum => reduce!(sum),
+                Operation::RowMean => reduce!(mean),
+                Operation::RowMaximum => reduce!(maximum),
                 Operation::Operand | Operation::Constant => unreachable!("they read no step"),
             }
         }
@@ -193,36 +195,14 @@ impl<V: Vector> Block<V> {
     }
 
     #[inline(always)]
-    unsafe fn reduce(
-        self,
-        input: Value,
-        identity: f32,
-        combine: impl Fn(V, V) -> V + Copy,
-    ) -> Value {
-        const INDICES: [f32; MOST_LANES] =
-            [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+    unsafe fn reduce(self, input: Value, of_row: impl Fn(Row<V>) -> V) -> Value {
         let (value, rows, _) = self.value(input.row_stride != 0, false);
-        let (whole, rest) = (self.columns / V::LANES, self.columns % V::LANES);
-        let (zero, identity) = (self.zero, self.zero.splat(identity));
-        // SAFETY: the input has each of these vectors, and the slot has room for one a row.
-        unsafe {
-            let in_rest = zero.load(INDICES.as_ptr()).less(zero.splat(rest as f32));
-            for row in 0..rows {
-                let start = input.start.add(row * input.row_stride);
-                let at = |vector: usize| start.add(vector * input.vector_stride);
-                // Two, so that one step need not wait for the last.
-                let (mut even, mut odd) = (identity, identity);
-                for pair in 0..whole / 2 {
-                    even = combine(even, zero.load(at(2 * pair)));
-                    odd = combine(odd, zero.load(at(2 * pair + 1)));
-                }
-                if whole % 2 == 1 {
-                    even = combine(even, zero.load(at(whole - 1)));
-                }
-                if rest > 0 {
-                    odd = combine(odd, V::select(in_rest, zero.load(at(whole)), identity));
-                }
-                combine(even, odd).fold(combine).store(self.slot.add(row * V::LANES));
+        for index in 0..rows {
+            // SAFETY: the input has these rows, and the slot has room for a vector for each.
+            unsafe {
+                let start = input.start.add(index * input.row_stride);
+                let row = Row::new(self.zero, start, input.vector_stride, self.columns);
+                of_row(row).store(self.slot.add(index * V::LANES));
             }
         }
         value

@@ -4,6 +4,7 @@ mod block;
 mod chain;
 mod functions;
 mod machine;
+mod row;
 mod steps;
 
 pub use steps::Formula;

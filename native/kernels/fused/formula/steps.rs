@@ -15,7 +15,7 @@ use crate::pjrt::ffi::Call;
 const MOST_STEPS: usize = 128;
 
 /// By their codes, with the number of steps that each reads. Stored programs hold these codes.
-const OPERATIONS: [(Operation, usize); 26] = [
+const OPERATIONS: [(Operation, usize); 27] = [
     (Operation::Operand, 0),
     (Operation::Constant, 0),
     (Operation::Add, 2),
@@ -42,6 +42,7 @@ const OPERATIONS: [(Operation, usize); 26] = [
     (Operation::RowSum, 1),
     (Operation::RowMaximum, 1),
     (Operation::Log, 1),
+    (Operation::RowMean, 1),
 ];
 
 /// Steps, of which the last gives the result.
@@ -89,8 +90,9 @@ impl Formula {
 
     /// The formula, for a kernel that gives it less than whole rows.
     pub fn elementwise(self) -> Result<Self> {
-        let reduces =
-            |step: &Step| matches!(step.operation, Operation::RowSum | Operation::RowMaximum);
+        let reduces = |step: &Step| {
+            matches!(step.operation, Operation::RowSum | Operation::RowMean | Operation::RowMaximum)
+        };
         require!(!self.steps.iter().any(reduces), "this formula cannot reduce rows");
         Ok(self)
     }

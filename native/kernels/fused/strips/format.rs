@@ -2,6 +2,11 @@
 
 use crate::kernels::fused::matrix::Number;
 
+/// In `Format::I8Pairs`, the integer that stands for the largest magnitude of a column, its extent.
+pub const COLUMN_LEVELS: f32 = i8::MAX as f32;
+/// The same for a row on the left. Activations have outliers, which would leave 8 bits too few levels.
+pub const ROW_LEVELS: f32 = i16::MAX as f32;
+
 /// A step is what a strip has for one 32-bit word of a row on the left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -12,7 +17,7 @@ pub enum Format {
     I8,
     /// A word is two bf16, and a lane has the two rows that they multiply.
     Bf16Pairs,
-    /// A word is two i16, and a lane has two rows of i8. The columns' scales end the strip.
+    /// A word is two i16, and a lane has two rows of i8. The columns' extents end the strip.
     I8Pairs,
 }
 

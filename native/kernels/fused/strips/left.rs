@@ -2,8 +2,8 @@
 
 use bytemuck::cast_slice_mut;
 
-use super::format::Format;
-use super::pack::{magnitude, nearest, scale};
+use super::format::{Format, ROW_LEVELS};
+use super::pack::{extent, magnitude, nearest};
 use crate::kernels::fused::matrix::{Matrix, Number};
 use crate::kernels::fused::scratch::Scratch;
 use crate::kernels::simd::{Instructions, Vector, Work};
@@ -12,14 +12,11 @@ use crate::kernels::threads::Threads;
 /// Fewer elements are converted before another thread has joined in.
 const MIN_TASK: usize = 1 << 14;
 
-/// Activations have outliers, which would leave 8 bits too few levels for the rest.
-const LEVELS: f32 = i16::MAX as f32;
-
 pub struct Left<'a> {
     words: Words<'a>,
     pub row_stride: usize,
-    /// For integers, what 1 stands for in each row.
-    pub scales: Vec<f32>,
+    /// For integers, the largest magnitude of each row.
+    pub extents: Vec<f32>,
 }
 
 enum Words<'a> {
@@ -39,20 +36,20 @@ impl<'a> Left<'a> {
         let ready = format == Format::Bf16Pairs || (matrix.number() == Number::F32 && !quantise);
         if ready && let Some(words) = matrix.words() {
             let row_stride = matrix.strides()[0] * matrix.number().size() / 4;
-            return Self { words: Words::InPlace(words), row_stride, scales: vec![] };
+            return Self { words: Words::InPlace(words), row_stride, extents: vec![] };
         }
         assert!(format != Format::Bf16Pairs);
 
         let row_stride = format.steps(depth);
-        let (mut words, mut scales) = (Scratch::new(rows * row_stride), vec![0.0; rows]);
+        let (mut words, mut extents) = (Scratch::new(rows * row_stride), vec![0.0; rows]);
         let height = rows.div_ceil(threads.tasks(rows * depth, MIN_TASK));
-        let parts = words.chunks_mut(height * row_stride).zip(scales.chunks_mut(height));
-        threads.each(parts.enumerate(), |(part, (words, scales))| {
-            let matrix = matrix.part(&(part * height..part * height + scales.len()), &(0..depth));
-            instructions.run(Convert { matrix, words, scales: quantise.then_some(scales) });
+        let parts = words.chunks_mut(height * row_stride).zip(extents.chunks_mut(height));
+        threads.each(parts.enumerate(), |(part, (words, extents))| {
+            let matrix = matrix.part(&(part * height..part * height + extents.len()), &(0..depth));
+            instructions.run(Convert { matrix, words, extents: quantise.then_some(extents) });
         });
-        scales.truncate(if quantise { rows } else { 0 });
-        Self { words: Words::Converted(words), row_stride, scales }
+        extents.truncate(if quantise { rows } else { 0 });
+        Self { words: Words::Converted(words), row_stride, extents }
     }
 
     pub fn words(&self) -> &[f32] {
@@ -63,11 +60,11 @@ impl<'a> Left<'a> {
     }
 }
 
-/// To f32, or with `scales` to i16.
+/// To f32, or with `extents` to i16.
 struct Convert<'a> {
     matrix: Matrix<'a>,
     words: &'a mut [f32],
-    scales: Option<&'a mut [f32]>,
+    extents: Option<&'a mut [f32]>,
 }
 
 impl Work for Convert<'_> {
@@ -77,7 +74,7 @@ impl Work for Convert<'_> {
     fn run<V: Vector>(self, zero: V) {
         let [rows, depth] = self.matrix.sizes();
         let outs = self.words.chunks_exact_mut(self.words.len() / rows).enumerate();
-        let Some(scales) = self.scales else {
+        let Some(extents) = self.extents else {
             for (row, out) in outs {
                 self.matrix.read_row(zero, row, out);
             }
@@ -92,9 +89,9 @@ impl Work for Convert<'_> {
                 largest = largest.max(magnitude(x));
             }
             for (to, x) in cast_slice_mut::<_, u16>(out).iter_mut().zip(floats.iter()) {
-                *to = nearest(x / f32::from_bits(largest) * LEVELS) as u16;
+                *to = nearest(x / f32::from_bits(largest) * ROW_LEVELS) as u16;
             }
-            scales[row] = scale(largest, LEVELS);
+            extents[row] = extent(largest);
         }
     }
 }

@@ -4,11 +4,13 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::format::Format;
+use super::format::{COLUMN_LEVELS, Format, ROW_LEVELS};
 use super::pack::Pack;
 use super::tile::{Kernels, ROWS, Tile, WIDE_STRIPS};
 use crate::kernels::fused::matrix::Matrix;
 use crate::kernels::simd::{Instructions, LINE};
+use crate::kernels::sums::RUNS;
+use crate::kernels::vectorised;
 
 /// The most steps in a block. Each is summed from zero, which keeps rounding errors small.
 const BLOCK: usize = 384;
@@ -37,6 +39,8 @@ pub struct Tiled<'a> {
 
 /// Some segments, and the words of each.
 struct Block {
+    /// How many steps come before it.
+    first_step: usize,
     segments: Range<usize>,
     words: Range<usize>,
 }
@@ -99,6 +103,29 @@ impl<'a> Multiplier<'a> {
     /// If there are several, `done` is shown each tile as soon as it is complete.
     pub fn multiply(
         &self,
+        left: (&[f32], &[usize]),
+        strips: &[u8],
+        sums: &mut [f32],
+        done: impl FnMut(&Tiled),
+    ) {
+        if self.blocks.len() <= RUNS {
+            return self.sum_blocks(&self.blocks, false, left, strips, sums, done);
+        }
+        let (earlier, last) = self.blocks.split_at(self.blocks.len() - 1);
+        let mut totals = vec![0.0; sums.len()];
+        for blocks in earlier.chunks(RUNS) {
+            self.sum_blocks(blocks, false, left, strips, sums, |_| {});
+            totals.iter_mut().zip(&*sums).for_each(|(total, &sum)| *total += f64::from(sum));
+        }
+        sums.iter_mut().zip(totals).for_each(|(sum, total)| *sum = total as f32);
+        self.sum_blocks(last, true, left, strips, sums, done);
+    }
+
+    /// With `add`, the sums go on from what they hold.
+    fn sum_blocks(
+        &self,
+        blocks: &[Block],
+        add: bool,
         (words, starts): (&[f32], &[usize]),
         strips: &[u8],
         sums: &mut [f32],
@@ -127,8 +154,9 @@ impl<'a> Multiplier<'a> {
             let wide = first < run;
             let (across, apart) =
                 (self.kernels.most_strips.min(count - first), if wide { run } else { 1 });
-            let (start, mut read) = (strips[first * strip_size..].as_ptr(), 0);
-            for Block { segments, words } in &self.blocks {
+            let start = strips[first * strip_size..].as_ptr();
+            for (index, Block { first_step, segments, words }) in blocks.iter().enumerate() {
+                let read = first_step * self.step_size();
                 let size = segments.len() * words.len() * self.step_size();
                 let last = read + size == self.steps_size();
                 // Each tile prefetches its share of the next block.
@@ -144,7 +172,7 @@ impl<'a> Multiplier<'a> {
                     sums_stride: stride,
                     strip_stride: apart * strip_size,
                     strip_sums_stride: apart * columns,
-                    add: read > 0,
+                    add: add || index > 0,
                     ahead: start.wrapping_add(ahead),
                     ahead_stride: LINE.div_ceil(tiles),
                 };
@@ -164,20 +192,29 @@ impl<'a> Multiplier<'a> {
                         done(&Tiled { rows: rows.clone(), columns, sums, stride });
                     }
                 }
-                read += size;
             }
         }
     }
 
-    /// Turns the sums of integers into what they stand for, given each row's scale.
+    /// Turns the sums of integers into what they stand for, given the extent of each row.
+    /// That is done in f64, since the extents may lie at opposite ends of f32's range.
     pub fn rescale(&self, rows: &[f32], strips: &[u8], sums: &mut [f32]) {
-        for (sums, row) in sums.chunks_exact_mut(sums.len() / rows.len()).zip(rows) {
-            let strips = strips.chunks_exact(self.strip_size());
-            for (sums, strip) in sums.chunks_exact_mut(self.kernels.columns).zip(strips) {
-                let columns: &[f32] = bytemuck::cast_slice(&strip[self.steps_size()..]);
-                sums.iter_mut().zip(columns).for_each(|(sum, column)| *sum = *sum * row * column);
-            }
-        }
+        const UNIT: f64 = 1.0 / (ROW_LEVELS as f64 * COLUMN_LEVELS as f64);
+        vectorised(
+            #[inline(always)]
+            || {
+                for (sums, &row) in sums.chunks_exact_mut(sums.len() / rows.len()).zip(rows) {
+                    let unit = f64::from(row) * UNIT;
+                    let strips = strips.chunks_exact(self.strip_size());
+                    for (sums, strip) in sums.chunks_exact_mut(self.kernels.columns).zip(strips) {
+                        let columns: &[f32] = bytemuck::cast_slice(&strip[self.steps_size()..]);
+                        for (sum, &column) in sums.iter_mut().zip(columns) {
+                            *sum = (f64::from(*sum) * unit * f64::from(column)) as f32;
+                        }
+                    }
+                }
+            },
+        );
     }
 }
 
@@ -186,6 +223,7 @@ fn blocks(count: usize, length: usize, most: usize) -> SmallVec<[Block; 16]> {
     let (group, part) = ((most / length).max(1), length.div_ceil(length.div_ceil(most)));
     let parts = |first: usize| {
         (0..length).step_by(part).map(move |start| Block {
+            first_step: first * length + start,
             segments: first..count.min(first + group),
             words: start..length.min(start + part),
         })

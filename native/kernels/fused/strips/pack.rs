@@ -4,7 +4,7 @@ use bytemuck::cast_slice_mut;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
-use super::format::Format;
+use super::format::{COLUMN_LEVELS, Format};
 use crate::kernels::fused::matrix::{Matrix, Number};
 use crate::kernels::fused::scratch::Scratch;
 use crate::kernels::simd::{MOST_LANES, Vector, Work, prefetch};
@@ -100,12 +100,13 @@ fn narrow<V: Vector>(zero: V, format: Format, floats: &[f32], strip: &mut [u8]) 
         }
         Format::I8 => strip.iter_mut().zip(floats).for_each(|(byte, &x)| *byte = nearest(x) as u8),
         Format::I8Pairs => {
-            let (steps, scales) = strip.split_at_mut(floats.len());
+            let (steps, extents) = strip.split_at_mut(floats.len());
             let mut largest = [0; 2 * MOST_LANES];
             for row in floats.chunks_exact(width) {
                 largest.iter_mut().zip(row).for_each(|(most, &x)| *most = magnitude(x).max(*most));
             }
-            let quantised = |x: f32, most: u32| nearest(x / f32::from_bits(most) * 127.0) as u8;
+            let quantised =
+                |x: f32, most: u32| nearest(x / f32::from_bits(most) * COLUMN_LEVELS) as u8;
             for (rows, step) in
                 floats.chunks_exact(2 * width).zip(steps.chunks_exact_mut(2 * width))
             {
@@ -114,8 +115,8 @@ fn narrow<V: Vector>(zero: V, format: Format, floats: &[f32], strip: &mut [u8]) 
                     step[2 * column + 1] = quantised(rows[width + column], largest[column]);
                 }
             }
-            for (to, most) in cast_slice_mut(scales).iter_mut().zip(largest) {
-                *to = scale(most, 127.0);
+            for (to, most) in cast_slice_mut(extents).iter_mut().zip(largest) {
+                *to = extent(most);
             }
         }
     }
@@ -148,9 +149,9 @@ pub fn magnitude(x: f32) -> u32 {
     x.abs().to_bits()
 }
 
-/// What 1 stands for, if `levels` stands for the largest magnitude. No scale suits an infinity.
+/// The number of the largest magnitude. No scale suits an infinity.
 #[inline(always)]
-pub fn scale(largest: u32, levels: f32) -> f32 {
+pub fn extent(largest: u32) -> f32 {
     let largest = f32::from_bits(largest);
-    if largest.is_finite() { largest / levels } else { f32::NAN }
+    if largest.is_finite() { largest } else { f32::NAN }
 }
