@@ -3,8 +3,15 @@ defmodule EXLA.ConfigurationTest do
   use EXLA.NxCase
 
   defp configure(key, value) do
+    before = Application.fetch_env(:exla, key)
     Application.put_env(:exla, key, value)
-    on_exit(fn -> Application.delete_env(:exla, key) end)
+
+    on_exit(fn ->
+      case before do
+        {:ok, value} -> Application.put_env(:exla, key, value)
+        :error -> Application.delete_env(:exla, key)
+      end
+    end)
   end
 
   defp take_and_add do

@@ -7,6 +7,7 @@ defmodule EXLA.Direct.Indexed do
 
   alias EXLA.Direct.{Elementwise, Movement, Steps}
   alias EXLA.Ops.Types
+  alias EXLA.Passes.LongSums
   alias EXLA.Typespec
 
   @index {:s, 64}
@@ -58,7 +59,12 @@ defmodule EXLA.Direct.Indexed do
 
   def plan(:indexed_add, %{type: type}, [x, indices, updates, opts]) do
     windows = windows(x, indices, opts, false)
-    rounded(scatter(worked(x, type), worked(updates, type), windows, true))
+    [x, updates] = Enum.map([x, updates], &worked(&1, type))
+
+    wide =
+      if x.type == {:f, 32} and LongSums.long?(elem(indices.shape, 0)), do: {:f, 64}, else: x.type
+
+    convert(rounded(scatter(convert(x, wide), convert(updates, wide), windows, true)), x.type)
   end
 
   defp windows(x, indices, opts, clamp?) do

@@ -1,10 +1,10 @@
 defmodule EXLA.Passes.LongSums do
   @moduledoc false
-  # XLA keeps one running sum for a thin product, for a window, and for up to 32 elements
-  # along each axis of a reduction. In f32 its error grows with its length, until it stops growing
-  # at 2^24 terms. So a long reduction is taken in stages, and the rest are computed in f64.
+  # XLA keeps one running sum for a thin product, a window, the updates of an element, and up to 32
+  # elements along each axis of a reduction. In f32 its error grows with its length. So a long
+  # reduction is taken in stages, and the rest are computed in f64.
 
-  use EXLA.Pass, operations: [:dot_general, :reduce, :reduce_window]
+  use EXLA.Pass, operations: [:dot_general, :reduce, :reduce_window, :scatter]
 
   alias EXLA.Graph.{Factor, Region}
   alias EXLA.{Pass, Typespec}
@@ -35,15 +35,23 @@ defmodule EXLA.Passes.LongSums do
     # XLA leaves large matrices to Eigen, which multiplies them by blocks.
     blocked? = min(Factor.size(left, :free), Factor.size(right, :free)) >= 32
     most = if blocked?, do: @run * @runs, else: @run
-    Factor.size(left, :contract) > most and widened(product, type, [])
+
+    Factor.size(left, :contract) > most and Enum.all?(product.operands, &(Value.type(&1) == type)) and
+      widened(product, type)
   end
 
   defp shorten(%{name: :reduce_window, regions: [function]} = window, type) do
-    if Region.only(function) == :add and
-         long?(Enum.product(window.attributes[:window_dimensions])) do
-      scalar = Typespec.tensor(@wider[type], {})
-      widened(window, type, [Builder.region([scalar, scalar], fn [x, y] -> HLO.add(x, y) end)])
-    end
+    Region.only(function) == :add and long?(Enum.product(window.attributes[:window_dimensions])) and
+      widened(window, type)
+  end
+
+  # A table that is larger than its updates, as an embedding's is, would cost too much to widen.
+  defp shorten(%{name: :scatter, operands: [x, _indices, updates]} = scatter, type) do
+    window = scatter.attributes[:scatter_dimension_numbers][:update_window_dims] || []
+    count = Enum.product(Value.sizes!(updates, Value.axes(updates) -- window))
+
+    Region.only(hd(scatter.regions)) == :add and long?(count) and
+      Value.size(x) <= Value.size(updates) and widened(scatter, type)
   end
 
   defp shorten(%{name: :reduce, operands: [x, initial], results: [result]} = reduce, _type) do
@@ -58,12 +66,17 @@ defmodule EXLA.Passes.LongSums do
     end
   end
 
-  defp widened(%{operands: operands, results: [result]} = operation, type, regions) do
+  # Its function, if it has one, is the sum.
+  defp widened(%{operands: operands, results: [result]} = operation, type) do
+    scalar = Typespec.tensor(@wider[type], {})
+    add = fn [x, y] -> HLO.add(x, y) end
+    widen = &if(Value.type(&1) == type, do: HLO.convert(&1, @wider[type]), else: &1)
+
     [wide] =
       Pass.again(operation,
-        operands: Enum.map(operands, &HLO.convert(&1, @wider[type])),
+        operands: Enum.map(operands, widen),
         typespecs: [Typespec.to_type(result.typespec, @wider[type])],
-        regions: regions
+        regions: for(_function <- operation.regions, do: Builder.region([scalar, scalar], add))
       )
 
     HLO.convert(wide, type)

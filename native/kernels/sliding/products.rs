@@ -2,6 +2,7 @@
 
 use super::lanes::{Float, Lanes};
 use crate::kernels::simd::MOST_LANES;
+use crate::kernels::sums::RUN;
 
 /// From each pair of `starts`, `count` pairs of rows that are `steps` apart.
 pub struct Products<'a, T> {
@@ -15,6 +16,26 @@ impl<T: Float> Products<'_, T> {
     /// Writes the sum of each column of the rows, which are as long as `out`.
     #[inline(always)]
     pub fn sum<L: Lanes<T>>(&self, zero: L, out: &mut [T]) {
+        if self.starts.len() * self.count <= RUN {
+            return self.run(zero, out);
+        }
+        out.fill(T::ZERO);
+        let mut partial = vec![T::ZERO; out.len()];
+        for starts in self.starts.chunks((RUN / self.count).max(1)) {
+            for first in (0..self.count).step_by(RUN) {
+                let left = &self.factors.0[first * self.steps.0..];
+                let right = &self.factors.1[first * self.steps.1..];
+                let count = RUN.min(self.count - first);
+                Products { factors: (left, right), starts, steps: self.steps, count }
+                    .run(zero, &mut partial);
+                add_rows(&partial, out);
+            }
+        }
+    }
+
+    /// The same, as one running sum.
+    #[inline(always)]
+    fn run<L: Lanes<T>>(&self, zero: L, out: &mut [T]) {
         let mut column = self.vectors::<L, 8>(zero, out, 0);
         column = self.vectors::<L, 4>(zero, out, column);
         column = self.vectors::<L, 2>(zero, out, column);

@@ -120,6 +120,25 @@ defmodule EXLA.Passes.LongSumsTest do
     end
   end
 
+  test "a convolution with a long kernel is within the bound" do
+    assert error([{1, 1, 100_010}, {1, 1, 100_000}], 100_000, &HLO.convolution/2) < 1.0e-5
+    assert error([{1, 1, 210, 210}, {1, 1, 200, 200}], 40_000, &HLO.convolution/2) < 1.0e-5
+  end
+
+  test "many updates of one element are within the bound, compiled and direct" do
+    count = 10_000
+    zeros = DirectCase.tensor([<<0::size(count * 32)>>], {:s, 32}, {count, 1})
+    args = [full({1}, 0.0), zeros, full({count}, 0.1), [axes: [0]]]
+    assert error(DirectCase.direct(:indexed_add, f32({1}), args), count) < 1.0e-5
+
+    add = fn updates ->
+      [x, indices] = [HLO.constant(0, {:f, 32}, {1}), HLO.constant(0, {:s, 32}, {count, 1})]
+      Ops.lower(:indexed_add, f32({1}), [x, indices, updates, [axes: [0]]])
+    end
+
+    assert error([{count}], count, add) < 1.0e-5
+  end
+
   test "direct operations are within the bound too, and a scan is the compiled one" do
     [x, ones] = tenths([{37_000}, {37_000}])
     scan = [x, [axis: 0, reverse: false]]
