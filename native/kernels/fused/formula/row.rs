@@ -2,6 +2,7 @@
 
 use super::functions::maximum;
 use crate::kernels::simd::{MOST_LANES, Vector};
+use crate::kernels::sums::RUN;
 
 /// It has `columns` elements, in whole vectors that lie `stride` apart.
 #[derive(Clone, Copy)]
@@ -23,18 +24,8 @@ impl<V: Vector> Row<V> {
 
     #[inline(always)]
     pub fn maximum(self) -> V {
-        let least = self.zero.splat(f32::NEG_INFINITY);
-        // Two, so that one step need not wait for the last.
-        let (mut even, mut odd) = (self.rest(least), least);
-        let whole = self.columns / V::LANES;
-        for pair in 0..whole / 2 {
-            even = maximum(even, self.vector(2 * pair));
-            odd = maximum(odd, self.vector(2 * pair + 1));
-        }
-        if whole % 2 == 1 {
-            odd = maximum(odd, self.vector(whole - 1));
-        }
-        maximum(even, odd).fold(
+        self.fold(
+            f32::NEG_INFINITY,
             #[inline(always)]
             |x, y| maximum(x, y),
         )
@@ -42,6 +33,13 @@ impl<V: Vector> Row<V> {
 
     #[inline(always)]
     pub fn sum(self) -> V {
+        if self.columns <= RUN * V::LANES {
+            return self.fold(
+                0.0,
+                #[inline(always)]
+                |x, y| x + y,
+            );
+        }
         let [high, low] = self.lane_sums();
         (high + low).sum()
     }
@@ -52,6 +50,23 @@ impl<V: Vector> Row<V> {
         let [high, low] = self.lane_sums();
         let sum = f64::from(high.sum().first()) + f64::from(low.sum().first());
         self.zero.splat((sum / self.columns as f64) as f32)
+    }
+
+    #[inline(always)]
+    fn fold(self, identity: f32, combine: impl Fn(V, V) -> V + Copy) -> V {
+        let identity = self.zero.splat(identity);
+        let whole = self.columns / V::LANES;
+        // Two, so that one step need not wait for the last.
+        let mut even = self.rest(identity);
+        let mut odd = identity;
+        for pair in 0..whole / 2 {
+            even = combine(even, self.vector(2 * pair));
+            odd = combine(odd, self.vector(2 * pair + 1));
+        }
+        if whole % 2 == 1 {
+            odd = combine(odd, self.vector(whole - 1));
+        }
+        combine(even, odd).fold(combine)
     }
 
     /// The sum of each lane, in two parts: that of the whole vectors, and what it leaves out.
