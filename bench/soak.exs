@@ -64,7 +64,12 @@ defmodule Bench.Soak do
     # Lanes start their threads as they are first needed.
     {warm, last} = {Enum.at(samples, 2), List.last(samples)}
 
-    if last.resident > warm.resident + @slack or last.threads > warm.threads + 2 or
+    # What is free goes back every few seconds, so a single sample may catch a peak.
+    [early, late] =
+      for three <- [Enum.slice(samples, 2, 3), Enum.take(samples, -3)],
+          do: Enum.min(for sample <- three, do: sample.resident)
+
+    if late > early + @slack or last.threads > warm.threads + 2 or
          last.descriptors > warm.descriptors,
        do: raise("usage grew from #{inspect(warm)} to #{inspect(last)}")
 
