@@ -32,6 +32,6 @@ defmodule EXLA.Executable.DumpFile do
 
   defp decode!(_contents), do: raise(ArgumentError, "it is not a cache file of this EXLA")
 
-  @spec encode(Dump.t()) :: iodata()
+  @spec encode(Dump.t()) :: [binary(), ...]
   def encode(dump), do: [@header, :erlang.term_to_binary(dump)]
 end

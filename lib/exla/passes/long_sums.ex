@@ -8,8 +8,7 @@ defmodule EXLA.Passes.LongSums do
 
   alias EXLA.Graph.{Factor, Region}
   alias EXLA.{Pass, Typespec}
-  alias EXLA.StableHLO, as: HLO
-  alias EXLA.StableHLO.{Builder, Value}
+  alias EXLA.StableHLO.{Builder, Elementwise, Reduction, Shaping, Value}
 
   # The most terms of a running sum, and the most such runs in a row, as in native/kernels/sums.rs.
   @run 512
@@ -59,8 +58,8 @@ defmodule EXLA.Passes.LongSums do
          [_, _ | _] = stages <- stages(x, reduce.attributes[:dimensions]) do
       stages
       |> Enum.reduce(x, &sum_in_place/2)
-      |> HLO.reshape(Value.shape(result))
-      |> HLO.add(initial)
+      |> Shaping.reshape(Value.shape(result))
+      |> Elementwise.add(initial)
     else
       _other -> nil
     end
@@ -69,8 +68,8 @@ defmodule EXLA.Passes.LongSums do
   # Its function, if it has one, is the sum.
   defp widened(%{operands: operands, results: [result]} = operation, type) do
     scalar = Typespec.tensor(@wider[type], {})
-    add = fn [x, y] -> HLO.add(x, y) end
-    widen = &if(Value.type(&1) == type, do: HLO.convert(&1, @wider[type]), else: &1)
+    add = fn [x, y] -> Elementwise.add(x, y) end
+    widen = &if(Value.type(&1) == type, do: Elementwise.convert(&1, @wider[type]), else: &1)
 
     [wide] =
       Pass.again(operation,
@@ -79,7 +78,7 @@ defmodule EXLA.Passes.LongSums do
         regions: for(_function <- operation.regions, do: Builder.region([scalar, scalar], add))
       )
 
-    HLO.convert(wide, type)
+    Elementwise.convert(wide, type)
   end
 
   # The longest axes come first, so that the first stage leaves the least.
@@ -95,6 +94,8 @@ defmodule EXLA.Passes.LongSums do
   end
 
   # The axes stay, with a size of 1.
-  defp sum_in_place(axes, x),
-    do: HLO.reshape(HLO.sum(x, axes), Enum.reduce(axes, Value.shape(x), &put_elem(&2, &1, 1)))
+  defp sum_in_place(axes, x) do
+    shape = Enum.reduce(axes, Value.shape(x), &put_elem(&2, &1, 1))
+    Shaping.reshape(Reduction.sum(x, axes), shape)
+  end
 end
