@@ -19,7 +19,8 @@ defmodule EXLA.DirtyTest do
   end
 
   dirty = {:current_function, {:exla_nif, :run_dirty, 4}}
-  start = fn -> spawn(fn -> Executable.run(long, [[x]]) end) end
+  # On a busy machine, one run can begin and end between two looks.
+  repeatedly = fn -> Enum.each(1..50, fn _ -> Executable.run(long, [[x]]) end) end
   """
 
   defp answer(script, flags), do: in_new_vm(@prelude <> script, erl: flags)
@@ -30,7 +31,7 @@ defmodule EXLA.DirtyTest do
     {microseconds, _result} = :timer.tc(fn -> Executable.run(long, [[x]]) end)
     active = for {id, active, _total} <- :erlang.statistics(:scheduler_wall_time), id > 2, do: active
     active = :erlang.convert_time_unit(Enum.sum(active), :perf_counter, :microsecond)
-    IO.write(inspect({dirty in places.(start.()), active > microseconds / 2}))
+    IO.write(inspect({dirty in places.(spawn(repeatedly)), active > microseconds / 2}))
     """
 
     assert answer(script, "+S 2:2 +SDcpu 2:2") == {"{true, true}", 0}
@@ -38,7 +39,8 @@ defmodule EXLA.DirtyTest do
 
   test "one dirty scheduler is always left to the VM" do
     script = """
-    runners = [start.(), start.(), start.()]
+    longer = compile([square], &Enum.reduce(1..500, &1, fn _, x -> HLO.cosine(HLO.dot(x, x)) end))
+    runners = for _ <- 1..3, do: spawn(fn -> Executable.run(longer, [[x]]) end)
     Process.sleep(100)
     IO.write(inspect(Enum.count(runners, &(Process.info(&1, :current_function) == dirty))))
     """
@@ -50,14 +52,14 @@ defmodule EXLA.DirtyTest do
   test "a caller that is killed leaves its lane free, and one whose client stops gets no result" do
     script = """
     for _ <- 1..3 do
-      runner = start.()
+      runner = spawn(repeatedly)
       true = dirty in places.(runner)
       Process.exit(runner, :kill)
       [[_result]] = Executable.run(long, [[x]])
       Process.sleep(300)
     end
 
-    task = Task.async(fn -> try do: Executable.run(long, [[x]]), rescue: (error -> error.message) end)
+    task = Task.async(fn -> try do: repeatedly.(), rescue: (error -> error.message) end)
     true = dirty in places.(task.pid)
     Client.stop(target())
     IO.write(Task.await(task, 60_000))
