@@ -6,6 +6,8 @@ defmodule EXLA.Kit.Build do
   alias Mix.Exla.{Accelerator, Files}
 
   @sources ~w(test/kit test/runtime test/fuzz test/fixtures test/reference/*.terms examples/support)
+  @nx_sources ~w(test/nx test/libraries)
+  @libraries ~w(nx complex telemetry axon polaris scholar nimble_options bumblebee jason)a
   @small_limit 50 * 1024 * 1024
 
   def main(argv) do
@@ -19,7 +21,7 @@ defmodule EXLA.Kit.Build do
     if File.exists?(kit), do: Mix.raise("#{kit} exists already")
 
     Files.build!(kit, fn folder ->
-      Enum.each([&otp/1, &elixir/1, &tests/1], & &1.(folder))
+      Enum.each([&otp/1, &elixir/1, &libraries/1, &tests/1], & &1.(folder))
       exla(Path.join(folder, "lib/exla"), opts[:small] == true)
 
       results = %{
@@ -80,8 +82,18 @@ defmodule EXLA.Kit.Build do
     end
   end
 
+  # They are not stripped, since Nx's doctests are read from its modules.
+  defp libraries(folder) do
+    for app <- @libraries,
+        source = :code.lib_dir(app),
+        nx?() and is_list(source),
+        do: copy("#{source}/ebin", "#{folder}/lib/#{app}/ebin")
+  end
+
+  defp nx?, do: Code.ensure_loaded?(EXLA.Backend)
+
   defp tests(folder) do
-    for pattern <- @sources,
+    for pattern <- @sources ++ if(nx?(), do: @nx_sources, else: []),
         path <- Path.wildcard(pattern),
         do: copy(path, Path.join(folder, path))
 

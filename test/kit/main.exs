@@ -13,6 +13,13 @@ defmodule EXLA.Kit do
   ]
   @alone ~w(checks timings)
 
+  # Each of Nx's doctests compiles a program or more, so several VMs share them.
+  @doctests "test/nx/doctest_test.exs"
+  @shards 6
+
+  # These need the CUDA plugin to be installed, or models to be downloaded.
+  @elsewhere ~w(test/nx/cuda_test.exs test/libraries/bumblebee_test.exs)
+
   def main(argv) do
     {opts, asked} = OptionParser.parse!(argv, strict: @switches)
     outside = &Path.expand(&1, System.fetch_env!("KIT_FROM"))
@@ -24,7 +31,7 @@ defmodule EXLA.Kit do
     System.put_env(%{"EXLA_TARGET" => opts[:platform] || "cuda", "KIT_CACHE" => cache})
     if opts[:plugin], do: System.put_env("EXLA_TARGET_PLUGIN", outside.(opts[:plugin]))
 
-    parts = Enum.flat_map(if(asked == [], do: @alone ++ ~w(drawn tests), else: asked), &expand/1)
+    parts = Enum.flat_map(if(asked == [], do: @alone ++ ~w(drawn nx tests), else: asked), &expand/1)
     {alone, together} = Enum.split_with(parts, &(&1 in @alone))
 
     run =
@@ -54,10 +61,15 @@ defmodule EXLA.Kit do
   end
 
   defp expand("tests"), do: Path.wildcard("test/runtime/**/*_test.exs")
+
+  defp expand("nx"),
+    do: Enum.flat_map(Path.wildcard("test/{nx,libraries}/*_test.exs") -- @elsewhere, &expand/1)
+
+  defp expand(@doctests), do: for(shard <- 1..@shards, do: "#{@doctests} #{shard} #{@shards}")
   defp expand(part), do: [part]
 
   defp run(part, seconds) do
-    command = ["--signal=KILL", "#{seconds}", "elixir", "test/kit/part.exs", part]
+    command = ["--signal=KILL", "#{seconds}", "elixir", "test/kit/part.exs" | String.split(part)]
 
     {time, {output, status}} =
       :timer.tc(fn -> System.cmd("timeout", command, stderr_to_stdout: true) end)

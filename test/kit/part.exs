@@ -2,6 +2,7 @@
 alias EXLA.Test.Target
 
 Application.put_env(:exla, :disk_cache, System.fetch_env!("KIT_CACHE"))
+Application.put_env(:exla, :add_backend_on_inspect, false)
 {:ok, _started} = Application.ensure_all_started(:exla)
 
 excluded =
@@ -35,16 +36,28 @@ passed? =
       for file <- ~w(../fuzz/load drawn), do: Code.require_file("#{file}.exs", __DIR__)
       EXLA.Kit.Drawn.compare(host_results.().drawn, Target.client().name)
 
-    [file] ->
+    [file | shard] ->
+      libraries = for app <- [:axon, :scholar], not is_list(:code.lib_dir(app)), do: app
+
       ExUnit.start(
         autorun: false,
-        exclude: [:checkout | excluded],
+        exclude: [:checkout | excluded ++ libraries],
         timeout: 900_000,
         assert_receive_timeout: 30_000,
         colors: [enabled: false]
       )
 
-      Code.require_file(file)
+      for support <- Path.wildcard("test/{nx,libraries}/support/*.exs"),
+          do: Code.require_file(support)
+
+      modules = Keyword.keys(Code.require_file(file))
+
+      with [index, count] <- Enum.map(shard, &String.to_integer/1) do
+        tests = for module <- modules, test <- module.__ex_unit__().tests, do: {module, test.name}
+        mine = tests |> Enum.drop(index - 1) |> Enum.take_every(count)
+        ExUnit.configure(only_test_ids: MapSet.new(mine))
+      end
+
       ExUnit.run().failures == 0
   end
 

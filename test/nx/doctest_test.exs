@@ -29,6 +29,7 @@ for {module, groups} <- inexact, {path, direct?} <- [{Direct, true}, {Compiled, 
     use ExUnit.Case, async: direct?
 
     @moduletag direct: direct?
+    if direct?, do: @moduletag(:host)
 
     setup context do
       Nx.default_backend(EXLA.Backend)
