@@ -14,7 +14,8 @@ defmodule EXLA do
 
     * `:client`, `:device_id` - where to run; by default the default client's default device
 
-    * `:precision` - of products and convolutions: `:default`, `:high` or `:highest`
+    * `:precision` - of products and convolutions: `:default`, `:high` or `:highest`. `:high` lets a
+      GPU round f32 factors to TF32, which is [faster and less exact](devices.md#precision)
 
     * `:weights` - on the host, `:bf16` and `:int8` multiply large matrices that are arguments in
       that [narrower form](fusion.md#narrow-weights), which is faster and less exact. The default

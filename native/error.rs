@@ -49,6 +49,11 @@ pub enum Error {
     OverSystem { asked: usize, free: usize, total: usize },
 
     #[error(
+        "cannot allocate {asked} bytes: the client's :memory_fraction of its devices is {capacity}"
+    )]
+    OverCapacity { asked: usize, capacity: usize },
+
+    #[error(
         "out of memory: the compilation was stopped, since it has nearly filled the {total} bytes \
          that the machine, or the control group of this process, allows"
     )]
@@ -102,6 +107,7 @@ impl Error {
             Self::OutOfMemory(_)
             | Self::OverLimit { .. }
             | Self::OverSystem { .. }
+            | Self::OverCapacity { .. }
             | Self::NearlyFull { .. } => Code::RESOURCE_EXHAUSTED,
             Self::Argument(_) | Self::WrongDevice { .. } => Code::INVALID_ARGUMENT,
             Self::Fatal { .. } => Code::ABORTED,
@@ -120,7 +126,10 @@ impl Error {
 
     /// Whether memory was refused before any was allocated, so that to ask again costs nothing.
     pub fn is_refusal(&self) -> bool {
-        matches!(self.cause(), Self::OverLimit { .. } | Self::OverSystem { .. })
+        matches!(
+            self.cause(),
+            Self::OverLimit { .. } | Self::OverSystem { .. } | Self::OverCapacity { .. }
+        )
     }
 }
 

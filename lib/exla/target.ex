@@ -8,6 +8,7 @@ defmodule EXLA.Target do
             ordered_windows?: false,
             stop_flag?: false,
             wide_sums?: false,
+            accelerator?: false,
             gpu_libraries?: false,
             narrow_products?: true,
             cpu_plugin?: true,
@@ -21,7 +22,9 @@ defmodule EXLA.Target do
     * `:ordered_windows?` - a window's elements are met in order, at no cost in speed
     * `:stop_flag?` - a program can read that its run has been cancelled
     * `:wide_sums?` - XLA's own long sums of f32 drift, and f64 is at hand for them
-    * `:gpu_libraries?` - sorts and convolutions go to the libraries of a GPU, which take only some
+    * `:accelerator?` - XLA gives up precision for speed, unless it is told not to
+    * `:gpu_libraries?` - XLA's compiler for GPUs gets the program, and its libraries take only some
+      sorts and convolutions
     * `:narrow_products?` - 16-bit floats are multiplied as they are, and added up in f32
     * `:cpu_plugin?` - the CPU plugin may get the program, so its faults need repairs
     * `:partitions` - how many devices XLA divides the program over
@@ -34,6 +37,7 @@ defmodule EXLA.Target do
           ordered_windows?: boolean(),
           stop_flag?: boolean(),
           wide_sums?: boolean(),
+          accelerator?: boolean(),
           gpu_libraries?: boolean(),
           narrow_products?: boolean(),
           cpu_plugin?: boolean(),
@@ -55,21 +59,22 @@ defmodule EXLA.Target do
     }
   end
 
-  def new(gpu) when gpu in [:cuda, :rocm],
-    do: %__MODULE__{cpu_plugin?: false, gpu_libraries?: true}
-
-  def new(:tpu), do: %__MODULE__{cpu_plugin?: false}
+  def new(:cuda), do: %{new(:rocm) | decompositions?: true}
+  def new(:rocm), do: %{new(:tpu) | gpu_libraries?: true}
+  def new(:tpu), do: %__MODULE__{cpu_plugin?: false, accelerator?: true}
 
   def new(_any_plugin), do: %__MODULE__{}
 
   @doc "XLA cannot divide a kernel's call or a whole window, and would run it on every device."
   @spec sharded(t(), pos_integer()) :: t()
   def sharded(target, partitions \\ 1) do
-    kept = Map.take(target, [:cpu_plugin?, :stop_flag?, :wide_sums?, :gpu_libraries?])
+    kept =
+      Map.take(target, [:cpu_plugin?, :stop_flag?, :wide_sums?, :accelerator?, :gpu_libraries?])
+
     struct!(%__MODULE__{partitions: partitions}, kept)
   end
 
-  @doc "For a program that leaves as text, but keeps the linear algebra of `target`."
+  @doc "For a program that leaves as text, but keeps the host's linear algebra."
   @spec exported(t()) :: t()
-  def exported(target), do: %__MODULE__{decompositions?: target.decompositions?}
+  def exported(target), do: %__MODULE__{decompositions?: target.kernels?}
 end

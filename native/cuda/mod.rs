@@ -48,6 +48,9 @@ driver! {
     synchronize = "cuStreamSynchronize"(Handle);
     query = "cuStreamQuery"(Handle);
     allocation = "cuMemGetAddressRange_v2"(*mut usize, *mut usize, usize);
+    allocate = "cuMemAlloc_v2"(*mut usize, usize);
+    free = "cuMemFree_v2"(usize);
+    copy = "cuMemcpyDtoD_v2"(usize, usize, usize);
     export = "cuIpcGetMemHandle"(*mut IpcHandle, usize);
     open = "cuIpcOpenMemHandle_v2"(*mut usize, IpcHandle, c_uint);
     close = "cuIpcCloseMemHandle"(usize);
@@ -138,14 +141,25 @@ impl Gpu {
         Ok(start..start + size)
     }
 
-    /// The handle of the allocation that holds `address`, and how far into it that is.
-    pub fn export(self, address: usize) -> Result<(IpcHandle, usize)> {
-        let (start, mut handle) = (self.allocation(address)?.start, IpcHandle([0; _]));
-        // SAFETY: the driver only looks the address up.
-        self.call("unable to get an IPC handle", || unsafe {
-            (self.0.export)(&mut handle, start)
-        })?;
-        Ok((handle, address - start))
+    /// Copies memory of the device into an allocation of its own. The driver has no handle for XLA's
+    /// memory, and one would show another process every buffer beside this one.
+    ///
+    /// # Safety
+    ///
+    /// `source` must be memory of this device that nothing writes meanwhile.
+    pub unsafe fn export(self, source: Range<usize>) -> Result<Exported> {
+        let (driver, failure, mut start) = (self.0, "unable to get an IPC handle", 0);
+        // SAFETY: the driver only writes the address.
+        self.call(failure, || unsafe { (driver.allocate)(&mut start, source.len()) })?;
+        let extent = start..start + source.len();
+        let mut exported = Exported { gpu: self, extent, handle: IpcHandle([0; _]) };
+        // SAFETY: the allocation is ours and as long as the source, for which the caller vouches.
+        unsafe {
+            self.call(failure, || (driver.copy)(start, source.start, source.len()))?;
+            self.call(failure, || (driver.synchronize)(0))?;
+            self.call(failure, || (driver.export)(&mut exported.handle, start))?;
+        }
+        Ok(exported)
     }
 
     pub fn open(self, handle: IpcHandle) -> Result<IpcMapping> {
@@ -172,6 +186,20 @@ impl Gpu {
             (driver.release_context)(device);
             driver.check(failure, status)
         }
+    }
+}
+
+/// An allocation that other processes can open.
+pub struct Exported {
+    gpu: Gpu,
+    pub extent: Range<usize>,
+    pub handle: IpcHandle,
+}
+
+impl Drop for Exported {
+    fn drop(&mut self) {
+        // SAFETY: this is the allocation's only owner.
+        let _ = self.gpu.call("", || unsafe { (self.gpu.0.free)(self.extent.start) });
     }
 }
 

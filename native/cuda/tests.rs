@@ -44,6 +44,9 @@ static MOCK: Driver = mock! {
         (*start, *size) = (ALLOCATION.start, ALLOCATION.len());
         Status::from(!ALLOCATION.contains(&address))
     }
+    allocate(start: *mut usize, _len: usize) { *start = ALLOCATION.start; 0 }
+    free(_start: usize) { 0 }
+    copy(_to: usize, _from: usize, _len: usize) { 0 }
     export(handle: *mut IpcHandle, start: usize) { (*handle).0.fill(7); Status::from(start != ALLOCATION.start) }
     open(start: *mut usize, handle: IpcHandle, _flags: c_uint) { *start = ALLOCATION.start; Status::from(handle.0 != [7; 64]) }
     close(_start: usize) { 0 }
@@ -62,10 +65,14 @@ fn a_copy_is_over_when_it_returns() -> Result<()> {
 }
 
 #[test]
-fn a_handle_is_of_the_whole_allocation_and_is_closed_once() -> Result<()> {
-    let (handle, offset) = Gpu(&MOCK, 0).export(0x1100)?;
-    assert_eq!(Gpu(&MOCK, 0).open(handle)?.start + offset, 0x1100);
-    assert_eq!(calls().matches("close").count(), 1);
+fn a_handle_is_of_a_finished_copy_that_is_freed_and_closed_once() -> Result<()> {
+    // SAFETY: the mock copies nothing.
+    let exported = unsafe { Gpu(&MOCK, 0).export(0x9000..0x9100) }?;
+    assert_eq!(Gpu(&MOCK, 0).open(exported.handle)?.start, exported.extent.start);
+    drop(exported);
+    let calls = calls();
+    let steps = calls.split(' ').filter(|call| *call != "device" && !call.ends_with("context"));
+    assert!(steps.eq(["allocate", "copy", "synchronize", "export", "open", "close", "free"]));
     Ok(())
 }
 

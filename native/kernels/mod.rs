@@ -17,7 +17,7 @@ mod transpose;
 mod update;
 mod working_memory;
 
-pub use registry::register;
+pub use registry::{Registrar, linear_algebra, register};
 
 use crate::error::Error;
 use crate::pjrt::Shape;

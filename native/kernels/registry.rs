@@ -9,43 +9,63 @@ use crate::error::{Code, Result};
 use crate::pjrt::ffi::{Call, Handler, export_api};
 use crate::pjrt::{Platform, Plugin};
 
-pub fn register(plugin: &Plugin) -> Result<()> {
-    add::<matmul::Matmul>(plugin, &[])?;
-    export_api();
-    add::<fused::Matvec>(plugin, &[])?;
-    add::<fused::Product>(plugin, &[])?;
-    add::<fused::Convolution>(plugin, &[])?;
-    add::<fused::Attention>(plugin, &[])?;
-    add::<fused::Rows>(plugin, &[])?;
-    add::<order::Sort>(plugin, &[])?;
-    add::<order::Argsort>(plugin, &[])?;
-    add::<order::TopK>(plugin, &[])?;
-    add::<fold::Reduce>(plugin, &[])?;
-    add::<fold::Position>(plugin, &[])?;
-    add::<fold::Pool>(plugin, &[])?;
-    add::<scan::Scan>(plugin, &[])?;
-    add::<softmax::Softmax>(plugin, &[])?;
-    add::<transpose::Transpose>(plugin, &[])?;
-    add::<update::Update>(plugin, &[])?;
-    add::<sliding::Depthwise>(plugin, &[])?;
-    add::<sliding::DepthwiseGradient>(plugin, &[])?;
-    add::<sliding::KernelGradient>(plugin, &[])?;
-    add::<sliding::OverlapAdd>(plugin, &[])?;
-    add::<linalg::Qr>(plugin, &["f32", "f64", "f16", "bf16", "c64", "c128"])?;
-    add::<linalg::Eigh>(plugin, &["f32", "f64", "f16", "bf16", "c64", "c128"])?;
-    add::<linalg::Svd>(plugin, &[])?;
-    add::<linalg::Lu>(plugin, &[])?;
-    add::<linalg::Cholesky>(plugin, &[])?;
-    add::<linalg::Solve>(plugin, &[])
+/// Where handlers are added.
+pub trait Registrar {
+    fn add<H: Handler>(&mut self, name: &str) -> Result<()>;
+
+    fn kernel<H: Handler>(&mut self) -> Result<()> {
+        self.add::<UnlessCancelled<H>>(H::NAME)
+    }
+
+    /// A handler sees its types for itself, but the names of some targets end in one.
+    fn kernel_by_type<H: Handler>(&mut self) -> Result<()> {
+        ["f32", "f64", "f16", "bf16", "c64", "c128"]
+            .iter()
+            .try_for_each(|name| self.add::<UnlessCancelled<H>>(&format!("{}_{name}", H::NAME)))
+    }
 }
 
-/// A handler sees its types for itself, but the names of some targets end in one.
-fn add<H: Handler>(plugin: &Plugin, suffixes: &[&str]) -> Result<()> {
-    let register = |name: &str| plugin.register::<UnlessCancelled<H>>(name, Platform::Cpu);
-    if suffixes.is_empty() {
-        return register(H::NAME);
+struct OnHost<'a>(&'a Plugin);
+
+impl Registrar for OnHost<'_> {
+    fn add<H: Handler>(&mut self, name: &str) -> Result<()> {
+        self.0.register::<H>(name, Platform::Cpu)
     }
-    suffixes.iter().try_for_each(|suffix| register(&format!("{}_{suffix}", H::NAME)))
+}
+
+pub fn register(plugin: &Plugin) -> Result<()> {
+    let host = &mut OnHost(plugin);
+    host.kernel::<matmul::Matmul>()?;
+    export_api();
+    host.kernel::<fused::Matvec>()?;
+    host.kernel::<fused::Product>()?;
+    host.kernel::<fused::Convolution>()?;
+    host.kernel::<fused::Attention>()?;
+    host.kernel::<fused::Rows>()?;
+    host.kernel::<order::Sort>()?;
+    host.kernel::<order::Argsort>()?;
+    host.kernel::<order::TopK>()?;
+    host.kernel::<fold::Reduce>()?;
+    host.kernel::<fold::Position>()?;
+    host.kernel::<fold::Pool>()?;
+    host.kernel::<scan::Scan>()?;
+    host.kernel::<softmax::Softmax>()?;
+    host.kernel::<transpose::Transpose>()?;
+    host.kernel::<update::Update>()?;
+    host.kernel::<sliding::Depthwise>()?;
+    host.kernel::<sliding::DepthwiseGradient>()?;
+    host.kernel::<sliding::KernelGradient>()?;
+    host.kernel::<sliding::OverlapAdd>()?;
+    linear_algebra(host)
+}
+
+pub fn linear_algebra(registrar: &mut impl Registrar) -> Result<()> {
+    registrar.kernel_by_type::<linalg::Qr>()?;
+    registrar.kernel_by_type::<linalg::Eigh>()?;
+    registrar.kernel::<linalg::Svd>()?;
+    registrar.kernel::<linalg::Lu>()?;
+    registrar.kernel::<linalg::Cholesky>()?;
+    registrar.kernel::<linalg::Solve>()
 }
 
 /// Ends a cancelled run at its next kernel, wherever in the program that is.

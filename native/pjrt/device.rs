@@ -13,6 +13,8 @@ pub struct Device {
     /// The driver's number, or -1.
     pub hardware_id: i32,
     pub kind: String,
+    /// The most bytes that the plugin will allocate on it, if it says so.
+    pub capacity: Option<usize>,
     pub memory_spaces: Vec<MemorySpace>,
     default_memory: *mut sys::PJRT_Memory,
 }
@@ -48,6 +50,10 @@ impl Device {
                 hardware_id: call!(plugin, PJRT_Device_LocalHardwareId { device: raw })
                     .map_or(-1, |out| out.local_hardware_id),
                 kind: string(kind.device_kind, kind.device_kind_size),
+                capacity: call!(plugin, PJRT_Device_MemoryStats { device: raw })
+                    .ok()
+                    .filter(|stats| stats.bytes_limit_is_set)
+                    .and_then(|stats| stats.bytes_limit.try_into().ok()),
                 memory_spaces,
                 default_memory: call!(plugin, PJRT_Device_DefaultMemory { device: raw })
                     .map_or(std::ptr::null_mut(), |out| out.memory),

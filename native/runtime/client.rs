@@ -42,6 +42,8 @@ impl Client {
             os::keep_freed_memory();
             kernels::register(plugin)?;
             probes::register(plugin)?;
+        } else if engine.pjrt.platform == Platform::Cuda {
+            super::staged::register(plugin)?;
         }
         Ok(Arc::new(Self {
             plugin,

@@ -25,6 +25,7 @@ impl DryRun {
         let options = program.options_for(program.width(), |id| id as i32)?;
         let settings = Settings { plugin, flags, ..Default::default() };
         custom_calls.extend(handlers::NAMES.map(String::from));
+        custom_calls.extend(super::staged::names()?);
         let request = Request {
             targets: custom_calls,
             absent: Some(AbsentGpus { description, count: program.width() as u64 }),

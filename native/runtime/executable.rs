@@ -281,10 +281,11 @@ impl Program {
         engine: &Engine,
         signature: &pjrt::Signature,
     ) -> Result<()> {
-        // The CPU plugin converts nothing, so the elements would come out in the wrong order.
+        // Buffers pass from run to run as they lie, so the elements would be in the wrong order.
+        // Only a TPU has other layouts by default.
         require!(
-            signature.row_major || client.pool.platform != Platform::Cpu,
-            "on the host, a program's parameters and results must have the default layout"
+            signature.row_major || client.pool.platform == Platform::Other,
+            "a program's parameters and results must have the default layout"
         );
         require!(
             !signature.native_feeds,

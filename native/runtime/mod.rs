@@ -18,6 +18,7 @@ mod revocable;
 mod scheduling;
 mod settings;
 mod spin;
+mod staged;
 pub mod threads;
 mod timeline;
 mod tuning;

@@ -57,10 +57,9 @@ defmodule EXLA.Fuzz.Ops do
     state |> unwrap() |> HLO.while(continue?, &unwrap(body.(wrap(&1)))) |> wrap() |> Enum.drop(2)
   end
 
-  # By default a GPU multiplies in fewer bits than the bounds allow for.
   defp emit(op, args) do
     {out, args} = signature(op, args)
-    wrap([Ops.lower(op, Tensor.typespec(out), unwrap(args), precision: :highest)])
+    wrap([Ops.lower(op, Tensor.typespec(out), unwrap(args))])
   end
 
   # A signature reads the type and the shape of an operand as it does a tensor's.

@@ -6,7 +6,7 @@ defmodule EXLA.Kit.Build do
   alias Mix.Exla.{Accelerator, Files}
 
   @sources ~w(test/kit test/runtime test/fuzz test/fixtures test/reference/*.terms examples/support)
-  @nx_sources ~w(test/nx test/libraries)
+  @nx_sources ~w(test/nx test/libraries examples/nx.exs)
   @libraries ~w(nx complex telemetry axon polaris scholar nimble_options bumblebee jason)a
   @small_limit 50 * 1024 * 1024
 

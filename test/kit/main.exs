@@ -11,11 +11,10 @@ defmodule EXLA.Kit do
     jobs: :integer,
     timeout: :integer
   ]
-  @alone ~w(checks timings)
+  @alone ~w(checks timings models)
 
-  # Each of Nx's doctests compiles a program or more, so several VMs share them.
-  @doctests "test/nx/doctest_test.exs"
-  @shards 6
+  # These compile a thousand programs, so several VMs share them.
+  @sharded ["drawn", "test/nx/doctest_test.exs"]
 
   # These need the CUDA plugin to be installed, or models to be downloaded.
   @elsewhere ~w(test/nx/cuda_test.exs test/libraries/bumblebee_test.exs)
@@ -31,7 +30,9 @@ defmodule EXLA.Kit do
     System.put_env(%{"EXLA_TARGET" => opts[:platform] || "cuda", "KIT_CACHE" => cache})
     if opts[:plugin], do: System.put_env("EXLA_TARGET_PLUGIN", outside.(opts[:plugin]))
 
-    parts = Enum.flat_map(if(asked == [], do: @alone ++ ~w(drawn nx tests), else: asked), &expand/1)
+    parts =
+      Enum.flat_map(if(asked == [], do: @alone ++ ~w(drawn nx tests), else: asked), &expand/1)
+
     {alone, together} = Enum.split_with(parts, &(&1 in @alone))
 
     run =
@@ -65,7 +66,11 @@ defmodule EXLA.Kit do
   defp expand("nx"),
     do: Enum.flat_map(Path.wildcard("test/{nx,libraries}/*_test.exs") -- @elsewhere, &expand/1)
 
-  defp expand(@doctests), do: for(shard <- 1..@shards, do: "#{@doctests} #{shard} #{@shards}")
+  defp expand(part) when part in @sharded do
+    count = max(div(System.schedulers_online(), 2), 1)
+    for index <- 1..count, do: "#{part} #{index} #{count}"
+  end
+
   defp expand(part), do: [part]
 
   defp run(part, seconds) do

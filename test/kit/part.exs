@@ -16,6 +16,10 @@ excluded =
 
 host_results = fn -> :erlang.binary_to_term(File.read!("host_results")) end
 
+share = fn all, [index, count] ->
+  all |> Enum.drop(String.to_integer(index) - 1) |> Enum.take_every(String.to_integer(count))
+end
+
 passed? =
   case System.argv() do
     ["checks"] ->
@@ -32,9 +36,17 @@ passed? =
         host_results.().model
       )
 
-    ["drawn"] ->
+    ["models"] ->
+      if Code.ensure_loaded?(Bumblebee) and :host_plugin not in excluded do
+        Code.require_file("models.exs", __DIR__)
+        EXLA.Kit.Models.print(Target.client().name)
+      else
+        IO.puts("0 tests: the models need Bumblebee, and the host's plugin") == :ok
+      end
+
+    ["drawn" | shard] ->
       for file <- ~w(../fuzz/load drawn), do: Code.require_file("#{file}.exs", __DIR__)
-      EXLA.Kit.Drawn.compare(host_results.().drawn, Target.client().name)
+      EXLA.Kit.Drawn.compare(share.(host_results.().drawn, shard), Target.client().name)
 
     [file | shard] ->
       libraries = for app <- [:axon, :scholar], not is_list(:code.lib_dir(app)), do: app
@@ -52,12 +64,8 @@ passed? =
 
       modules = Keyword.keys(Code.require_file(file))
 
-      with [index, count] <- Enum.map(shard, &String.to_integer/1) do
-        tests = for module <- modules, test <- module.__ex_unit__().tests, do: {module, test.name}
-        mine = tests |> Enum.drop(index - 1) |> Enum.take_every(count)
-        ExUnit.configure(only_test_ids: MapSet.new(mine))
-      end
-
+      tests = for module <- modules, test <- module.__ex_unit__().tests, do: {module, test.name}
+      if shard != [], do: ExUnit.configure(only_test_ids: MapSet.new(share.(tests, shard)))
       ExUnit.run().failures == 0
   end
 

@@ -31,6 +31,7 @@ defmodule EXLA.BackendTest do
     assert Enum.map(Nx.to_list(x), &is_number/1) == [false, false]
   end
 
+  @tag :devices
   test "joining large tensors stays on the device" do
     x = Nx.iota({1_000_000}, backend: {EXLA.Backend, client: :two_devices, device_id: 1})
 
@@ -79,6 +80,7 @@ defmodule EXLA.BackendTest do
     assert_raise ArgumentError, ~r/does not have :automatic_transfers/, fn -> Nx.add(a, b) end
   end
 
+  @tag :devices
   test "an operation runs where its tensors are" do
     {near, far} = {device([1, 2]), device([10, 20], client: :two_devices, device_id: 1)}
     binary = Nx.tensor([100, 100], backend: Nx.BinaryBackend)
@@ -127,7 +129,9 @@ defmodule EXLA.BackendTest do
   test "shows where a tensor is, by default" do
     code = "IO.inspect(Nx.tensor([1, 2], backend: EXLA.Backend))"
     assert {output, 0} = EXLA.Case.in_new_vm(code)
-    assert output =~ ~r/s32\[2\]\n  EXLA.Backend<host:0, [\d.]+>\n  \[1, 2\]/
+
+    assert output =~
+             ~r/s32\[2\]\n  EXLA.Backend<#{EXLA.Client.default_name()}:0, [\d.]+>\n  \[1, 2\]/
   end
 
   test "refuses unknown options and places" do

@@ -57,7 +57,7 @@ defmodule EXLA.CapturedTest do
     tensor = secret(2000)
     fun = &in_loop(&1, table: tensor)
 
-    for device_id <- 0..1 do
+    for device_id <- 0..EXLA.Case.last_device(EXLA.Client.fetch!(:two_devices)) do
       found =
         EXLA.jit_apply(fun, [Nx.broadcast(Nx.u32(0), {2000})],
           client: :two_devices,
@@ -71,6 +71,7 @@ defmodule EXLA.CapturedTest do
     refute leaked?(dir, tensor)
   end
 
+  @tag :devices
   test "a program that has to hold such data is not written at all", %{tmp_dir: dir} do
     tensor = secret(4)
     scalar = Nx.u32(123_456_789)

@@ -4,7 +4,8 @@ defmodule EXLA.CompilerTest do
 
   import ExUnit.CaptureLog
 
-  doctest EXLA
+  doctest EXLA, except: [shard_jit: 3]
+  doctest EXLA, only: [shard_jit: 3], tags: [:devices]
   doctest EXLA.Profile
 
   # A function that no other test has compiled.
@@ -77,6 +78,7 @@ defmodule EXLA.CompilerTest do
     assert Nx.to_list(negate.(device([1]))) == [-1]
   end
 
+  @tag :devices
   test "an input moves to the device only if its client allows it" do
     negate = EXLA.jit(&Nx.negate/1, client: :two_devices, device_id: 1)
     assert location(negate.(device([1]))) == {:two_devices, 1}
@@ -87,6 +89,7 @@ defmodule EXLA.CompilerTest do
     end
   end
 
+  @tag :devices
   test "tells Nx its partitions and its backend" do
     assert Enum.map(EXLA.__partitions_options__(client: :two_devices), & &1[:device_id]) == [0, 1]
 

@@ -81,6 +81,7 @@ defmodule EXLA.DebuggingTest do
           do: Nx.cos(Nx.iota(shape, backend: EXLA.Backend))
         )
 
+    @tag :host
     test "gives the result, and each operation under Nx's name" do
       profile = EXLA.profile(&network/3, arguments())
       assert numbers(profile.result) == numbers(EXLA.jit_apply(&network/3, arguments()))
@@ -102,6 +103,7 @@ defmodule EXLA.DebuggingTest do
     end
 
     @tag :tmp_dir
+    @tag :host
     test "writes a trace in which the operations follow each other", %{tmp_dir: dir} do
       path = Path.join(dir, "trace.json")
       EXLA.profile(&network/3, arguments(), trace: path)
@@ -115,6 +117,7 @@ defmodule EXLA.DebuggingTest do
           do: assert_in_delta(first["ts"] + first["dur"], second["ts"], 0.01)
     end
 
+    @tag :host
     test "takes hooks, containers and loops of scalars" do
       test = self()
       fun = fn %{x: x} -> x |> hook(&send(test, numbers(&1))) |> countdown() |> Nx.is_nan() end

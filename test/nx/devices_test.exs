@@ -7,6 +7,8 @@ defmodule EXLA.NxDevicesTest do
   end
 
   describe "shard_jit/3" do
+    @describetag :devices
+
     test "takes inputs that are on a device already, their own or another" do
       triple = shard(&Nx.multiply(&1, 3), {2}, [%{0 => [0]}])
 
@@ -142,6 +144,7 @@ defmodule EXLA.NxDevicesTest do
     end
   end
 
+  @tag :devices
   test "a serving with partitions keeps four devices busy at once" do
     test = self()
 
@@ -170,6 +173,7 @@ defmodule EXLA.NxDevicesTest do
     assert Enum.flat_map(Task.await_many(tasks, :infinity), &numbers/1) == [2, 4, 6, 8]
   end
 
+  @tag :cpu
   test "pointers carry a tensor to another device, with its names" do
     for mode <- [:local, :ipc] do
       tensor = device([[1, 2, 3]])

@@ -92,6 +92,7 @@ defmodule EXLA.NxDirectTest do
     assert length(events) <= 2
   end
 
+  @tag :devices
   test "a block stays on its device, also while a function is being traced" do
     x = device([0, 2], client: :two_devices, device_id: 1)
     negation = fn -> Nx.logical_not(x) end

@@ -41,6 +41,12 @@ for {module, groups} <- inexact, {path, direct?} <- [{Direct, true}, {Compiled, 
     groups =
       if direct? and module == Nx, do: List.keydelete(groups, approximated, 0), else: groups
 
+    # A GPU has an `atan2` of its own.
+    groups =
+      if module == Nx and EXLA.Test.Target.name() == :cuda,
+        do: [{approximated, [atan2: 2, phase: 1]} | groups],
+        else: groups
+
     doctest module, except: Enum.flat_map(groups, &elem(&1, 1))
 
     for {reason, functions} <- groups, {name, arity} <- functions do

@@ -113,6 +113,7 @@ defmodule EXLA.NxKernelsTest do
     refute program(&Nx.Defn.grad(&1, loss), [random({6, 6})]) =~ "stablehlo.while"
   end
 
+  @tag :host
   test "a softmax as Axon writes it is one kernel" do
     softmax = fn x ->
       powers = Nx.exp(Nx.subtract(x, Nx.reduce_max(x, axes: [-1], keep_axes: true)))
@@ -156,7 +157,8 @@ defmodule EXLA.NxKernelsTest do
 
     :telemetry.detach(id)
 
-    assert_received {^id, %{duration: _, disk_cache: :miss, client: :host}}
+    client = EXLA.Client.default_name()
+    assert_received {^id, %{duration: _, disk_cache: :miss, client: ^client}}
 
     for _twice <- 1..2 do
       assert_received {^id, %{direction: :to_device, bytes: 148, device_id: 0}}

@@ -148,6 +148,7 @@ defmodule EXLA.LoweringTest do
       end)
     end
 
+    @tag :host
     test "can be a custom call, compiled or eager" do
       spec = %EXLA.CustomCall.Spec{
         call_target_name: "exla_matmul",

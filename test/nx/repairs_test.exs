@@ -113,6 +113,7 @@ defmodule EXLA.RepairsTest do
     end
   end
 
+  @tag :cpu
   test "random integers compile in silence" do
     code = """
     Application.ensure_all_started(:nx)
@@ -129,6 +130,7 @@ defmodule EXLA.RepairsTest do
     assert compiled(&Nx.divide(&1, 1.0e38), [Nx.tensor([1.0e38, 2.0e38])]) == [1, 2]
   end
 
+  @tag :devices
   test "a sharded program has the repairs too" do
     fun = &{Nx.floor(Nx.divide(&1, 41)), Nx.window_sum(&1, {1, 1}, padding: [{0, 0}, {-1, 0}])}
     mesh = %Nx.Mesh{name: "rows", shape: {2}}

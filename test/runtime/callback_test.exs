@@ -60,6 +60,7 @@ defmodule EXLA.CallbackTest do
              "hello"
   end
 
+  @tag :devices
   test "each replica's callback is told its device" do
     client = stopped_on_exit(private_client(device_count: 2))
 
@@ -205,6 +206,7 @@ defmodule EXLA.CallbackTest do
     end
   end
 
+  @tag :devices
   test "a program with collectives cannot have one" do
     text = """
     func.func @main(%x: tensor<f32>) -> tensor<2xf32> {

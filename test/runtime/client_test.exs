@@ -10,6 +10,7 @@ defmodule EXLA.ClientTest do
     assert Client.get_supported_platforms() == %{host: target().device_count}
   end
 
+  @tag :devices
   test "is built once, however many processes ask" do
     name = configure_client(device_count: 3, default_device_id: 2)
     clients = 1..8 |> Task.async_stream(fn _ -> Client.fetch!(name) end) |> Enum.uniq()
@@ -18,6 +19,7 @@ defmodule EXLA.ClientTest do
   end
 
   @tag :tmp_dir
+  @tag :host_plugin
   test "a failure raises in the caller, and the server lives", %{tmp_dir: dir} do
     server = Process.whereis(Client.Registry)
     File.write!(Path.join(dir, "text.so"), "not a library")
@@ -25,9 +27,9 @@ defmodule EXLA.ClientTest do
 
     for {options, exception, message} <- [
           {[platform: :abacus], ArgumentError, "unknown EXLA platform"},
-          {[default_device_id: 1], ArgumentError,
+          {[platform: :host, default_device_id: 1], ArgumentError,
            ":default_device_id must be a number between 0 and 0"},
-          {[device_count: 0], ArgumentError, ":device_count to be between"},
+          {[platform: :host, device_count: 0], ArgumentError, ":device_count to be between"},
           {[preallocate: 1], ArgumentError, ":preallocate to be a boolean"},
           {[platform: :pjrt_plugin], ArgumentError, ":plugin_path and :device_type"},
           {[platform: :rocm], RuntimeError, "no PJRT plugin for :rocm"},
@@ -46,6 +48,7 @@ defmodule EXLA.ClientTest do
     assert Process.whereis(Client.Registry) == server
   end
 
+  @tag :devices
   test "counts live buffers to the byte, on each device" do
     client = private_client(device_count: 2)
     floats = place([1, 2, 3], f32({3}), client, 0)

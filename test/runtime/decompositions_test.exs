@@ -5,7 +5,7 @@ defmodule EXLA.DecompositionsTest do
   alias EXLA.Ops.Decompositions
   alias EXLA.StableHLO.Value
 
-  @moduletag :host
+  @moduletag :decompositions
 
   @tolerances [{{:f, 32}, 5.0e-5}, {{:f, 64}, 1.0e-13}, {{:c, 64}, 1.0e-6}, {{:f, 16}, 1.0e-2}]
   # Each is a batch, and between them they reach every size at which the method changes.

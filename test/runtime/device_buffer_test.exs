@@ -27,7 +27,7 @@ defmodule EXLA.DeviceBufferTest do
       assert is_reference(buffer.ref)
 
       copies =
-        for {client, id} <- [{two, 0}, {two, 1}, {other, 0}] do
+        for {client, id} <- [{two, 0}, {two, last_device(two)}, {other, 0}] do
           copy = Client.copy_buffer_to_device(client, buffer, id)
           assert {copy.client_name, copy.device_id, copy.typespec} == {client.name, id, typespec}
           copy

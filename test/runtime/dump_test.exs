@@ -26,6 +26,7 @@ defmodule EXLA.DumpTest do
     assert_doubles(Executable.load(target(), Executable.dump(loaded)))
   end
 
+  @tag :devices
   test "keeps its device" do
     client = Client.fetch!(:two_devices)
     dump = Executable.dump(compile([f32({2})], &HLO.add(&1, &1), client: client, device_id: 1))

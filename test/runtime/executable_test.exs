@@ -44,13 +44,24 @@ defmodule EXLA.ExecutableTest do
       end
     end
 
-    test "refuses parameters that no buffer can stand for" do
-      for {declaration, message} <- [
-            {"tuple<tensor<f32>>", ~r/parameter 0 of the program is a tuple/},
-            {~s(tensor<2x3xf32> {mhlo.layout_mode = "{0,1}"}), ~r/default layout/}
-          ] do
-        assert_raise ArgumentError, message, fn ->
-          Executable.compile(target(), "func.func @main(%x: #{declaration}) { return }")
+    test "refuses a tuple as a parameter" do
+      assert_raise ArgumentError, ~r/parameter 0 of the program is a tuple/, fn ->
+        Executable.compile(target(), "func.func @main(%x: tuple<tensor<f32>>) { return }")
+      end
+    end
+
+    test "refuses a column-major parameter or result" do
+      for {from, to} <- [{"{0,1}", "default"}, {"default", "{0,1}"}] do
+        text = """
+        func.func @main(%x: tensor<2x3xf32> {mhlo.layout_mode = "#{from}"})
+            -> (tensor<2x3xf32> {mhlo.layout_mode = "#{to}"}) {
+          %y = stablehlo.negate %x : tensor<2x3xf32>
+          return %y : tensor<2x3xf32>
+        }
+        """
+
+        assert_raise ArgumentError, ~r/default layout/, fn ->
+          Executable.compile(target(), text)
         end
       end
     end
@@ -59,9 +70,9 @@ defmodule EXLA.ExecutableTest do
   describe "run/3" do
     test "takes device and binary arguments, on any device" do
       client = Client.fetch!(:two_devices)
-      executable = subtraction(client: client, device_id: 1)
+      executable = subtraction(client: client, device_id: last_device(client))
 
-      for {id, opts} <- [{1, []}, {0, [device_id: 0]}] do
+      for {id, opts} <- [{last_device(client), []}, {0, [device_id: 0]}] do
         assert [[difference]] = Executable.run(executable, [[pair(client, id), ones()]], opts)
         assert {difference.device_id, values(difference)} == {id, [4.0, 6.0]}
       end
@@ -83,6 +94,7 @@ defmodule EXLA.ExecutableTest do
       assert Enum.map(again, &{&1.typespec, DeviceBuffer.read(&1)}) == Enum.zip(typespecs, data)
     end
 
+    @tag :devices
     test "runs a replica on each device" do
       client = Client.fetch!(:two_devices)
       executable = subtraction(client: client, num_replicas: 2)
@@ -111,13 +123,20 @@ defmodule EXLA.ExecutableTest do
             {[[ones(), %{ones() | typespec: f32({1, 2})}]], ArgumentError, "got f32[1][2]"},
             {[[ones(), %{ones() | data: "abc"}]], ArgumentError,
              "takes 8 bytes, but the data has 3"},
-            {[[ones(), pair(client, 1)]], RuntimeError,
-             "Expected buffer to be placed on device 0"},
             {[[ones(), pair(target())]], RuntimeError, "of another client"},
             {[[ones(), deallocated]], RuntimeError, "called on deleted or donated buffer"}
           ] do
         assert assert_raise(exception, fn -> Executable.run(executable, inputs) end).message =~
                  message
+      end
+    end
+
+    @tag :devices
+    test "refuses a buffer of another device" do
+      client = Client.fetch!(:two_devices)
+
+      assert_raise RuntimeError, ~r/Expected buffer to be placed on device 0/, fn ->
+        Executable.run(subtraction(client: client), [[ones(), pair(client, 1)]])
       end
     end
 

@@ -55,6 +55,15 @@ defmodule EXLA.FailureTest do
   end
 
   @tag :cuda
+  test "a result that the GPU could never hold is refused before the plugin waits for room" do
+    program = compile([f32({})], &HLO.add(HLO.iota(f32({2 ** 38}), 0), &1))
+
+    assert_raise RuntimeError, ~r/^out of memory.*:memory_fraction/, fn ->
+      Executable.run(program, [[buffer([0], f32({}))]])
+    end
+  end
+
+  @tag :cuda
   test "an illegal address fails its run and the next, and nobody waits for ever" do
     code = """
     import EXLA.Case

@@ -81,6 +81,7 @@ defmodule EXLA.FeedTest do
     Task.await(feeder)
   end
 
+  @tag :devices
   test "each device of each client has its own queues", %{client: other} do
     client = stopped_on_exit(private_client(device_count: 2))
 

@@ -47,8 +47,8 @@ defmodule EXLA.OpsTest do
 
   describe "gives what NumPy and JAX give:" do
     for {name, inputs, outputs} <- reference("ops") do
-      # Elsewhere a reduction is a tree, which may meet its initial value more than once.
-      if to_string(name) == "reduce", do: @tag(:host)
+      # This case repeats an index. Nx leaves open which of its updates stays on a GPU.
+      if to_string(name) == "indexed_put", do: @tag(:cpu)
 
       test name do
         {inputs, [{type, shape, _} | _] = outputs} = unquote(Macro.escape({inputs, outputs}))

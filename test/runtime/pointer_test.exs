@@ -147,7 +147,16 @@ defmodule EXLA.PointerTest do
   test "a CUDA handle opens, and a bad one is an error" do
     buffer = place_bytes(@ones)
     pointer = Pointer.from_buffer(buffer, mode: :ipc)
-    assert DeviceBuffer.read(open(pointer)) == DeviceBuffer.read(buffer)
+    assert DeviceBuffer.read(open(pointer)) == @ones
+    assert Pointer.from_buffer(buffer, mode: :ipc) == pointer
+
+    code = """
+    buffer = EXLA.Pointer.to_buffer(#{inspect(pointer, structs: false, limit: :infinity)}, EXLA.Case.u8({#{byte_size(@ones)}}), EXLA.Case.target(), 0)
+    IO.write(Base.encode16(EXLA.DeviceBuffer.read(buffer)))
+    """
+
+    assert in_new_vm(code) == {Base.encode16(@ones), 0}
+    assert DeviceBuffer.read(buffer) == @ones
 
     assert_raise RuntimeError, ~r/unable to get pointer for IPC handle/, fn ->
       open(%{pointer | handle: <<0::512>>})

@@ -15,6 +15,7 @@ defmodule EXLA.StopTest do
     for _ <- 1..3, do: assert(in_new_vm(code) == {"", 3})
   end
 
+  @tag :devices
   test "stop/1 ends every run and wait" do
     client = private_client(lanes: 2, max_inflight: 3, feed_capacity: 1, device_count: 2)
     echo = echo(client)

@@ -73,7 +73,7 @@ defmodule EXLA.StressTest do
 
   # Returns the numbers that it has fed and drained, in pairs.
   defp act(:feed, n, %{feed: %{client: client} = program}) do
-    device_id = Enum.random(0..1)
+    device_id = Enum.random(0..last_device(client))
     Client.to_infeed(client, device_id, [{<<n::32-native>>, s32({})}])
     started = Executable.run_async(program, [[buffer([0], s32({}))]], device_id: device_id)
     [<<drained::32-native>>] = drain(client, [s32({})], device_id)
@@ -82,7 +82,7 @@ defmodule EXLA.StressTest do
   end
 
   defp act(action, n, programs) do
-    device_id = Enum.random(0..1)
+    device_id = Enum.random(0..last_device(programs.sum.client))
     input = [[place([n], s32({}), programs.sum.client, device_id)]]
     start = &Executable.run_async(programs[&1], &2, device_id: device_id, callbacks: [call: &3])
     run = &Executable.await(start.(&1, &2, &3))

@@ -25,6 +25,9 @@ defmodule EXLA.Case do
   @doc "A client that no other test uses, so that its statistics are the caller's alone."
   def private_client(options \\ []), do: Client.fetch!(configure_client(options))
 
+  @doc "A GPU's client has the devices that there are, however many were asked for."
+  def last_device(client), do: client.device_count - 1
+
   @doc "A client that has done host I/O has dozens of threads."
   def stopped_on_exit(client), do: tap(client, &on_exit(fn -> Client.stop(&1) end))
 

@@ -41,7 +41,8 @@ defmodule EXLA.CudaCase do
     do: checked(EXLA.dry_run(fun, args, [plugin_path: plugin(), hlo: true] ++ opts))
 
   defp checked(dry_run) do
-    assert Enum.filter(targets(dry_run), &(&1 =~ ~r/^exla_(?!host_)|_cpu_/)) == []
+    ours = ~r/^exla_(?!host_|(svd|lu|cholesky|solve)$)/
+    assert Enum.filter(targets(dry_run), &(&1 =~ ours)) == []
     dry_run
   end
 

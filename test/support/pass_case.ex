@@ -36,6 +36,10 @@ defmodule EXLA.PassCase do
   @doc "The numbers of all results, one after another."
   def run(inputs, fun, opts \\ []), do: run_text(text(inputs, fun, opts), inputs, [])
 
+  @doc "As `run/3`, on the host whatever the tests' platform."
+  def on_host(inputs, fun),
+    do: run_text(text(inputs, fun, platform: :host), inputs, client: EXLA.Client.fetch!(:host))
+
   @doc "Asserts that the pass changes the program, and not its results."
   def assert_rewrites(pass, inputs, fun) do
     assert fires?(pass, inputs, fun)
@@ -54,7 +58,8 @@ defmodule EXLA.PassCase do
     buffers =
       for {type, shape, values} <- inputs, do: buffer(values, Typespec.tensor(type, shape))
 
-    [outputs] = Executable.run(Executable.compile(target(), text, opts), [buffers])
+    {client, opts} = Keyword.pop_lazy(opts, :client, &target/0)
+    [outputs] = Executable.run(Executable.compile(client, text, opts), [buffers])
     Enum.flat_map(outputs, &values/1)
   end
 end

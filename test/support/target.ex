@@ -54,6 +54,7 @@ defmodule EXLA.Test.Target do
           cpu: name() in [:host, :pjrt_plugin],
           host_plugin: File.exists?(host_plugin()),
           cuda: name() == :cuda,
+          decompositions: name() in [:host, :cuda],
           host_io: name() in [:host, :pjrt_plugin, :cuda],
           no_gpu: not File.exists?("/dev/nvidiactl") and not File.exists?("/usr/local/cuda"),
           nesting: name() in [:host, :cuda],

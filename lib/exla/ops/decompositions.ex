@@ -1,6 +1,7 @@
 defmodule EXLA.Ops.Decompositions do
   @moduledoc false
-  # Linear algebra on the host, by `native/kernels/linalg`. Elsewhere Nx's own algorithms are compiled.
+  # Linear algebra on the host and on CUDA, by `native/kernels/linalg`. Elsewhere
+  # Nx's own algorithms are compiled.
 
   import EXLA.Ops.Types
 

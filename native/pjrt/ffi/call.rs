@@ -18,6 +18,8 @@ pub struct Call<'a> {
     pub(super) frame: &'a abi::Frame,
     /// Whether `host_buffers` has been called.
     pub(super) lent: Cell<bool>,
+    /// Memory of the host that stands in for the operands, and for the results.
+    pub(super) stand_ins: Option<[Vec<*mut u8>; 2]>,
 }
 
 /// An operand or result in the device's memory: dense, row-major, and aligned for its elements.
@@ -51,11 +53,28 @@ impl Tensor<'_> {
 impl<'a> Call<'a> {
     /// Tokens are left out, here and in the results.
     pub fn operands(&self) -> Result<Vec<Tensor<'a>>> {
-        tensors(&self.frame.operands.body)
+        self.tensors(&self.frame.operands.body, 0)
     }
 
     pub fn results(&self) -> Result<Vec<Tensor<'a>>> {
-        tensors(&self.frame.results.body)
+        self.tensors(&self.frame.results.body, 1)
+    }
+
+    fn tensors(&self, list: &'a abi::Tensors, side: usize) -> Result<Vec<Tensor<'a>>> {
+        let mut tensors = tensors(list)?;
+        if let Some(stand_ins) = &self.stand_ins {
+            tensors.iter_mut().zip(&stand_ins[side]).for_each(|(x, &data)| x.data = data);
+        }
+        Ok(tensors)
+    }
+
+    /// The same call, with this memory of the host in place of its operands and results.
+    ///
+    /// # Safety
+    ///
+    /// Each must be aligned memory of its tensor's size, which nothing else uses meanwhile.
+    pub unsafe fn with_stand_ins(&self, operands: Vec<*mut u8>, results: Vec<*mut u8>) -> Self {
+        Self { lent: false.into(), stand_ins: Some([operands, results]), ..*self }
     }
 
     /// The attribute `name`, which must be an `array<i64>`.

@@ -90,7 +90,8 @@ unsafe extern "C" fn enter<H: Handler>(frame: *mut abi::Versioned<abi::Frame>) -
         if report_version(frame)? {
             return Ok(());
         }
-        H::call(&Call { api: &api, frame: abi::Frame::checked(frame)?, lent: false.into() })
+        let frame = abi::Frame::checked(frame)?;
+        H::call(&Call { api: &api, frame, lent: false.into(), stand_ins: None })
     };
     let (code, reason) = match catch_unwind(AssertUnwindSafe(answer)) {
         Ok(Ok(())) => return null_mut(),

@@ -150,10 +150,13 @@ impl Call<'_> {
         let data = Arc::into_raw(shared).cast_mut().cast();
         let request = abi::Schedule { context: self.frame.context, task: help, data };
         // SAFETY: the context is valid during the call. A pool that refuses has not taken the reference.
-        unsafe {
-            if self.api.call(self.api.schedule, request).is_none() {
-                drop(Arc::from_raw(data.cast::<Loop>()));
-            }
+        let refused = unsafe {
+            let taken = self.api.call(self.api.schedule, request).is_some();
+            (!taken).then(|| Arc::from_raw(data.cast::<Loop>()))
+        };
+        // A GPU's plugin has no pool. Without a thread the caller does the work itself.
+        if let Some(shared) = refused.filter(|_| self.stand_ins.is_some()) {
+            let _ = thread::Builder::new().name("exla_kernel".into()).spawn(|| shared.help());
         }
     }
 }

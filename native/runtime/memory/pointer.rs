@@ -22,7 +22,7 @@ static EXPORTING: Mutex<()> = Mutex::new(());
 
 pub enum Pointer {
     Local(usize),
-    /// The name of a shared memory object, or CUDA's handle followed by an offset.
+    /// The name of a shared memory object, or CUDA's handle, which an offset may follow.
     Ipc(Vec<u8>),
 }
 
@@ -38,13 +38,7 @@ impl Buffer {
         let lane = engine.lane(self.device(), 0);
         Ok(Pointer::Ipc(match self.pool.platform {
             Platform::Cpu => self.move_to_object(lane, permissions)?,
-            Platform::Cuda => {
-                let (allocation, address) = self.expose()?;
-                let (handle, offset) = gpu(lane)?.export(address)?;
-                let handle = [&handle.0[..], &offset.to_le_bytes()].concat();
-                allocation.note_cuda_handle(handle.clone(), address);
-                handle
-            }
+            Platform::Cuda => self.move_to_exported(lane)?,
             Platform::Rocm | Platform::Other => return Err(no_ipc()),
         }))
     }
@@ -98,8 +92,7 @@ impl Buffer {
         self.check_exportable()?;
         let lane = engine.lane(self.device(), 0);
         let view_of = |storage: Arc<Storage>| {
-            let extent = storage.buffer().extent()?;
-            require!(extent.len() == shape.bytes(), "the device does not keep {shape} densely");
+            let extent = dense_extent(&storage, shape)?;
             let allocation = Allocation::new(lane, extent.clone(), Owner::Buffer(storage))?;
             Storage::within(lane, shape, allocation, extent.start)
         };
@@ -120,12 +113,8 @@ impl Buffer {
     fn move_to_object(&self, lane: Lane, permissions: u32) -> Result<Vec<u8>> {
         self.check_exportable()?;
         if let Some((allocation, address)) = self.shared()? {
-            // Moving the buffer would cut it off from those who share its memory already.
             let object = allocation.object().filter(|object| object.extent().start == address);
-            let Some(object) = object else {
-                let remedy = "copy it first, or ask for the :ipc pointer first";
-                return Err(Error::Argument(format!("the buffer has a :local pointer: {remedy}")));
-            };
+            let object = object.ok_or_else(cannot_move)?;
             object.permit(permissions)?;
             return Ok(object.name());
         }
@@ -135,6 +124,35 @@ impl Buffer {
         let view = Storage::within(lane, self.shape(), allocation, extent.start)?;
         self.slot.replace(|_| Ok(Some(view))).map(|()| name)
     }
+
+    /// Returns CUDA's handle of the allocation that the buffer is then a view of.
+    fn move_to_exported(&self, lane: Lane) -> Result<Vec<u8>> {
+        self.check_exportable()?;
+        if let Some((allocation, address)) = self.shared()? {
+            let handle = allocation.cuda_handle_at(address).ok_or_else(cannot_move)?;
+            return Ok(handle.to_vec());
+        }
+        let storage = self.storage_for("to_pointer")?;
+        let source = dense_extent(&storage, self.shape())?;
+        // SAFETY: the buffer is ready, and a donation does not overwrite storage that is held.
+        let exported = unsafe { gpu(lane)?.export(source) }?;
+        let (handle, extent) = (exported.handle.0.to_vec(), exported.extent.clone());
+        let allocation = Allocation::new(lane, extent.clone(), Owner::Exported(exported))?;
+        let view = Storage::within(lane, self.shape(), allocation, extent.start)?;
+        self.slot.replace(|_| Ok(Some(view))).map(|()| handle)
+    }
+}
+
+/// Moving a buffer would cut it off from those who share its memory already.
+fn cannot_move() -> Error {
+    let remedy = "copy it first, or ask for the :ipc pointer first";
+    Error::Argument(format!("the buffer has a :local pointer: {remedy}"))
+}
+
+fn dense_extent(storage: &Storage, shape: &Shape) -> Result<Range<usize>> {
+    let extent = storage.buffer().extent()?;
+    require!(extent.len() == shape.bytes(), "the device does not keep {shape} densely");
+    Ok(extent)
 }
 
 fn check_shareable(shape: &Shape) -> Result<()> {
@@ -168,10 +186,6 @@ fn check_readable(wanted: &Range<usize>) -> Result<()> {
 }
 
 fn open_cuda(lane: Lane, bytes: &[u8]) -> Result<(Arc<Allocation>, usize)> {
-    // The driver does not open a handle in the process that made it.
-    if let Some(ours) = Allocation::with_cuda_handle(bytes) {
-        return Ok(ours);
-    }
     let (handle, offset) = match bytes.split_first_chunk::<IPC_HANDLE_SIZE>() {
         Some((handle, [])) => (handle, 0),
         Some((handle, offset)) if offset.len() == size_of::<usize>() => {
@@ -179,6 +193,10 @@ fn open_cuda(lane: Lane, bytes: &[u8]) -> Result<(Arc<Allocation>, usize)> {
         }
         _ => return Err(Error::Cuda("unable to get pointer for IPC handle: wrong size".into())),
     };
+    // The driver does not open a handle in the process that made it.
+    if let Some((ours, start)) = Allocation::with_cuda_handle(handle) {
+        return Ok((ours, start.saturating_add(offset)));
+    }
     let mapping = gpu(lane)?.open(IpcHandle(*handle))?;
     let extent = gpu(lane)?.allocation(mapping.start)?;
     let address = mapping.start.saturating_add(offset);

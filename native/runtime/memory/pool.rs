@@ -26,6 +26,8 @@ pub struct Pool {
     /// Those of each device.
     pub(super) slots: Box<[Mutex<Slab<Arc<Slot>>>]>,
     pub budget: Budget,
+    /// Of all the devices together, if the plugin tells.
+    capacity: Option<usize>,
     packed_limit: usize,
     engine: Revocable<Engine>,
     stopped: AtomicBool,
@@ -42,6 +44,7 @@ impl Pool {
             slots: (0..engine.devices).map(|_| Mutex::default()).collect(),
             packed: Arc::default(),
             budget: Budget::new(settings.memory_limit, root.map(SystemMemory::under)),
+            capacity: engine.pjrt.devices().iter().map(|device| device.capacity).sum(),
             packed_limit: settings.packed_limit,
             engine: Revocable::new(engine),
             stopped: AtomicBool::new(false),
@@ -70,6 +73,10 @@ impl Pool {
 
     /// Sets room aside for buffers that are about to be made, and for what a run needs meanwhile.
     pub fn reserve(self: &Arc<Self>, need: Need) -> Result<Room<'_>> {
+        // A GPU's plugin would wait ten seconds for room before it gave up.
+        if let Some(capacity) = self.capacity.filter(|&capacity| need.fresh > capacity) {
+            return Err(Error::OverCapacity { asked: need.fresh, capacity });
+        }
         if !self.budget.concerns(need) {
             return Ok(Room::none(self));
         }

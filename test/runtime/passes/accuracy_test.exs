@@ -3,9 +3,6 @@ defmodule EXLA.Passes.AccuracyTest do
 
   alias EXLA.Ops
 
-  # On other platforms the pass is not run, and the errors have not been measured.
-  @moduletag :cpu
-
   # In ulps. The sweep reports a larger error as a fault.
   @bound 6
 
@@ -16,6 +13,7 @@ defmodule EXLA.Passes.AccuracyTest do
     end
 
     if kind == :fault do
+      @tag :cpu
       @tag sample: {name, type, points}
       test "the plugin's own #{name} of #{inspect(type)} is still off", %{sample: sample} do
         assert Enum.reject(errors(sample, [:accuracy]), &(elem(&1, 1) > @bound)) == []
@@ -70,6 +68,7 @@ defmodule EXLA.Passes.AccuracyTest do
         do: refute(changes?({:f, 32}, &apply(HLO, name, [&1])))
   end
 
+  @tag :cpu
   test "zero to a complex power is zero, where the plugin's is still NaN" do
     {zero, power} = {[{{:c, 64}, {}, [{0, 0}]}], &HLO.power(&1, {7, -14})}
     assert EXLA.PassCase.run(zero, power) == [{0.0, 0.0}]
@@ -85,9 +84,8 @@ defmodule EXLA.Passes.AccuracyTest do
     refute changes?({:f, 32}, &HLO.power(&1, 1 / 3))
   end
 
-  test "holds back where the CPU plugin cannot get the program" do
-    assert changes?({:f, 32}, &HLO.sinh/1, nil)
-    refute changes?({:f, 32}, &HLO.sinh/1, :cuda)
+  test "fires for every platform" do
+    for platform <- [nil, :cuda, :tpu], do: assert(changes?({:f, 32}, &HLO.sinh/1, platform))
   end
 
   defp changes?(type, fun, platform \\ :host) do
@@ -105,7 +103,8 @@ defmodule EXLA.Passes.AccuracyTest do
 
   defp evaluate(name, type, inputs, disabled) do
     typespec = Typespec.tensor(type, {length(inputs)})
-    program = HLO.program([typespec], &Ops.lower(name, typespec, &1), disabled_passes: disabled)
+    opts = [disabled_passes: disabled, platform: target().platform]
+    program = HLO.program([typespec], &Ops.lower(name, typespec, &1), opts)
 
     [[output]] =
       Executable.run(Executable.compile(target(), program), [[buffer(inputs, typespec)]])

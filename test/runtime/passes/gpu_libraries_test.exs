@@ -41,13 +41,16 @@ defmodule EXLA.Passes.GpuLibrariesTest do
     )
   end
 
+  @tag :host_plugin
   test "four real convolutions give the complex one" do
     complex =
       &{{:c, 64}, &1,
        for(n <- 1..Tuple.product(&1), do: {rem(n * 7, 5) + 1.0, rem(n * 3, 7) - 9.0})}
 
     fun = &HLO.convolution(&1, &2, feature_groups: 2, padding: [{1, 0}], strides: [2])
-    assert_unchanged(:complex_convolutions, [complex.({2, 4, 7}), complex.({6, 2, 3})], fun)
+    inputs = [complex.({2, 4, 7}), complex.({6, 2, 3})]
+    assert fires?(:complex_convolutions, inputs, fun, platform: :cuda)
+    assert run(inputs, fun, platform: :cuda) == on_host(inputs, fun)
 
     refute fires?(:complex_convolutions, [counting({2, 4, 7}), counting({6, 2, 3})], fun,
              platform: :cuda

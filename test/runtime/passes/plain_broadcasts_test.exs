@@ -1,6 +1,8 @@
 defmodule EXLA.Passes.PlainBroadcastsTest do
   use EXLA.PassCase
 
+  @moduletag :cpu
+
   test "a broadcast that stretches axes gives the same, in any order of its axes" do
     for {from, to, axes} <- [
           {{1, 3}, {2, 3}, [0, 1]},

@@ -142,10 +142,30 @@ defmodule EXLA.Passes.ReducersTest do
     test "is the only one that is made to" do
       for pass <- [:reduce_in_order, :window_in_order],
           do: refute(fires?(pass, [@long], &HLO.sum(&1, [1])))
+    end
+  end
 
-      refute fires?(:reduce_in_order, [@long], &fold(&1, 0, fn a, b -> HLO.add(a, b) end),
-               platform: :cuda
-             )
+  describe "a user's function, on any platform," do
+    test "meets the initial value once, and keeps a parallel reduction if it is one operation" do
+      ones = {{:s, 32}, {2, 1001}, List.duplicate(1, 2002)}
+
+      for {operation, expected} <- [add: 1007, multiply: 6, bitwise_xor: 7, maximum: 6],
+          platform <- [nil, :cuda] do
+        fun = &apply(HLO, operation, [&1, &2])
+        fold = &Ops.lower(:reduce, s32({2}), [&1, HLO.constant(6, {:s, 32}), [axes: [1]], fun])
+        assert run([ones], fold, platform: platform) == [expected, expected]
+        refute text([ones], fold, platform: platform) =~ "reduce_window"
+      end
+    end
+
+    test "meets the elements in order, if it is anything else" do
+      digits = &fold(&1, 7, fn x, number -> HLO.add(HLO.multiply(number, 10), x) end)
+
+      for platform <- [nil, :cuda],
+          do: assert(run([@x], digits, platform: platform) == [7312, 7465])
+
+      squares = &fold(&1, 5, fn x, sum -> HLO.add(sum, HLO.multiply(x, x)) end)
+      assert run([floats({2, 3000}, List.duplicate(2, 6000))], squares) == [12_005, 12_005]
     end
   end
 end

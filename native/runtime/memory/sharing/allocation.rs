@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::object::Object;
-use crate::cuda::IpcMapping;
+use crate::cuda::{Exported, IpcMapping};
 use crate::error::{Result, require};
 use crate::pjrt::{HOST_ALIGNMENT, Platform, Shape};
 use crate::runtime::engine::Lane;
@@ -20,8 +20,6 @@ pub struct Allocation {
     /// The accelerator whose memory it is, or `None` for the host's.
     hardware_id: Option<i32>,
     owner: Owner,
-    /// The handles that were given out for it, each with its address.
-    cuda_handles: Mutex<BTreeMap<Vec<u8>, usize>>,
 }
 
 #[allow(dead_code, reason = "held for their drop")]
@@ -29,6 +27,7 @@ pub enum Owner {
     /// The storage that the buffer had before it was given a pointer.
     Buffer(Arc<dyn Send + Sync>),
     Object(Object),
+    Exported(Exported),
     Cuda(IpcMapping),
     Foreign,
 }
@@ -36,8 +35,7 @@ pub enum Owner {
 impl Allocation {
     pub fn new(lane: Lane, extent: Range<usize>, owner: Owner) -> Result<Arc<Self>> {
         let hardware_id = hardware_id(lane);
-        let allocation =
-            Arc::new(Self { extent, hardware_id, owner, cuda_handles: Mutex::default() });
+        let allocation = Arc::new(Self { extent, hardware_id, owner });
         if !matches!(allocation.owner, Owner::Foreign) {
             OWNED.lock().insert(allocation.extent.start, Arc::downgrade(&allocation));
         }
@@ -52,13 +50,15 @@ impl Allocation {
     pub fn with_cuda_handle(handle: &[u8]) -> Option<(Arc<Self>, usize)> {
         let all: Vec<_> = OWNED.lock().values().cloned().collect();
         all.iter().filter_map(Weak::upgrade).find_map(|allocation| {
-            let address = *allocation.cuda_handles.lock().get(handle)?;
-            Some((allocation, address))
+            let start = allocation.extent.start;
+            (allocation.cuda_handle_at(start)? == handle).then_some((allocation, start))
         })
     }
 
-    pub fn note_cuda_handle(&self, handle: Vec<u8>, address: usize) {
-        self.cuda_handles.lock().insert(handle, address);
+    /// The handle that stands for this address, if we have made one.
+    pub fn cuda_handle_at(&self, address: usize) -> Option<&[u8]> {
+        let Owner::Exported(exported) = &self.owner else { return None };
+        (address == self.extent.start).then_some(&exported.handle.0)
     }
 
     pub fn object(&self) -> Option<&Object> {
