@@ -133,6 +133,16 @@ impl Error {
     }
 }
 
+impl From<exla_compute::Error> for Error {
+    fn from(error: exla_compute::Error) -> Self {
+        match error {
+            exla_compute::Error::Argument(message) => Self::Argument(message),
+            exla_compute::Error::OutOfMemory(bytes) => Self::OutOfMemory(bytes),
+            exla_compute::Error::Refused(ours) => *ours.downcast().expect("only our pools refuse"),
+        }
+    }
+}
+
 /// Returns early with an [`Error::Argument`] unless the condition holds.
 macro_rules! require {
     ($condition:expr, $($message:tt)+) => {

@@ -1,10 +1,10 @@
 //! XLA for the BEAM. Each layer uses only those below it:
 //!
 //! - [`nif`] turns terms into values and back, and picks the scheduler;
-//! - [`direct`] computes small operations without XLA;
+//! - [`direct`] calls [`exla_compute`] for small operations, without XLA;
 //! - [`runtime`] decides who owns memory, and where and when a program runs;
 //! - [`source`] checks a program's text, and adapts it;
-//! - [`kernels`] computes what XLA is slow at;
+//! - [`handlers`] lets XLA call [`exla_compute`] for what it is slow at;
 //! - [`pjrt`] holds the safe owners of the plugin's handles, and [`cuda`] those of the driver's;
 //! - [`os`] has all that differs between operating systems.
 
@@ -15,7 +15,7 @@ mod cuda;
 mod direct;
 mod error;
 mod exit;
-mod kernels;
+mod handlers;
 mod library;
 mod limits;
 #[cfg(not(test))]
@@ -25,4 +25,3 @@ mod os;
 mod pjrt;
 mod runtime;
 mod source;
-mod subnormals;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustler::{Binary, Decoder, Env, NewBinary, NifResult, OwnedEnv, Resource, ResourceArc, Term};
 
+use super::terms::Typespec;
 use crate::pjrt::HostMemory;
 use crate::runtime::host_io::{Incoming, Outgoing};
 use crate::runtime::{Contents, HostData};
@@ -88,7 +89,7 @@ pub fn from_contents(env: Env, contents: Contents) -> Binary {
 /// Decodes `{typespec, binary}`.
 impl<'a> Decoder<'a> for Incoming {
     fn decode(term: Term<'a>) -> NifResult<Self> {
-        let (shape, data): (_, Binary) = term.decode()?;
+        let (Typespec(shape), data): (_, Binary) = term.decode()?;
         // A copy of so little costs less than an environment that another thread has to free.
         if data.len() < COPY_BELOW {
             return Ok(Self::new(shape, data.to_vec())?);
@@ -99,7 +100,7 @@ impl<'a> Decoder<'a> for Incoming {
 
 /// The value's data, which for a sub-byte type need not be whole bytes.
 pub fn from_outgoing(env: Env, Outgoing { shape, data }: Outgoing) -> Term {
-    let last_bits = (shape.count() * shape.element().bits % 8) as u8;
+    let last_bits = (shape.count() * shape.dtype().bits() % 8) as u8;
     if last_bits == 0 {
         return from_contents(env, data).to_term(env);
     }

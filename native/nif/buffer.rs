@@ -8,8 +8,8 @@ use super::background::Call;
 use super::client::ClientHandle;
 use super::handle::{Handle, Live};
 use super::message::Tag;
+use super::terms::Typespec;
 use super::{binary, terms};
-use crate::pjrt::Shape;
 use crate::runtime::{Buffer, Gone, Stage, settle};
 
 rustler::atoms! { live, deallocated, donated, settled }
@@ -34,36 +34,41 @@ pub type Created = NifResult<ResourceArc<Buffer>>;
 fn buffer_place_small(
     client: Live<ClientHandle>,
     device: usize,
-    shape: Shape,
+    typespec: Typespec,
     data: Binary,
 ) -> Created {
-    Ok(Buffer::place(&client.pool, device, shape, &data)?.into())
+    Ok(Buffer::place(&client.pool, device, typespec.0, &data)?.into())
 }
 
 #[rustler::nif(schedule = "DirtyIo")]
-fn buffer_place(client: Live<ClientHandle>, device: usize, shape: Shape, data: Binary) -> Created {
-    Ok(Buffer::place(&client.pool, device, shape, &data)?.into())
+fn buffer_place(
+    client: Live<ClientHandle>,
+    device: usize,
+    typespec: Typespec,
+    data: Binary,
+) -> Created {
+    Ok(Buffer::place(&client.pool, device, typespec.0, &data)?.into())
 }
 
 #[rustler::nif(schedule = "DirtyIo")]
 fn buffer_constant(
     client: Live<ClientHandle>,
     device: usize,
-    shape: Shape,
+    typespec: Typespec,
     data: Binary,
 ) -> Created {
-    Ok(Buffer::constant(&client.pool, device, shape, &data)?.into())
+    Ok(Buffer::constant(&client.pool, device, typespec.0, &data)?.into())
 }
 
 #[rustler::nif(schedule = "DirtyIo")]
 fn buffer_from_file(
     client: Live<ClientHandle>,
     device: usize,
-    shape: Shape,
+    typespec: Typespec,
     path: Binary,
     offset: u64,
 ) -> Created {
-    Ok(Buffer::from_file(&client.pool, device, shape, terms::path(&path), offset)?.into())
+    Ok(Buffer::from_file(&client.pool, device, typespec.0, terms::path(&path), offset)?.into())
 }
 
 #[rustler::nif(schedule = "DirtyIo")]

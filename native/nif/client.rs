@@ -9,7 +9,8 @@ use super::background::Call;
 use super::handle::{Handle, Live};
 use super::message::Tag;
 use super::terms;
-use crate::pjrt::{Platform, Shape, Value};
+use super::terms::Typespec;
+use crate::pjrt::{Platform, Value};
 use crate::runtime::{Client, Settings};
 
 pub struct ClientHandle(Arc<Client>);
@@ -135,9 +136,9 @@ fn client_reset_peak(client: Live<ClientHandle>) -> Atom {
 }
 
 #[rustler::nif(schedule = "DirtyCpu")]
-fn client_live_buffers(client: Live<ClientHandle>) -> Vec<(usize, Shape)> {
+fn client_live_buffers(client: Live<ClientHandle>) -> Vec<(usize, Typespec)> {
     let live = client.pool.live_buffers().into_iter();
-    live.map(|(device, shape)| (device, Arc::unwrap_or_clone(shape))).collect()
+    live.map(|(device, shape)| (device, Typespec(Arc::unwrap_or_clone(shape)))).collect()
 }
 
 #[rustler::nif(schedule = "DirtyIo")]

@@ -1,16 +1,19 @@
 //! Evaluating the steps of `EXLA.Direct.Steps`, which says what each one means.
 
+use exla_compute::movement::Windows;
+use exla_compute::reduce::Fold;
+use exla_compute::subnormals::without_subnormals;
+use exla_compute::{Axes, DType, Layout, Shape};
 use rustler::types::tuple::get_tuple;
-use rustler::{Atom, Binary, Decoder, ListIterator, NifResult, ResourceArc, Term};
+use rustler::{Atom, Binary, ListIterator, NifResult, ResourceArc, Term};
 use smallvec::SmallVec;
 
 use super::client::ClientHandle;
 use super::handle::Live;
-use super::terms;
-use crate::direct::{self, Array, Axes, Layout, Windows};
-use crate::pjrt::{Element, Shape};
+use super::terms::{self, Typespec};
+use crate::direct::{self, Array};
+use crate::error::Error;
 use crate::runtime::{AlignedBytes, Buffer, HostBytes, Need};
-use crate::subnormals::without_subnormals;
 
 rustler::atoms! { bitcast }
 
@@ -19,26 +22,60 @@ rustler::atoms! { bitcast }
 fn direct_run(
     client: Live<ClientHandle>,
     device: usize,
-    shape: Shape,
+    typespec: Typespec,
     step: Term,
     percent_of_timeslice: i32,
 ) -> NifResult<Option<ResourceArc<Buffer>>> {
     rustler::schedule::consume_timeslice(step.get_env(), percent_of_timeslice);
-    match run(client, device, shape, step, Evaluator { may_copy: false }) {
-        Err(rustler::Error::Atom(_has_pointer)) => Ok(None),
-        outcome => outcome.map(Some),
-    }
+    finish(run(client, device, typespec.0, step, Evaluator { may_copy: false }))
 }
 
 #[rustler::nif(schedule = "DirtyCpu")]
 fn direct_run_dirty(
     client: Live<ClientHandle>,
     device: usize,
-    shape: Shape,
+    typespec: Typespec,
     step: Term,
-) -> NifResult<ResourceArc<Buffer>> {
+) -> NifResult<Option<ResourceArc<Buffer>>> {
     let engine = client.pool.engine()?;
-    engine.cores.confine(|| run(client, device, shape, step, Evaluator { may_copy: true }))
+    finish(
+        engine
+            .cores
+            .confine(|| run(client, device, typespec.0, step, Evaluator { may_copy: true })),
+    )
+}
+
+/// Why a step has given no array.
+enum Stop {
+    /// It would have to copy an operand or wait for one, which a normal scheduler may not.
+    TooSlow,
+    Failed(rustler::Error),
+}
+
+impl From<rustler::Error> for Stop {
+    fn from(error: rustler::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+impl From<exla_compute::Error> for Stop {
+    fn from(error: exla_compute::Error) -> Self {
+        Error::from(error).into()
+    }
+}
+
+fn finish(outcome: Result<Buffer, Stop>) -> NifResult<Option<ResourceArc<Buffer>>> {
+    match outcome {
+        Ok(buffer) => Ok(Some(buffer.into())),
+        Err(Stop::TooSlow) => Ok(None),
+        Err(Stop::Failed(error)) => Err(error),
+    }
 }
 
 fn run(
@@ -47,12 +84,12 @@ fn run(
     shape: Shape,
     step: Term,
     evaluator: Evaluator,
-) -> NifResult<ResourceArc<Buffer>> {
+) -> Result<Buffer, Stop> {
     client.pool.check_running()?;
     let need = if only_relabels(step) { Need::shared } else { Need::fresh };
     let room = client.pool.reserve(need(shape.bytes()))?;
     let result = without_subnormals(|| evaluator.array(step))?;
-    Ok(Buffer::from_host_bytes(room, device, shape, result.bytes)?.into())
+    Ok(Buffer::from_host_bytes(room, device, shape, result.bytes)?)
 }
 
 /// Whether the result is an operand's memory under another shape or type.
@@ -69,59 +106,64 @@ struct Evaluator {
 }
 
 impl Evaluator {
-    fn array(self, step: Term) -> NifResult<Array> {
+    fn array(self, step: Term) -> Result<Array, Stop> {
         if !step.is_tuple() {
             let buffer: Live<Buffer> = step.decode()?;
-            let bytes = buffer.lend(self.may_copy)?.ok_or(rustler::Error::Atom("has_pointer"))?;
-            return Ok(Array { element: buffer.shape().element(), bytes });
+            let bytes = buffer.lend(self.may_copy)?.ok_or(Stop::TooSlow)?;
+            return Ok(Array { dtype: buffer.shape().dtype(), bytes });
         }
         let fields = get_tuple(step)?;
         let array = |step: &Term| self.array(*step);
         Ok(match (&*fields[0].atom_to_string()?, &fields[1..]) {
             ("binary", [shape, data]) => {
-                let (shape, data): (Shape, Binary) = (shape.decode()?, data.decode()?);
+                let Typespec(shape) = shape.decode()?;
+                let data: Binary = data.decode()?;
                 shape.check_size(&data)?;
                 let bytes = HostBytes::Own(AlignedBytes::copy_of(&data)?);
-                Ok(Array { element: shape.element(), bytes })
+                Ok(Array { dtype: shape.dtype(), bytes })
             }
             ("iota", [count]) => direct::iota(count.decode()?),
-            ("convert", [x, to]) => direct::convert(&array(x)?, element(*to)?),
-            ("bitcast", [x, to]) => Ok(Array { element: element(*to)?, ..array(x)? }),
+            ("convert", [x, to]) => direct::convert(&array(x)?, dtype(*to)?),
+            ("bitcast", [x, to]) => Ok(Array { dtype: dtype(*to)?, ..array(x)? }),
             ("map", [name, operands]) => {
                 let operands = operands.decode::<ListIterator>()?.map(|step| self.array(step));
-                let operands = operands.collect::<NifResult<SmallVec<[_; 2]>>>()?;
+                let operands = operands.collect::<Result<SmallVec<[_; 2]>, _>>()?;
                 direct::map(&name.atom_to_string()?, &operands)
             }
             ("select", [predicate, on_true, on_false]) => {
                 direct::select(&array(predicate)?, &array(on_true)?, &array(on_false)?)
             }
             ("view", [x, start, axes]) => {
-                direct::view(&array(x)?, start.decode()?, &axes.decode()?)
+                direct::view(&array(x)?, start.decode()?, &layout(*axes)?)
             }
             ("write", [target, pieces]) => {
                 return pieces.decode::<ListIterator>()?.try_fold(
                     array(target)?,
                     |target, piece| {
-                        let (x, start, layout) = piece.decode()?;
-                        Ok(direct::write(target, &self.array(x)?, start, &layout)?)
+                        let (x, start, axes) = piece.decode()?;
+                        Ok(direct::write(target, &self.array(x)?, start, &layout(axes)?)?)
                     },
                 );
             }
-            ("gather", [x, windows]) => direct::gather(&array(x)?, &self.windows(*windows)?),
-            ("scatter", [x, updates, windows, add]) => direct::scatter(
-                array(x)?,
-                &array(updates)?,
-                &self.windows(*windows)?,
-                add.decode()?,
-            ),
+            ("gather", [x, windows]) => {
+                let x = array(x)?;
+                self.with_windows(*windows, |windows| direct::gather(&x, windows))?
+            }
+            ("scatter", [x, updates, windows, add]) => {
+                let target = array(x)?;
+                let updates = array(updates)?;
+                let add = add.decode()?;
+                self.with_windows(*windows, |windows| {
+                    direct::scatter(target, &updates, windows, add)
+                })?
+            }
             ("reduce", [x, length, name]) => {
-                direct::reduce(&name.atom_to_string()?, &array(x)?, length.decode()?)
+                direct::reduce(fold(*name)?, &array(x)?, length.decode()?)
             }
-            ("scan", [x, length, name]) => {
-                direct::scan(&name.atom_to_string()?, array(x)?, length.decode()?)
-            }
+            ("scan", [x, length, name]) => direct::scan(fold(*name)?, &array(x)?, length.decode()?),
             ("position", [x, length, greatest, last]) => {
-                direct::position(&array(x)?, length.decode()?, greatest.decode()?, last.decode()?)
+                let fold = if greatest.decode()? { Fold::Max } else { Fold::Min };
+                direct::position(fold, &array(x)?, length.decode()?, last.decode()?)
             }
             ("argsort", [x, length, descending]) => {
                 direct::argsort(&array(x)?, length.decode()?, descending.decode()?)
@@ -129,27 +171,35 @@ impl Evaluator {
             ("matmul", [left, right, sizes]) => {
                 direct::matmul(&array(left)?, &array(right)?, sizes.decode()?)
             }
-            _ => return Err(terms::expected("a step of a direct operation", step)),
+            _ => return Err(terms::expected("a step of a direct operation", step).into()),
         }?)
     }
 
-    fn windows(self, term: Term) -> NifResult<Windows> {
+    fn with_windows<R>(self, term: Term, work: impl FnOnce(&Windows) -> R) -> Result<R, Stop> {
         let (start, origins, indices, indexed, window, clamp) = term.decode()?;
-        let (indices, indexed) = (self.array(indices)?, axes(indexed)?);
-        Ok(Windows { start, origins, indices, indexed, window, clamp })
+        Ok(work(&Windows {
+            start,
+            origins: layout(origins)?,
+            indices: self.array(indices)?.flat()?.elements()?,
+            indexed: axes(indexed)?,
+            window: layout(window)?,
+            clamp,
+        }))
     }
 }
 
-fn element(term: Term) -> NifResult<&'static Element> {
-    terms::element(term).ok_or_else(|| terms::expected("an element type", term))
+fn dtype(term: Term) -> NifResult<DType> {
+    terms::dtype(term).ok_or_else(|| terms::expected("an element type", term))
+}
+
+fn fold(name: Term) -> Result<Fold, Stop> {
+    Ok(Fold::named(name.atom_to_string()?.as_bytes())?)
 }
 
 fn axes(term: Term) -> NifResult<Axes> {
     term.decode::<ListIterator>()?.map(Term::decode).collect()
 }
 
-impl<'a> Decoder<'a> for Layout {
-    fn decode(term: Term<'a>) -> NifResult<Self> {
-        axes(term).map(Self::new)
-    }
+fn layout(term: Term) -> NifResult<Layout> {
+    axes(term).map(Layout::merged)
 }

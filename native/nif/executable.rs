@@ -11,7 +11,8 @@ use super::binary;
 use super::client::ClientHandle;
 use super::handle::{Handle, Live};
 use super::message::Tag;
-use crate::pjrt::{MemoryAnalysis, Shape, Value};
+use super::terms::Typespec;
+use crate::pjrt::{MemoryAnalysis, Value};
 use crate::runtime::cleanup::Deferred;
 use crate::runtime::{Executable, Patience, Program};
 
@@ -40,14 +41,14 @@ impl<'a> Decoder<'a> for Program {
 
 /// The handle, and the shapes of the results.
 fn compiled(env: Env, executable: Executable) -> NifResult<Term> {
-    let results: Vec<Shape> = executable
+    let results: Vec<Typespec> = executable
         .loaded()?
         .pjrt
         .signature
         .results
         .iter()
         .cloned()
-        .map(Arc::unwrap_or_clone)
+        .map(|shape| Typespec(Arc::unwrap_or_clone(shape)))
         .collect();
     Ok((ResourceArc::new(ExecutableHandle(Deferred::new(executable))), results).encode(env))
 }

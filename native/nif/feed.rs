@@ -7,8 +7,8 @@ use super::binary;
 use super::client::ClientHandle;
 use super::handle::Live;
 use super::message::{self, Tag};
+use super::terms::Typespec;
 use crate::error::Error;
-use crate::pjrt::Shape;
 use crate::runtime::host_io::{Incoming, Waiter};
 
 rustler::atoms! { retry }
@@ -42,7 +42,7 @@ fn outfeed_try<'a>(
     env: Env<'a>,
     client: Live<ClientHandle>,
     device: usize,
-    shapes: Vec<Shape>,
+    typespecs: Vec<Typespec>,
     (recipient, label): (LocalPid, Term<'a>),
     tag: Tag,
 ) -> NifResult<usize> {
@@ -54,5 +54,6 @@ fn outfeed_try<'a>(
     // A caller that collects for itself would take what it has so far with it, if it died.
     let all_at_once = recipient == env.pid();
     let send = |value| _ = env.send(&recipient, (label, binary::from_outgoing(env, value)));
+    let shapes: Vec<_> = typespecs.into_iter().map(|Typespec(shape)| shape).collect();
     Ok(client.feeds(device)?.try_drain(&shapes, all_at_once, Process(env.pid(), tag), send)?)
 }

@@ -6,7 +6,7 @@ use super::binary;
 use super::buffer::Created;
 use super::client::ClientHandle;
 use super::handle::Live;
-use crate::pjrt::Shape;
+use super::terms::Typespec;
 use crate::runtime::{Buffer, Pointer};
 
 rustler::atoms! { local, ipc }
@@ -38,9 +38,9 @@ fn pointer_export(buffer: Live<Buffer>, mode: Atom, permissions: u32) -> NifResu
 fn pointer_import(
     client: Live<ClientHandle>,
     device: usize,
-    shape: Shape,
+    typespec: Typespec,
     pointer: Pointer,
 ) -> Created {
     // SAFETY: `EXLA.Pointer.to_buffer/4` asks its caller to keep foreign memory alive.
-    Ok(unsafe { Buffer::from_pointer(&client.pool, device, shape, &pointer) }?.into())
+    Ok(unsafe { Buffer::from_pointer(&client.pool, device, typespec.0, &pointer) }?.into())
 }

@@ -14,6 +14,7 @@ use super::binary::{self, PinnedBinary};
 use super::executable::ExecutableHandle;
 use super::handle::{Handle, Live};
 use super::message::{self, Tag};
+use super::terms::Typespec;
 use crate::error::{Code, Result};
 use crate::pjrt::Few;
 use crate::runtime::host_io::{Answer, Incoming, Outgoing, Reply, Request};
@@ -27,7 +28,7 @@ type Arguments<'a, Data> = Vec<Vec<Argument<'a, Data>>>;
 impl<'a, Data: Decoder<'a>> Decoder<'a> for Argument<'a, Data> {
     fn decode(term: Term<'a>) -> NifResult<Self> {
         if term.is_tuple() {
-            return term.decode().map(|(shape, data)| Self::Host(shape, data));
+            return term.decode().map(|(Typespec(shape), data)| Self::Host(shape, data));
         }
         term.decode().map(|Live::<Buffer>(buffer)| Self::Device(buffer))
     }
@@ -114,8 +115,9 @@ impl Caller for Processes {
         };
         // If the server has gone, the reply is dropped with the message.
         let _ = OwnedEnv::new().send_and_clear(&server, |env| {
-            let encode =
-                |value: Outgoing| (value.shape.encode(env), binary::from_outgoing(env, value));
+            let encode = |value: Outgoing| {
+                (Typespec(value.shape.clone()).encode(env), binary::from_outgoing(env, value))
+            };
             let operands: Vec<_> = operands.into_iter().map(encode).collect();
             let reply = ResourceArc::new(ReplyHandle(Mutex::new(Some(reply))));
             let name = binary::copy_of(env, &name);

@@ -4,44 +4,50 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use exla_compute::DType;
 use rustler::types::tuple::{get_tuple, make_tuple};
 use rustler::{Atom, Binary, Decoder, Encoder, Env, NifResult, Term};
 use smallvec::SmallVec;
 
 use crate::error::Error;
-use crate::pjrt::{Element, Shape, Value, XlaOption};
+use crate::limits::RANK;
+use crate::pjrt::{Shape, Value, XlaOption};
 
 rustler::atoms! { shape, token, type_ = "type" }
 
-/// Decodes an `%EXLA.Typespec{}`.
-impl<'a> Decoder<'a> for Shape {
+/// It is decoded from an `%EXLA.Typespec{}`, and encoded as `{type, shape}`.
+pub struct Typespec(pub Shape);
+
+impl<'a> Decoder<'a> for Typespec {
     fn decode(term: Term<'a>) -> NifResult<Self> {
         let fields = || {
             let dims = get_tuple(term.map_get(shape()).ok()?).ok()?;
             let dims: Option<SmallVec<[i64; 4]>> =
                 dims.iter().map(|dim| dim.decode().ok()).collect();
-            Some((element(term.map_get(type_()).ok()?)?, dims?))
+            Some((dtype(term.map_get(type_()).ok()?)?, dims?))
         };
-        let (element, dims) = fields().ok_or_else(|| expected("a valid typespec", term))?;
-        Ok(Shape::new(element, &dims)?)
+        let (dtype, dims) = fields().ok_or_else(|| expected("a valid typespec", term))?;
+        if dims.len() > RANK {
+            return Err(Error::Argument(format!("a tensor has over {RANK} dimensions")).into());
+        }
+        Ok(Self(Shape::new(dtype, &dims).map_err(Error::from)?))
     }
 }
 
-pub fn element(term: Term) -> Option<&'static Element> {
+pub fn dtype(term: Term) -> Option<DType> {
     if token() == term {
-        return Element::named("token", 0);
+        return Some(DType::Token);
     }
     let (kind, bits): (Term, usize) = term.decode().ok()?;
-    Element::named(&kind.atom_to_string().ok()?, bits)
+    DType::named(&kind.atom_to_string().ok()?, bits)
 }
 
-/// Encodes `{type, shape}`.
-impl Encoder for Shape {
+impl Encoder for Typespec {
     fn encode<'a>(&self, env: Env<'a>) -> Term<'a> {
-        let element = self.element();
-        let kind = Atom::from_str(env, element.kind).expect("a short name").encode(env);
-        let type_ = if element.is_token() { kind } else { (kind, element.bits).encode(env) };
-        let dims: Vec<_> = self.dims().iter().map(|dim| dim.encode(env)).collect();
+        let dtype = self.0.dtype();
+        let kind = Atom::from_str(env, dtype.kind()).expect("a short name").encode(env);
+        let type_ = if dtype == DType::Token { kind } else { (kind, dtype.bits()).encode(env) };
+        let dims: Vec<_> = self.0.dims().iter().map(|dim| dim.encode(env)).collect();
         (type_, make_tuple(env, &dims)).encode(env)
     }
 }

@@ -10,8 +10,9 @@ use super::binary::PinnedBinary;
 use super::buffer::Created;
 use super::client::ClientHandle;
 use super::handle::{Handle, Live};
+use super::terms::Typespec;
 use crate::error::Error;
-use crate::pjrt::{DmaMapping, Shape};
+use crate::pjrt::DmaMapping;
 use crate::runtime::{Upload, cleanup};
 
 /// Holds something until it is used up, or else releases it off the scheduler that collects it.
@@ -58,9 +59,9 @@ fn over() -> Error {
 fn upload_begin(
     client: Live<ClientHandle>,
     device: usize,
-    shape: Shape,
+    typespec: Typespec,
 ) -> NifResult<ResourceArc<UploadHandle>> {
-    Ok(Once::new(Upload::begin(&client.pool, device, shape)?).into())
+    Ok(Once::new(Upload::begin(&client.pool, device, typespec.0)?).into())
 }
 
 #[rustler::nif(schedule = "DirtyIo")]

@@ -101,7 +101,7 @@ impl Buffer {
         data: *const u8,
         host_buffer_semantics: sys::PJRT_HostBufferSemantics,
     ) -> Result<(Self, Event)> {
-        let dims = shape.buffer_dims();
+        let dims = super::types::buffer_dims(shape);
         // SAFETY: the caller vouches for the data; both handles that come back are ours.
         unsafe {
             let out = call!(
@@ -109,7 +109,7 @@ impl Buffer {
                 PJRT_Client_BufferFromHostBuffer {
                     client: client.raw,
                     data: data.cast(),
-                    type_: shape.element().pjrt,
+                    type_: super::types::buffer_type(shape),
                     dims: dims.as_ptr(),
                     num_dims: dims.len(),
                     host_buffer_semantics,
@@ -135,7 +135,7 @@ impl Buffer {
         // The header calls this optional, but the CPU plugin aborts without it.
         extern "C" fn on_delete(_memory: *mut c_void, _argument: *mut c_void) {}
 
-        let dims = shape.buffer_dims();
+        let dims = super::types::buffer_dims(shape);
         // SAFETY: the caller vouches for the memory, which the plugin never writes through a view.
         unsafe {
             let out = call!(
@@ -146,7 +146,7 @@ impl Buffer {
                     dims: dims.as_ptr(),
                     num_dims: dims.len(),
                     on_delete_callback: Some(on_delete),
-                    element_type: shape.element().pjrt,
+                    element_type: super::types::buffer_type(shape),
                     device: device.raw,
                 }
             )?;

@@ -16,11 +16,11 @@ mod metadata;
 mod named_value;
 mod plugin;
 mod raw;
-mod shape;
 mod signature;
 mod stack;
 #[allow(dead_code, reason = "only `exla_compiler` uses it")]
 pub mod topology;
+mod types;
 mod upload;
 
 pub use buffer::{Buffer, HOST_ALIGNMENT, HostMemory};
@@ -30,10 +30,10 @@ pub use device::{Device, MemorySpace};
 pub use dma::DmaMapping;
 pub use environment::default_threads;
 pub use executable::{Executable, Few, PerDevice, Target};
+pub use exla_compute::Shape;
 pub use metadata::MemoryAnalysis;
 pub use named_value::Value;
 pub use plugin::Plugin;
-pub use shape::{Element, Shape};
 pub use signature::Signature;
 pub use stack::on_large_stack;
 pub use upload::Upload;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::hlo::{Instruction, Module, ShapeProto, TUPLE};
-use super::{Element, Shape};
+use super::{Shape, types};
 use crate::error::{Error, Result, require};
 
 #[derive(Debug)]
@@ -80,7 +80,7 @@ fn plain_kernels(instruction: &Instruction) -> Option<usize> {
 
 fn shapes(role: &str, protos: &[ShapeProto]) -> Result<Vec<Arc<Shape>>> {
     let convert = |(index, proto): (usize, &ShapeProto)| {
-        let Some(element) = Element::from_primitive(proto.element) else {
+        let Some(element) = types::from_primitive(proto.element) else {
             let what =
                 if proto.element == TUPLE { "is a tuple" } else { "has an unsupported type" };
             return Err(Error::Argument(format!("{role} {index} of the program {what}")));
@@ -89,7 +89,7 @@ fn shapes(role: &str, protos: &[ShapeProto]) -> Result<Vec<Arc<Shape>>> {
             !proto.dynamic.contains(&true),
             "{role} {index} of the program has a dynamic size"
         );
-        Shape::new(element, &proto.dims).map(Arc::new)
+        Ok(Arc::new(Shape::new(element, &proto.dims)?))
     };
     protos.iter().enumerate().map(convert).collect()
 }

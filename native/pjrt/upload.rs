@@ -21,11 +21,11 @@ unsafe impl Send for Upload {}
 impl Upload {
     /// The chunks are the device's own bytes, so it has to keep `shape` dense and row-major.
     pub fn begin(client: &Arc<Client>, space: &MemorySpace, shape: &Shape) -> Result<Self> {
-        let dims = shape.buffer_dims();
+        let dims = super::types::buffer_dims(shape);
         let mut spec = sized!(PJRT_ShapeSpec {
             dims: dims.as_ptr(),
             num_dims: dims.len(),
-            element_type: shape.element().pjrt,
+            element_type: super::types::buffer_type(shape),
         });
         // SAFETY: the shape outlives the call, and the handle that comes back is ours.
         let out = unsafe {

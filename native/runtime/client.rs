@@ -11,10 +11,9 @@ use super::host_io::Feeds;
 use super::memory::Pool;
 use super::revocable::Revocable;
 use super::scheduling::{Loaded, Run, Scheduler};
-use super::{Settings, handlers, probes};
+use super::{Settings, host_calls, probes};
 use crate::cuda::{Driver, Gpu};
 use crate::error::{Error, Result, require};
-use crate::kernels;
 use crate::os;
 use crate::pjrt::messages::{ClientKind, Request};
 use crate::pjrt::{CompileOptions, Platform, Plugin};
@@ -40,7 +39,7 @@ impl Client {
         let engine = Arc::new(Engine::compute(plugin, &settings)?);
         if engine.on_host {
             os::keep_freed_memory();
-            kernels::register(plugin)?;
+            crate::handlers::register(plugin)?;
             probes::register(plugin)?;
         } else if engine.pjrt.platform == Platform::Cuda {
             super::staged::register(plugin)?;
@@ -115,7 +114,7 @@ impl Client {
             "infeed, outfeed and callbacks need a later plugin than this one, of the API {major}.{minor}, \
              which never frees the memory of a run that fails in one. XLA_TARGET installs one"
         );
-        handlers::register(self.plugin, self.pool.platform)?;
+        host_calls::register(self.plugin, self.pool.platform)?;
         let engine = engine.for_host_io(&self.settings)?;
         let created = Scheduler::new(Arc::new(engine), self.settings.max_inflight);
         Ok(scheduler.insert(Arc::new(created)).clone())

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Patience, Program, Settings, compilers, handlers};
+use super::{Patience, Program, Settings, compilers, host_calls};
 use crate::error::{Error, Result};
 use crate::pjrt::MemoryAnalysis;
 use crate::pjrt::messages::{AbsentGpus, ClientKind, Request};
@@ -24,7 +24,7 @@ impl DryRun {
         let source = source::prepare(&program.source).map_err(Error::Argument)?;
         let options = program.options_for(program.width(), |id| id as i32)?;
         let settings = Settings { plugin, flags, ..Default::default() };
-        custom_calls.extend(handlers::NAMES.map(String::from));
+        custom_calls.extend(host_calls::NAMES.map(String::from));
         custom_calls.extend(super::staged::names()?);
         let request = Request {
             targets: custom_calls,

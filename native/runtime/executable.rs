@@ -256,7 +256,7 @@ fn is_tiny(executable: &pjrt::Executable) -> bool {
     };
     signature.plain_kernels.is_some_and(|kernels| kernels <= 8)
         && buffers().count() <= 32
-        && buffers().all(|shape| shape.bytes() <= 16 << 10 && !shape.element().is_packed())
+        && buffers().all(|shape| shape.bytes() <= 16 << 10 && !shape.dtype().is_packed())
         && executable.metadata.cost_analysis().is_ok_and(is_cheap)
 }
 

@@ -10,7 +10,7 @@ mod cores;
 mod dry_run;
 mod engine;
 mod executable;
-mod handlers;
+mod host_calls;
 pub mod host_io;
 mod memory;
 mod probes;

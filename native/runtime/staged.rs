@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use super::host_io::Access;
 use super::memory::AlignedBytes;
 use crate::error::Result;
-use crate::kernels::{self, Registrar};
+use crate::handlers::{self, Registrar};
 use crate::pjrt::ffi::{Call, Handler, Tensor};
 use crate::pjrt::{Platform, Plugin};
 
@@ -20,7 +20,7 @@ pub fn register(plugin: &Plugin) -> Result<()> {
             self.0.register::<Staged<H>>(name, Platform::Cuda)
         }
     }
-    kernels::linear_algebra(&mut OnCuda(plugin))
+    handlers::linear_algebra(&mut OnCuda(plugin))
 }
 
 /// The targets that `register` adds.
@@ -34,7 +34,7 @@ pub fn names() -> Result<Vec<String>> {
         }
     }
     let mut names = Names(Vec::new());
-    kernels::linear_algebra(&mut names).map(|()| names.0)
+    handlers::linear_algebra(&mut names).map(|()| names.0)
 }
 
 struct Staged<H>(PhantomData<H>);

@@ -3,10 +3,12 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 
+use exla_compute::DType;
+
 use super::abi;
 use crate::error::{Code, Error, Result};
 use crate::pjrt::raw::array;
-use crate::pjrt::{Element, Shape};
+use crate::pjrt::{Shape, types};
 
 /// XLA's `PrimitiveType` of `bool`, `i64` and `f64`.
 const PRED: i32 = 1;
@@ -178,12 +180,12 @@ fn tensors(list: &abi::Tensors) -> Result<Vec<Tensor<'_>>> {
     // SAFETY: the list points to `count` tensors, each with `rank` dimensions.
     let convert = |&item: &*const abi::Versioned<abi::Tensor>| unsafe {
         let tensor = &abi::checked(item)?.body;
-        let element = Element::from_primitive(tensor.primitive)
+        let element = types::from_primitive(tensor.primitive)
             .ok_or_else(|| Error::Argument("an element type is not supported".into()))?;
         let shape = Shape::new(element, array(tensor.dims, tensor.rank))?;
         Ok(Tensor { shape, data: tensor.data, call: PhantomData })
     };
     // SAFETY: as above.
     let all = unsafe { array(list.items, list.count) }.iter().map(convert);
-    all.filter(|item| !item.as_ref().is_ok_and(|item| item.shape.element().is_token())).collect()
+    all.filter(|item| !item.as_ref().is_ok_and(|item| item.shape.dtype() == DType::Token)).collect()
 }

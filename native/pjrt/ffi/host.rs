@@ -1,37 +1,10 @@
 //! The operands and results of a call on the host, as slices.
 
-use bytemuck::Pod;
+use exla_compute::{Input, Output};
 
 use super::{Call, Tensor};
 use crate::error::{Error, Result, require};
-use crate::pjrt::Shape;
 use crate::pjrt::raw::array;
-
-pub struct Input<'a> {
-    pub shape: Shape,
-    pub bytes: &'a [u8],
-}
-
-pub struct Output<'a> {
-    pub shape: Shape,
-    pub bytes: &'a mut [u8],
-}
-
-impl<'a> Input<'a> {
-    pub fn elements<T: Pod>(&self) -> Result<&'a [T]> {
-        bytemuck::try_cast_slice(self.bytes).map_err(|_| misaligned(&self.shape))
-    }
-}
-
-impl<'a> Output<'a> {
-    pub fn elements<T: Pod>(self) -> Result<&'a mut [T]> {
-        bytemuck::try_cast_slice_mut(self.bytes).map_err(|_| misaligned(&self.shape))
-    }
-}
-
-fn misaligned(shape: &Shape) -> Error {
-    Error::Argument(format!("{shape} is not aligned"))
-}
 
 impl<'a> Call<'a> {
     /// For handlers that are registered only on the host. It can be called once.
@@ -47,10 +20,16 @@ impl<'a> Call<'a> {
     pub fn all_host_buffers<const RESULTS: usize>(
         &self,
     ) -> Result<(Vec<Input<'a>>, [Output<'a>; RESULTS])> {
-        assert!(!self.lent.replace(true), "the results are borrowed already");
+        let (operands, results) = self.any_host_buffers()?;
         let wrong = |_| Error::Argument(format!("expected {RESULTS} result(s)"));
+        Ok((operands, results.try_into().map_err(wrong)?))
+    }
+
+    /// As `host_buffers`, for any number of both.
+    pub fn any_host_buffers(&self) -> Result<(Vec<Input<'a>>, Vec<Output<'a>>)> {
+        assert!(!self.lent.replace(true), "the results are borrowed already");
         let operands = self.operands()?;
-        let results: [Tensor; RESULTS] = self.results()?.try_into().map_err(wrong)?;
+        let results = self.results()?;
         // A program can ask for that, with `output_operand_aliases`.
         let aliased = |result: &Tensor| {
             result.shape.bytes() > 0
@@ -66,32 +45,31 @@ impl<'a> Call<'a> {
     /// the other operands.
     pub fn host_buffers_in_place(&self) -> Result<(Output<'a>, Vec<Input<'a>>)> {
         assert!(!self.lent.replace(true), "the results are borrowed already");
-        let (mut operands, results) = (self.operands()?, self.results()?);
-        let is_first = |[result]: &[Tensor; 1]| match &operands[..] {
-            [first, others @ ..] => {
+        let mut operands = self.operands()?;
+        let results = self.results()?;
+        let is_first = match (&operands[..], &results[..]) {
+            ([first, others @ ..], [result]) => {
                 (first.data, &first.shape) == (result.data, &result.shape)
                     && others.iter().all(|other| other.data != result.data)
             }
-            [] => false,
+            _ => false,
         };
-        let refusal = "expected one result, in the memory of the first operand alone";
-        let results = results.try_into().ok().filter(is_first);
-        let results = results.ok_or_else(|| Error::Argument(refusal.into()))?;
+        require!(is_first, "expected one result, in the memory of the first operand alone");
         operands.remove(0);
 
         // SAFETY: the result is apart from the operands that are left, and lent out once.
-        let (operands, [result]) = unsafe { lend(operands, results) };
-        Ok((result, operands))
+        let (operands, mut results) = unsafe { lend(operands, results) };
+        Ok((results.remove(0), operands))
     }
 }
 
 /// # Safety
 ///
 /// They must be of a call on the host, and nothing else may reach the memory of a result.
-unsafe fn lend<'a, const RESULTS: usize>(
+unsafe fn lend<'a>(
     operands: Vec<Tensor<'a>>,
-    results: [Tensor<'a>; RESULTS],
-) -> (Vec<Input<'a>>, [Output<'a>; RESULTS]) {
+    results: Vec<Tensor<'a>>,
+) -> (Vec<Input<'a>>, Vec<Output<'a>>) {
     // SAFETY: XLA leaves the memory alone during the call, and the caller vouches for the rest.
     unsafe {
         let input = |Tensor { shape, data, .. }| Input { bytes: array(data, shape.bytes()), shape };
@@ -102,6 +80,6 @@ unsafe fn lend<'a, const RESULTS: usize>(
             },
             shape,
         };
-        (operands.into_iter().map(input).collect(), results.map(output))
+        (operands.into_iter().map(input).collect(), results.into_iter().map(output).collect())
     }
 }

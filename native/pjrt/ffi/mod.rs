@@ -11,4 +11,3 @@ mod threads;
 pub use call::{Call, Tensor};
 pub use export::export_api;
 pub use handler::Handler;
-pub use host::{Input, Output};

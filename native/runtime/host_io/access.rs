@@ -30,7 +30,7 @@ impl Access {
             // SAFETY: the sizes are equal.
             Self::Cuda(stream) => unsafe { stream.read(operand.data.addr(), target) }?,
         }
-        packing::reverse(target, operand.shape.element().bits);
+        packing::reverse(target, operand.shape.dtype().bits());
         Ok(())
     }
 
@@ -40,8 +40,8 @@ impl Access {
     pub unsafe fn write(&self, result: &mut Tensor, source: &[u8]) -> Result<()> {
         assert_eq!(source.len(), result.shape.bytes());
         let mut source = Cow::from(source);
-        if result.shape.element().is_packed() {
-            packing::reverse(source.to_mut(), result.shape.element().bits);
+        if result.shape.dtype().is_packed() {
+            packing::reverse(source.to_mut(), result.shape.dtype().bits());
         }
         match self {
             // SAFETY: only the CPU plugin's calls have host memory, and the caller vouches for this.

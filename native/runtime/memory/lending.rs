@@ -36,7 +36,7 @@ impl Buffer {
 }
 
 fn check_on_host(pool: &Pool, shape: &Shape) -> Result<()> {
-    let is_plain = pool.on_host && !shape.element().is_packed() && shape.bytes() > 0;
+    let is_plain = pool.on_host && !shape.dtype().is_packed() && shape.bytes() > 0;
     require!(is_plain, "{shape} does not lie in the host's memory as whole bytes");
     Ok(())
 }

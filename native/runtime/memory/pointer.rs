@@ -157,7 +157,7 @@ fn dense_extent(storage: &Storage, shape: &Shape) -> Result<Range<usize>> {
 
 fn check_shareable(shape: &Shape) -> Result<()> {
     require!(shape.bytes() > 0, "{shape} holds no data, so it has no pointer");
-    require!(!shape.element().is_packed(), "{shape} has no pointer: its elements share bytes");
+    require!(!shape.dtype().is_packed(), "{shape} has no pointer: its elements share bytes");
     Ok(())
 }
 

@@ -214,15 +214,14 @@ impl Storage {
     /// Whether the host can compute on these bytes where they lie.
     pub fn can_share(shape: &Shape, data: &[u8]) -> bool {
         let aligned = data.as_ptr().addr().is_multiple_of(HOST_ALIGNMENT);
-        aligned && !shape.element().is_packed() && !data.is_empty()
+        aligned && !shape.dtype().is_packed() && !data.is_empty()
     }
 
     /// A buffer of the plugin with the same contents, which nothing else can see.
     pub fn duplicate(&self, lane: Lane, shape: &Shape) -> Result<pjrt::Buffer> {
         let (client, device) = (lane.client(), lane.pjrt());
         let elements = self.read_elements(shape)?;
-        if lane.engine.on_host && !shape.element().is_packed() && elements.len() > PLUGIN_COPY_LIMIT
-        {
+        if lane.engine.on_host && !shape.dtype().is_packed() && elements.len() > PLUGIN_COPY_LIMIT {
             return pjrt::Buffer::adopt(client, device, shape, elements);
         }
         pjrt::Buffer::copy_from(client, device, shape, &elements)
@@ -245,9 +244,9 @@ impl Storage {
     /// A buffer of the plugin that holds a copy of `data`.
     pub(super) fn buffer_with(lane: Lane, shape: &Shape, data: &[u8]) -> Result<pjrt::Buffer> {
         let (client, device) = (lane.client(), lane.pjrt());
-        if shape.element().is_packed() {
+        if shape.dtype().is_packed() {
             let mut elements = AlignedBytes::new(shape.unpacked_bytes())?;
-            packing::unpack(data, shape.element().bits, &mut elements);
+            packing::unpack(data, shape.dtype().bits(), &mut elements);
             pjrt::Buffer::copy_from(client, device, shape, &elements)
         } else if lane.engine.on_host && data.len() > PLUGIN_COPY_LIMIT {
             pjrt::Buffer::adopt(client, device, shape, AlignedBytes::copy_of(data)?)
@@ -268,7 +267,7 @@ impl Storage {
         if let Some((_, view)) = self.views.lock().iter().find(|(id, _)| *id == lane.id()) {
             return Ok(Some(view.clone()));
         }
-        let viewable = !shape.element().is_packed() && shape.bytes() > 0;
+        let viewable = !shape.dtype().is_packed() && shape.bytes() > 0;
         let view = match self.host_bytes()?.filter(|_| viewable) {
             // SAFETY: the caller vouches for the shape and holds the storage, which bars a donation.
             Some(memory) => unsafe {

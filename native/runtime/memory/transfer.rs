@@ -57,7 +57,7 @@ impl Buffer {
 
     /// The first `limit` bytes where they lie, or `None` if reading takes a copy or a wait.
     pub fn read_in_place(&self, limit: usize) -> Result<Option<Contents>> {
-        if !self.pool.on_host || self.shape().element().is_packed() {
+        if !self.pool.on_host || self.shape().dtype().is_packed() {
             return Ok(None);
         }
         let storage = match self.storage_for("read") {
@@ -78,8 +78,8 @@ impl Buffer {
         }
         let (shape, storage) = (self.shape(), self.storage_for("read")?);
         let mut bytes = storage.read_elements(shape)?;
-        if shape.element().is_packed() {
-            packing::pack(&mut bytes, shape.element().bits);
+        if shape.dtype().is_packed() {
+            packing::pack(&mut bytes, shape.dtype().bits());
         }
         Ok(Contents::Copied(Deferred::new(bytes), limit.min(shape.bytes())))
     }

@@ -33,7 +33,7 @@ impl Sink {
     }
 
     fn chunked(lane: Lane, shape: &Shape) -> Result<Self> {
-        if lane.engine.on_host || shape.element().is_packed() || shape.bytes() == 0 {
+        if lane.engine.on_host || shape.dtype().is_packed() || shape.bytes() == 0 {
             return Self::host(shape);
         }
         // Any other device may keep its arrays in tiles.
@@ -93,7 +93,7 @@ impl Upload {
         let lane = engine.lane(buffer.device(), 0);
         let filled = match sink {
             Sink::Plugin(upload) => upload.finish(),
-            Sink::Host(bytes) if engine.on_host && !shape.element().is_packed() => {
+            Sink::Host(bytes) if engine.on_host && !shape.dtype().is_packed() => {
                 pjrt::Buffer::adopt(lane.client(), lane.pjrt(), shape, bytes)
             }
             Sink::Host(bytes) => Storage::buffer_with(lane, shape, &bytes),

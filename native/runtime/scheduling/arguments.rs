@@ -31,7 +31,10 @@ impl<Data: HostData> Argument<'_, Data> {
         };
         require!(found == expected, "expected argument {index} to be {expected}, got {found}");
         let buffer = match self {
-            Self::Host(shape, data) => return shape.check_size(&data).map(|()| Held::Host(data)),
+            Self::Host(shape, data) => {
+                shape.check_size(&data)?;
+                return Ok(Held::Host(data));
+            }
             Self::Device(buffer) => buffer,
         };
         let storage =

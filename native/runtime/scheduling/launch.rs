@@ -16,7 +16,7 @@ use super::{Scheduler, StopFlag};
 use crate::cuda::{Driver, Gpu};
 use crate::error::{Result, require};
 use crate::exit;
-use crate::kernels::packed;
+use crate::handlers;
 use crate::pjrt::{self, Few, PerDevice, Platform, Shape, Target};
 use crate::runtime::cleanup::Deferred;
 use crate::runtime::engine::{Lane, Role};
@@ -244,7 +244,7 @@ impl<Data: HostData> Launch<Data> {
         // A device whose kernel failed would leave the others waiting.
         let interruptible = run.clone().filter(|_| !signature.collectives);
         let operands = Arc::new(Operands::new(pool.clone(), operands, interruptible));
-        let _offer = pool.on_host.then(|| packed::offer(launch_id, operands.clone()));
+        let _announced = pool.on_host.then(|| handlers::announce(launch_id, operands.clone()));
 
         let buffers = (0..lanes.len()).flat_map(|n| {
             operands.all[n * count..][..count].iter().map(Operand::buffer).chain(flags.get(n))

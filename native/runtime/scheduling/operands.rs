@@ -4,9 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use super::Run;
 use super::donation::{Donation, Operand};
-use crate::error::Result;
-use crate::kernels::packed::{Arguments, Fill, Packed, Wanted};
+use crate::handlers::RunState;
 use crate::runtime::memory::{Need, Pool, pressure};
+use exla_compute::memory::{Fill, Memory, Packed, Wanted};
 
 pub struct Operands {
     pub pool: Arc<Pool>,
@@ -42,16 +42,23 @@ impl Operands {
     }
 }
 
-impl Arguments for Operands {
-    fn are_abandoned(&self) -> bool {
+impl RunState for Operands {
+    fn is_cancelled(&self) -> bool {
         self.interruptible.as_ref().is_some_and(|run| run.is_abandoned())
     }
+}
 
-    fn set_aside(&self, bytes: usize) -> Result<Box<dyn Send + Sync>> {
-        Ok(Box::new(self.pool.reserve(Need::fresh(bytes))?.detach()))
+impl Memory for Operands {
+    fn reserve(&self, bytes: usize) -> exla_compute::Result<Box<dyn Send + Sync>> {
+        match self.pool.reserve(Need::fresh(bytes)) {
+            Ok(room) => Ok(Box::new(room.detach())),
+            Err(refusal) => Err(exla_compute::Error::Refused(refusal.into())),
+        }
     }
 
-    fn copy_of(&self, operand: &[u8], wanted: Wanted, fill: Fill) -> Option<Arc<Packed>> {
+    /// There is one only of the whole of an argument that is not donated and has no pointer, and only
+    /// within the client's limits. Whoever asks while it is being filled gets none, rather than wait.
+    fn packed_copy(&self, operand: &[u8], wanted: Wanted, fill: Fill) -> Option<Arc<Packed>> {
         let room = || self.pool.room_for_copies();
         let mut fill = |bytes: &mut [u8]| {
             pressure::watch(&self.pool);

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use super::memory::AlignedBytes;
 use super::*;
 use crate::error::{Code, Error, Result};
-use crate::pjrt::{Element, HostMemory, Shape};
+use crate::pjrt::{HostMemory, Shape};
 
 const INCREMENT_IN_PLACE: &str = "
 func.func @main(%x: tensor<4096xui8> {tf.aliasing_output = 0 : i32}) -> tensor<4096xui8> {
@@ -67,7 +67,7 @@ fn client() -> Result<Arc<Client>> {
 }
 
 fn place(client: &Arc<Client>, data: &Shared) -> Result<Buffer> {
-    Buffer::place(&client.pool, 0, Shape::new(Element::named("u", 8).unwrap(), &[4096])?, data)
+    Buffer::place(&client.pool, 0, Shape::new(exla_compute::DType::U8, &[4096])?, data)
 }
 
 fn compile(client: &Arc<Client>, source: &str) -> Result<Executable> {

@@ -4,9 +4,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicI32;
 
 use super::*;
-use crate::kernels::packed::{self, Fill, Form, Keep, Packed, Wanted};
 use crate::pjrt::Platform;
 use crate::pjrt::ffi::{Call, Handler};
+use exla_compute::memory::{Fill, Form, Keep, Packed, Wanted};
 
 const SIZE: usize = 4096;
 
@@ -27,10 +27,12 @@ impl Handler for Probe {
         let form = Form([call.integer("form").unwrap_or(0) as usize; 8]);
         let keep = if call.flag("at_once") { Keep::AtOnce } else { Keep::WhenReused };
         let mut answer = KEPT;
-        let copy = packed::copy_of(call, bytes, form, keep, bytes.len(), |copy| {
-            copy.copy_from_slice(bytes);
-            answer = MADE;
-        });
+        let wanted = Wanted { form, keep, size: bytes.len() };
+        let copy =
+            crate::handlers::find_run(call).unwrap().packed_copy(bytes, wanted, &mut |copy| {
+                copy.copy_from_slice(bytes);
+                answer = MADE;
+            });
         assert!(copy.as_ref().map_or(answer != MADE, |copy| copy.bytes() == bytes));
         output.bytes[0] = copy.map_or(NONE, |_| answer);
         Ok(())

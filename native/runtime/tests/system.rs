@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 use super::*;
-use crate::kernels::packed::{Form, Keep, Wanted};
 use crate::runtime::memory::{Copies, pressure};
+use exla_compute::memory::{Form, Keep, Wanted};
 
 const MIB: usize = 1 << 20;
 const GROUP: &str = "sys/fs/cgroup/system.slice/app.service";

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::store::{Answer, Shelf, Store};
-use crate::kernels::packed::{Fill, Packed, Wanted};
+use exla_compute::memory::{Fill, Packed, Wanted};
 
 #[derive(Default)]
 pub struct Copies(Mutex<State>);

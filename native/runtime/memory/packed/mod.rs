@@ -1,4 +1,4 @@
-//! Where the [packed copies](crate::kernels::packed) of buffers are kept.
+//! Where the [packed copies](exla_compute::memory) of buffers are kept.
 
 mod arena;
 mod copies;

@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use slab::Slab;
 
 use super::arena::Arena;
-use crate::kernels::packed::{Fill, Form, Keep, Packed, Wanted};
 use crate::runtime::cleanup;
 use crate::runtime::memory::AlignedBytes;
+use exla_compute::memory::{Fill, Form, Keep, Packed, Wanted};
 
 /// Less than this would waste much of its last page, and comes from the allocator.
 const LEAST_IN_ARENA: usize = 64 << 10;

@@ -1,0 +1,222 @@
+//! One step of a formula, on a block of a few rows.
+
+use super::operations::{Operation, Runner, UNROLL};
+use super::row::Row;
+use crate::dtype::DType;
+use crate::matrix::Matrix;
+use crate::simd::{Unrolled, Vector};
+
+/// A step's value for a block, in whole vectors. One that is the same along an axis has a stride
+/// of zero there, and is computed once.
+#[derive(Clone, Copy)]
+pub struct Value {
+    pub start: *const f32,
+    pub row_stride: usize,
+    pub vector_stride: usize,
+}
+
+/// Where a step puts its value.
+///
+/// # Safety
+///
+/// For all its methods, the slot and `out` must have room for the rows in whole vectors, and the
+/// values that they are given must be of this block and lie elsewhere.
+#[derive(Clone, Copy)]
+pub struct Block<V> {
+    pub zero: V,
+    pub rows: usize,
+    pub columns: usize,
+    pub slot: *mut f32,
+    /// The result's own rows and their stride, which a step that is a result fills in place of its slot if it can.
+    pub out: Option<(*mut f32, usize)>,
+}
+
+impl<V: Vector> Block<V> {
+    #[inline(always)]
+    pub unsafe fn compute(
+        self,
+        operation: Operation,
+        reads: [usize; 3],
+        values: &[Value],
+    ) -> Value {
+        operation.run(Reading { block: self, reads, values })
+    }
+
+    /// The slot as a value that varies along these axes, and how many rows and vectors that has.
+    #[inline(always)]
+    fn value(self, down: bool, across: bool) -> (Value, usize, usize) {
+        let vectors = if across { self.columns.div_ceil(V::LANES) } else { 1 };
+        let value = Value {
+            start: self.slot,
+            row_stride: usize::from(down) * vectors * V::LANES,
+            vector_stride: usize::from(across) * V::LANES,
+        };
+        (value, if down { self.rows } else { 1 }, vectors)
+    }
+
+    /// The value with an element for each column.
+    #[inline(always)]
+    pub unsafe fn spread(self, input: Value) -> Value {
+        // SAFETY: the caller's promise.
+        unsafe { self.fill([input], true, |[x]: [_; 1]| x, |[x]: [_; 1]| x) }
+    }
+
+    #[inline(always)]
+    unsafe fn fill<const N: usize>(
+        self,
+        inputs: [Value; N],
+        across: bool,
+        several: impl Function<V, UNROLL, N>,
+        single: impl Function<V, 1, N>,
+    ) -> Value {
+        let down = inputs.iter().any(|input| input.row_stride != 0);
+        let (mut value, mut rows, mut vectors) = self.value(down, across);
+        if let Some((start, row_stride)) = self.out.filter(|_| across && rows == self.rows) {
+            value = Value { start, row_stride, ..value };
+        }
+        let is_one_row = |value: &Value| value.row_stride == vectors * value.vector_stride;
+        if inputs.iter().all(is_one_row) && is_one_row(&value) {
+            (rows, vectors) = (1, rows * vectors);
+        }
+        for row in 0..rows {
+            let mut cursor = Cursor {
+                from: inputs.map(|input| input.start.wrapping_add(row * input.row_stride)),
+                strides: inputs.map(|input| input.vector_stride),
+                to: value.start.cast_mut().wrapping_add(row * value.row_stride),
+            };
+            // SAFETY: each input has these vectors, and there is room for all that are made.
+            unsafe {
+                for _ in 0..vectors / UNROLL {
+                    cursor.advance(self.zero, several);
+                }
+                for _ in 0..vectors % UNROLL {
+                    cursor.advance(self.zero, single);
+                }
+            }
+        }
+        value
+    }
+
+    #[inline(always)]
+    unsafe fn reduce(self, input: Value, of_row: impl Fn(Row<V>) -> V) -> Value {
+        let (value, rows, _) = self.value(input.row_stride != 0, false);
+        for index in 0..rows {
+            // SAFETY: the input has these rows, and the slot has room for a vector for each.
+            unsafe {
+                let start = input.start.add(index * input.row_stride);
+                let row = Row::new(self.zero, start, input.vector_stride, self.columns);
+                of_row(row).store(self.slot.add(index * V::LANES));
+            }
+        }
+        value
+    }
+
+    #[inline(always)]
+    pub unsafe fn constant(self, constant: V) -> Value {
+        // SAFETY: the slot has room for a vector.
+        unsafe { constant.store(self.slot) };
+        self.value(false, false).0
+    }
+
+    /// Whole vectors of f32 are read where they are, and anything else is copied.
+    #[inline(always)]
+    pub unsafe fn operand(self, matrix: Matrix) -> Value {
+        let [row_stride, column_stride] = matrix.strides();
+        if matrix.dtype() == DType::F32
+            && column_stride == 1
+            && self.columns.is_multiple_of(V::LANES)
+        {
+            return Value {
+                start: matrix.address(0, 0).cast(),
+                row_stride,
+                vector_stride: V::LANES,
+            };
+        }
+        let (value, rows, vectors) = self.value(row_stride != 0, column_stride != 0);
+        let width = vectors * V::LANES;
+        // SAFETY: the slot has room for these rows.
+        let slot = unsafe { std::slice::from_raw_parts_mut(self.slot, rows * width) };
+        for (row, out) in slot.chunks_exact_mut(width).enumerate() {
+            match column_stride {
+                0 => out[..V::LANES].fill(matrix.get(row, 0)),
+                _ => matrix.read_row(self.zero, row, out),
+            }
+        }
+        value
+    }
+}
+
+/// A block with the values that a step reads. Only `Block::compute` makes one, under its promise.
+struct Reading<'a, V> {
+    block: Block<V>,
+    reads: [usize; 3],
+    values: &'a [Value],
+}
+
+impl<V: Vector> Runner<V> for Reading<'_, V> {
+    type Output = Value;
+
+    #[inline(always)]
+    fn map<const N: usize>(
+        self,
+        several: impl Fn([Unrolled<V, UNROLL>; N]) -> Unrolled<V, UNROLL> + Copy,
+        single: impl Fn([Unrolled<V, 1>; N]) -> Unrolled<V, 1> + Copy,
+    ) -> Value {
+        let inputs: [Value; N] = std::array::from_fn(|index| self.values[self.reads[index]]);
+        let across = inputs.iter().any(|input| input.vector_stride != 0);
+        // SAFETY: the promise of `Block::compute`.
+        unsafe { self.block.fill(inputs, across, several, single) }
+    }
+
+    #[inline(always)]
+    fn reduce(self, of_row: impl Fn(Row<V>) -> V) -> Value {
+        // SAFETY: the promise of `Block::compute`.
+        unsafe { self.block.reduce(self.values[self.reads[0]], of_row) }
+    }
+}
+
+/// Of `N` inputs, each of `COUNT` vectors.
+trait Function<V, const COUNT: usize, const N: usize>:
+    Fn([Unrolled<V, COUNT>; N]) -> Unrolled<V, COUNT> + Copy
+{
+}
+
+impl<V, const COUNT: usize, const N: usize, F> Function<V, COUNT, N> for F where
+    F: Fn([Unrolled<V, COUNT>; N]) -> Unrolled<V, COUNT> + Copy
+{
+}
+
+/// A place in a row of a step's inputs and of its value.
+struct Cursor<const N: usize> {
+    from: [*const f32; N],
+    strides: [usize; N],
+    to: *mut f32,
+}
+
+impl<const N: usize> Cursor<N> {
+    /// # Safety
+    ///
+    /// The row must have `COUNT` more vectors.
+    #[inline(always)]
+    unsafe fn advance<V: Vector, const COUNT: usize>(
+        &mut self,
+        zero: V,
+        function: impl Function<V, COUNT, N>,
+    ) {
+        let mut loaded = [Unrolled([zero; COUNT]); N];
+        // SAFETY: the caller's promise.
+        unsafe {
+            for ((vectors, from), stride) in loaded.iter_mut().zip(&mut self.from).zip(self.strides)
+            {
+                for vector in &mut vectors.0 {
+                    *vector = zero.load(*from);
+                    *from = from.add(stride);
+                }
+            }
+            for vector in function(loaded).0 {
+                vector.store(self.to);
+                self.to = self.to.add(V::LANES);
+            }
+        }
+    }
+}

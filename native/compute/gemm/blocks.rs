@@ -1,0 +1,224 @@
+//! Cuts a product into tiles, and its depth into blocks.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::activations::ROW_LEVELS;
+use super::format::{Scales, Traits};
+use super::microkernel::{MOST_ROWS, Microkernel, Tile, WIDE_PANELS};
+use crate::formula::Sums;
+use crate::matrix::Matrix;
+use crate::simd::{Instructions, LINE, vectorised};
+use crate::sums::RUNS;
+
+/// How far ahead a tile prefetches, if no other will read the same steps.
+const STREAM_AHEAD: usize = 1024;
+
+/// Multiplies rows that have `length` words at each of the offsets `segments`.
+pub struct Gemm<'a> {
+    /// The processor has its instructions.
+    microkernel: &'static Microkernel,
+    segments: &'a [usize],
+    length: usize,
+    blocks: SmallVec<[Block; 16]>,
+}
+
+/// Some segments, and the words of each.
+struct Block {
+    /// Where it lies in a panel, with its scales.
+    bytes: Range<usize>,
+    segments: Range<usize>,
+    words: Range<usize>,
+}
+
+impl<'a> Gemm<'a> {
+    /// For rows of `depth` elements, side by side.
+    pub fn new(microkernel: &'static Microkernel, depth: usize) -> Self {
+        Self::segmented(microkernel, &[0], depth.div_ceil(microkernel.format.word.depth()))
+    }
+
+    pub fn segmented(
+        microkernel: &'static Microkernel,
+        segments: &'a [usize],
+        length: usize,
+    ) -> Self {
+        assert!(Instructions::best().include(microkernel.needs));
+        let blocks = blocks(&microkernel.format, microkernel.columns, segments.len(), length);
+        Self { microkernel, segments, length, blocks }
+    }
+
+    pub fn microkernel(&self) -> &'static Microkernel {
+        self.microkernel
+    }
+
+    /// In bytes.
+    fn panel_size(&self) -> usize {
+        let has_scales = matches!(self.microkernel.format.scales, Scales::AtEnd { .. });
+        self.blocks_size() + usize::from(has_scales) * self.microkernel.columns * size_of::<f32>()
+    }
+
+    fn blocks_size(&self) -> usize {
+        self.blocks.last().map_or(0, |last| last.bytes.end)
+    }
+
+    /// The bytes that the panels of so many columns take.
+    pub fn packed_size(&self, columns: usize) -> usize {
+        columns.div_ceil(self.microkernel.columns) * self.panel_size()
+    }
+
+    pub fn pack(&self, matrix: Matrix, panels: &mut [u8]) {
+        let [depth, columns] = matrix.sizes();
+        let width = self.microkernel.columns;
+        assert_eq!(panels.len(), self.packed_size(columns));
+        for (left, panel) in (0..).step_by(width).zip(panels.chunks_exact_mut(self.panel_size())) {
+            let columns = matrix.part(&(0..depth), &(left..columns.min(left + width)));
+            // SAFETY: the processor has the instructions.
+            unsafe { (self.microkernel.pack)(columns, panel) };
+        }
+    }
+
+    /// Fills `sums` with a row as wide as all the panels, for each row that starts at one of `starts`.
+    /// If there are several, `done` is shown each tile as soon as it is complete.
+    pub fn multiply(
+        &self,
+        left: (&[f32], &[usize]),
+        panels: &[u8],
+        sums: &mut [f32],
+        done: impl FnMut(&Sums),
+    ) {
+        if self.blocks.len() <= RUNS {
+            return self.sum_blocks(&self.blocks, false, left, panels, sums, done);
+        }
+        let (earlier, last) = self.blocks.split_at(self.blocks.len() - 1);
+        let mut totals = vec![0.0; sums.len()];
+        for blocks in earlier.chunks(RUNS) {
+            self.sum_blocks(blocks, false, left, panels, sums, |_| {});
+            totals.iter_mut().zip(&*sums).for_each(|(total, &sum)| *total += f64::from(sum));
+        }
+        sums.iter_mut().zip(totals).for_each(|(sum, total)| *sum = total as f32);
+        self.sum_blocks(last, true, left, panels, sums, done);
+    }
+
+    /// With `add`, the sums go on from what they hold.
+    fn sum_blocks(
+        &self,
+        blocks: &[Block],
+        add: bool,
+        (words, starts): (&[f32], &[usize]),
+        panels: &[u8],
+        sums: &mut [f32],
+        mut done: impl FnMut(&Sums),
+    ) {
+        let panel_size = self.panel_size();
+        let columns = self.microkernel.columns;
+        let count = panels.len() / panel_size;
+        let tiles = starts.len().div_ceil(self.microkernel.rows);
+        let reach = self.segments.iter().max().map_or(0, |last| last + self.length);
+        assert!(starts.iter().all(|start| start + reach <= words.len()));
+        assert_eq!(sums.len(), starts.len() * count * columns);
+
+        // Tiles are of one height, since a low one waits for its own sums.
+        let tile_of = |tile: usize| {
+            let rows = tile * starts.len() / tiles..(tile + 1) * starts.len() / tiles;
+            let start = |row: usize| starts[(rows.start + row).min(rows.end - 1)];
+            (std::array::from_fn::<_, MOST_ROWS, _>(|row| words[start(row)..].as_ptr()), rows)
+        };
+        let all: SmallVec<[_; 32]> = (0..tiles).map(tile_of).collect();
+        let stride = count * columns;
+
+        // A single row waits for memory, and gets most of it from a few long runs of panels.
+        let run = if starts.len() == 1 { count / WIDE_PANELS } else { 0 };
+        let neighbours = (run * WIDE_PANELS..count).step_by(self.microkernel.panels);
+
+        for first in (0..run).chain(neighbours) {
+            let wide = first < run;
+            let across = self.microkernel.panels.min(count - first);
+            let apart = if wide { run } else { 1 };
+            let start = panels[first * panel_size..].as_ptr();
+            for (index, Block { bytes, segments, words }) in blocks.iter().enumerate() {
+                let last = bytes.end == self.blocks_size();
+                // Each tile prefetches its share of the next block.
+                let next = if last { across * panel_size } else { bytes.end };
+                let ahead = if tiles == 1 { bytes.start + STREAM_AHEAD } else { next };
+                let mut tile = Tile {
+                    rows: all[0].0,
+                    segments: &self.segments[segments.clone()],
+                    skipped: words.start,
+                    length: words.len(),
+                    steps: start.wrapping_add(bytes.start),
+                    sums: sums.as_mut_ptr(),
+                    sums_stride: stride,
+                    panel_stride: apart * panel_size,
+                    panel_sums_stride: apart * columns,
+                    add: add || index > 0,
+                    ahead: start.wrapping_add(ahead),
+                    ahead_stride: LINE.div_ceil(tiles),
+                };
+                let share = bytes.len() / tiles;
+                for (pointers, rows) in &all {
+                    tile.rows = *pointers;
+                    tile.sums = sums[rows.start * stride + first * columns..].as_mut_ptr();
+                    let kernel = match wide {
+                        true => self.microkernel.wide,
+                        false => self.microkernel.by_size[across - 1][rows.len() - 1],
+                    };
+                    // SAFETY: the words and the sums were checked above, and the blocks make up a panel.
+                    unsafe { kernel(&tile) };
+                    tile.ahead = tile.ahead.wrapping_add(share);
+                    if last && starts.len() > 1 {
+                        let columns = first * columns..(first + across) * columns;
+                        done(&Sums { rows: rows.clone(), columns, floats: sums, stride });
+                    }
+                }
+            }
+        }
+    }
+
+    /// Turns the sums of integers into what they stand for, given the extent of each row.
+    /// That is done in f64, since the extents may lie at opposite ends of f32's range.
+    pub fn rescale(&self, rows: &[f32], panels: &[u8], sums: &mut [f32]) {
+        let Scales::AtEnd { levels } = self.microkernel.format.scales else { return };
+        let unit = 1.0 / (f64::from(ROW_LEVELS) * f64::from(levels));
+        vectorised(
+            #[inline(always)]
+            || {
+                for (sums, &row) in sums.chunks_exact_mut(sums.len() / rows.len()).zip(rows) {
+                    let unit = f64::from(row) * unit;
+                    let panels = panels.chunks_exact(self.panel_size());
+                    for (sums, panel) in sums.chunks_exact_mut(self.microkernel.columns).zip(panels)
+                    {
+                        let columns: &[f32] = bytemuck::cast_slice(&panel[self.blocks_size()..]);
+                        for (sum, &column) in sums.iter_mut().zip(columns) {
+                            *sum = (f64::from(*sum) * unit * f64::from(column)) as f32;
+                        }
+                    }
+                }
+            },
+        );
+    }
+}
+
+/// Long segments are cut into parts, and short ones taken several at a time.
+fn blocks(format: &Traits, columns: usize, count: usize, length: usize) -> SmallVec<[Block; 16]> {
+    let (part, scales) = match format.scales {
+        Scales::EachBlock => {
+            assert_eq!(count, 1, "groups of weights do not follow segments");
+            (format.block, columns * size_of::<f32>())
+        }
+        _ => (length.div_ceil(length.div_ceil(format.block)), 0),
+    };
+    let together = (format.block / length).max(1);
+    let mut blocks = SmallVec::new();
+    let mut end = 0;
+    for first in (0..count).step_by(together) {
+        for word in (0..length).step_by(part) {
+            let segments = first..count.min(first + together);
+            let words = word..length.min(word + part);
+            let start = end;
+            end += segments.len() * words.len() * format.step_size(columns) + scales;
+            blocks.push(Block { bytes: start..end, segments, words });
+        }
+    }
+    blocks
+}

@@ -1,0 +1,34 @@
+//! Products of matrices.
+//!
+//! [`dense`] multiplies by weights, and applies a formula to the result. The weights are packed in
+//! *panels*: a panel has two vectors' worth of columns, one *step* of rows after another, so a
+//! product reads it from start to end. A *microkernel* sums a *tile* of a few rows by a panel or two
+//! in registers. `table.rs` lists the microkernels of each format of panel.
+//!
+//! [`batched`] is the plain product, of any type. Both leave a single row to the GEMV, which reads
+//! the matrix where it lies.
+
+mod activations;
+mod batched;
+mod blocks;
+mod dense;
+mod format;
+mod formats;
+mod gemv;
+mod microkernel;
+mod pack;
+mod reused;
+mod table;
+mod tasks;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use activations::Activations;
+pub use batched::batched;
+pub(crate) use blocks::Gemm;
+pub use dense::{Dense, dense};
+pub(crate) use format::Word;
+pub(crate) use microkernel::Microkernel;
+pub(crate) use reused::Reused;
+pub(crate) use table::{Needs, choose};
+pub(crate) use tasks::Tasks;

@@ -1,0 +1,9 @@
+//! Moving elements, with all their bits.
+
+mod transpose;
+mod update;
+mod windows;
+
+pub use transpose::transpose;
+pub use update::{Block, update};
+pub use windows::{Windows, gather, read, scatter, write};

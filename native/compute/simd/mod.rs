@@ -1,0 +1,15 @@
+//! Vectors of f32, for kernels that are written once and compiled for each set of instructions.
+
+mod choice;
+mod lanes;
+mod portable;
+mod vector;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+pub use choice::{Instructions, Work, vectorised};
+pub use lanes::{Lanes, Unrolled};
+pub use portable::Portable;
+pub use vector::{LINE, MOST_LANES, Set, Vector, prefetch, prefetch_near};
+#[cfg(target_arch = "x86_64")]
+pub use x86::{Avx2, Avx512, BF16, VNNI};

@@ -1,0 +1,184 @@
+//! Four lanes in plain Rust, which the compiler turns into NEON or SSE2.
+
+use std::array::from_fn;
+
+use half::f16;
+
+use super::lanes::Lanes;
+use super::vector::{Set, Vector};
+
+#[derive(Clone, Copy)]
+pub struct Portable([f32; 4]);
+
+impl Portable {
+    #[inline(always)]
+    fn map_bits(self, other: Self, combine: impl Fn(u32, u32) -> u32) -> Self {
+        Self(from_fn(|i| f32::from_bits(combine(self.0[i].to_bits(), other.0[i].to_bits()))))
+    }
+
+    /// # Safety
+    ///
+    /// There must be four `T` at `from`.
+    #[inline(always)]
+    unsafe fn widen<T: Copy>(from: *const T, widen: impl Fn(T) -> f32) -> Self {
+        // SAFETY: the caller's promise.
+        let narrow = unsafe { from.cast::<[T; 4]>().read_unaligned() };
+        Self(from_fn(|i| widen(narrow[i])))
+    }
+}
+
+macro_rules! operators {
+    ($($name:ident $method:ident |$x:ident, $y:ident| $body:expr;)*) => {$(
+        impl std::ops::$name for Portable {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, $y: Self) -> Self {
+                let $x = self;
+                $body
+            }
+        }
+    )*};
+}
+
+operators! {
+    Add add |x, y| Self(from_fn(|i| x.0[i] + y.0[i]));
+    Sub sub |x, y| Self(from_fn(|i| x.0[i] - y.0[i]));
+    Mul mul |x, y| Self(from_fn(|i| x.0[i] * y.0[i]));
+    Div div |x, y| Self(from_fn(|i| x.0[i] / y.0[i]));
+    BitAnd bitand |x, y| x.map_bits(y, |x, y| x & y);
+    BitOr bitor |x, y| x.map_bits(y, |x, y| x | y);
+    BitXor bitxor |x, y| x.map_bits(y, |x, y| x ^ y);
+}
+
+impl Lanes for Portable {
+    type Mask = [bool; 4];
+
+    #[inline(always)]
+    fn bits(self, bits: u32) -> Self {
+        Self([f32::from_bits(bits); 4])
+    }
+
+    /// Without an instruction for it, `f32::mul_add` is a slow function of the C library.
+    #[inline(always)]
+    fn mul_add(self, factor: Self, term: Self) -> Self {
+        if cfg!(any(target_arch = "aarch64", target_feature = "fma")) {
+            Self(from_fn(|i| self.0[i].mul_add(factor.0[i], term.0[i])))
+        } else {
+            self * factor + term
+        }
+    }
+
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        Self(from_fn(|i| self.0[i].sqrt()))
+    }
+
+    #[inline(always)]
+    fn less(self, other: Self) -> [bool; 4] {
+        from_fn(|i| self.0[i] < other.0[i])
+    }
+
+    #[inline(always)]
+    fn at_most(self, other: Self) -> [bool; 4] {
+        from_fn(|i| self.0[i] <= other.0[i])
+    }
+
+    #[inline(always)]
+    fn equals(self, other: Self) -> [bool; 4] {
+        from_fn(|i| self.0[i] == other.0[i])
+    }
+
+    #[inline(always)]
+    fn select(mask: [bool; 4], on_true: Self, on_false: Self) -> Self {
+        Self(from_fn(|i| if mask[i] { on_true.0[i] } else { on_false.0[i] }))
+    }
+
+    #[inline(always)]
+    fn add_integers(self, other: Self) -> Self {
+        self.map_bits(other, u32::wrapping_add)
+    }
+
+    #[inline(always)]
+    fn shift_left(self, count: u32) -> Self {
+        self.map_bits(self, |x, _| x << count)
+    }
+
+    #[inline(always)]
+    fn shift_right(self, count: u32) -> Self {
+        self.map_bits(self, |x, _| x >> count)
+    }
+
+    #[inline(always)]
+    fn integers_to_floats(self) -> Self {
+        Self(from_fn(|i| self.0[i].to_bits() as i32 as f32))
+    }
+}
+
+impl Vector for Portable {
+    const LANES: usize = 4;
+    const SET: Set = Set::Portable;
+
+    unsafe fn zero() -> Self {
+        Self([0.0; 4])
+    }
+
+    #[inline(always)]
+    fn enabled<R>(self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, from: *const f32) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::widen(from, |x| x) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(self, from: *const u16) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::widen(from, |x| f32::from_bits(u32::from(x) << 16)) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(self, from: *const u16) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::widen(from, |x| f16::from_bits(x).to_f32()) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_i8(self, from: *const i8) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::widen(from, f32::from) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_i8_pairs(self, from: *const i8) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::widen(from.cast(), |pair: [i8; 2]| bytemuck::cast(pair.map(i16::from))) }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { to.cast::<[f32; 4]>().write_unaligned(self.0) }
+    }
+
+    #[inline(always)]
+    fn rounded_to_f16(self) -> Self {
+        Self(from_fn(|i| f16::from_f32(self.0[i]).to_f32()))
+    }
+
+    #[inline(always)]
+    fn add_i16_products(self, x: Self, y: Self) -> Self {
+        let half = |word: u32, shift: u32| i32::from((word >> shift) as i16);
+        let products = |x, y| (half(x, 0) * half(y, 0)).wrapping_add(half(x, 16) * half(y, 16));
+        self.add_integers(x.map_bits(y, |x, y| products(x, y) as u32))
+    }
+
+    #[inline(always)]
+    fn zip(self, other: Self) -> [Self; 2] {
+        let ([a, b, c, d], [e, f, g, h]) = (self.0, other.0);
+        [Self([a, e, b, f]), Self([c, g, d, h])]
+    }
+}

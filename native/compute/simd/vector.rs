@@ -1,0 +1,136 @@
+//! What a kernel may do with a vector.
+
+use super::lanes::Lanes;
+
+pub const MOST_LANES: usize = 16;
+
+/// A set of instructions. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+pub enum Set {
+    Portable,
+    Avx2,
+    Avx512,
+    Avx512Vnni,
+    Avx512Bf16,
+}
+
+/// A vector of f32, or of any 32 bits.
+///
+/// Only unsafe functions make one from nothing, and their caller vouches that the processor has
+/// its instructions. So to hold a vector is to know that they can be used.
+pub trait Vector: Lanes {
+    const LANES: usize;
+    const SET: Set;
+
+    /// # Safety
+    ///
+    /// The processor must have the instructions.
+    unsafe fn zero() -> Self;
+
+    /// Runs `work`, which must be inlined, compiled with this vector's instructions.
+    fn enabled<R>(self, work: impl FnOnce() -> R) -> R;
+
+    /// # Safety
+    ///
+    /// For all loads and the store, there must be a vector's elements at the address, at any alignment.
+    unsafe fn load(self, from: *const f32) -> Self;
+    /// Keeps every bit, also of a NaN.
+    unsafe fn load_bf16(self, from: *const u16) -> Self;
+    unsafe fn load_f16(self, from: *const u16) -> Self;
+    unsafe fn load_i8(self, from: *const i8) -> Self;
+    /// Two bytes for each lane, which become a pair of i16.
+    unsafe fn load_i8_pairs(self, from: *const i8) -> Self;
+    unsafe fn store(self, to: *mut f32);
+
+    fn rounded_to_f16(self) -> Self;
+
+    /// Adds the two products of each lane's pairs of i16 to the lane's i32.
+    fn add_i16_products(self, x: Self, y: Self) -> Self;
+
+    /// Adds the two products of each lane's pairs of bf16 to the lane.
+    #[inline(always)]
+    fn add_bf16_products(self, x: Self, y: Self) -> Self {
+        let ([x_low, x_high], [y_low, y_high]) = (x.bf16_halves(), y.bf16_halves());
+        x_low.mul_add(y_low, x_high.mul_add(y_high, self))
+    }
+
+    /// The lanes of both in turn: those of their first halves, and those of their second.
+    fn zip(self, other: Self) -> [Self; 2];
+
+    /// Of the first `LANES` vectors. A perfect shuffle rotates the bits of each element's index by one.
+    #[inline(always)]
+    fn transposed(mut square: [Self; MOST_LANES]) -> [Self; MOST_LANES] {
+        for _ in 0..Self::LANES.ilog2() {
+            let before = square;
+            for index in 0..Self::LANES / 2 {
+                [square[2 * index], square[2 * index + 1]] =
+                    before[index].zip(before[index + Self::LANES / 2]);
+            }
+        }
+        square
+    }
+
+    /// The low and the high half of each lane, each as a bf16.
+    #[inline(always)]
+    fn bf16_halves(self) -> [Self; 2] {
+        [self.shift_left(16), self & self.bits(0xFFFF_0000)]
+    }
+
+    /// Combines all lanes, and has the result in each.
+    #[inline(always)]
+    fn fold(mut self, combine: impl Fn(Self, Self) -> Self) -> Self {
+        for _ in 0..Self::LANES.ilog2() {
+            let [first, second] = self.zip(self);
+            self = combine(first, second);
+        }
+        self
+    }
+
+    /// The sum of all lanes, in each.
+    #[inline(always)]
+    fn sum(self) -> Self {
+        self.fold(
+            #[inline(always)]
+            |x, y| x + y,
+        )
+    }
+
+    #[inline(always)]
+    fn first(self) -> f32 {
+        let mut lanes = [0.0; MOST_LANES];
+        // SAFETY: no vector is longer.
+        unsafe { self.store(lanes.as_mut_ptr()) };
+        lanes[0]
+    }
+}
+
+/// The bytes of a line of the cache.
+pub const LINE: usize = 64;
+
+/// Asks for memory to be brought into the second-level cache. Any address will do.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    prefetch_into::<2>(address.cast());
+}
+
+/// As [`prefetch`], into the first-level cache, for what is about to be read.
+#[inline(always)]
+pub fn prefetch_near<T>(address: *const T) {
+    prefetch_into::<1>(address.cast());
+}
+
+#[inline(always)]
+fn prefetch_into<const LEVEL: u8>(address: *const i8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has the instruction, and it cannot fault.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        match LEVEL {
+            1 => _mm_prefetch::<_MM_HINT_T0>(address),
+            _ => _mm_prefetch::<_MM_HINT_T1>(address),
+        }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}

@@ -1,0 +1,244 @@
+//! AVX2 and AVX-512.
+
+use std::arch::x86_64::*;
+use std::mem::transmute;
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
+
+use super::lanes::Lanes;
+use super::vector::{Set, Vector};
+
+/// With FMA and F16C.
+#[derive(Clone, Copy)]
+pub struct Avx2(__m256);
+
+/// With its parts BW, DQ and VL, and perhaps one more.
+#[derive(Clone, Copy)]
+pub struct Avx512<const PART: u8 = 0>(__m512);
+
+pub const VNNI: u8 = 1;
+pub const BF16: u8 = 2;
+
+/// Defines methods whose bodies are intrinsics.
+macro_rules! methods {
+    ($($name:ident($($parameters:tt)*) -> $result:ty = $body:expr;)*) => {$(
+        #[inline(always)]
+        fn $name($($parameters)*) -> $result {
+            // SAFETY: there is a vector, so the processor has its instructions.
+            unsafe { $body }
+        }
+    )*};
+}
+
+/// Likewise for those that touch memory.
+macro_rules! accesses {
+    ($($name:ident($($parameters:tt)*) -> $result:ty = $body:expr;)*) => {$(
+        #[inline(always)]
+        unsafe fn $name($($parameters)*) -> $result {
+            // SAFETY: as in `methods`, and the caller vouches for the address.
+            unsafe { $body }
+        }
+    )*};
+}
+
+macro_rules! operators {
+    ($($name:ident $method:ident: $avx2:ident, $avx512:ident;)*) => {$(
+        impl $name for Avx2 {
+            type Output = Self;
+            methods! { $method(self, other: Self) -> Self = Self($avx2(self.0, other.0)); }
+        }
+
+        impl<const PART: u8> $name for Avx512<PART> {
+            type Output = Self;
+            methods! { $method(self, other: Self) -> Self = Self($avx512(self.0, other.0)); }
+        }
+    )*};
+}
+
+operators! {
+    Add add: _mm256_add_ps, _mm512_add_ps;
+    Sub sub: _mm256_sub_ps, _mm512_sub_ps;
+    Mul mul: _mm256_mul_ps, _mm512_mul_ps;
+    Div div: _mm256_div_ps, _mm512_div_ps;
+    BitAnd bitand: _mm256_and_ps, _mm512_and_ps;
+    BitOr bitor: _mm256_or_ps, _mm512_or_ps;
+    BitXor bitxor: _mm256_xor_ps, _mm512_xor_ps;
+}
+
+macro_rules! entries {
+    ($($name:ident: $features:literal;)*) => {$(
+        #[target_feature(enable = $features)]
+        fn $name<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+    )*};
+}
+
+entries! {
+    with_avx2: "avx2,fma,f16c";
+    with_avx512: "avx512f,avx512bw,avx512dq,avx512vl";
+    with_vnni: "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni";
+    with_bf16: "avx512f,avx512bw,avx512dq,avx512vl,avx512bf16";
+}
+
+impl Avx2 {
+    methods! {
+        integers(self) -> __m256i = _mm256_castps_si256(self.0);
+        with_integers(self, integers: __m256i) -> Self = Self(_mm256_castsi256_ps(integers));
+    }
+}
+
+impl Lanes for Avx2 {
+    type Mask = __m256;
+
+    methods! {
+        bits(self, bits: u32) -> Self = Self(_mm256_set1_ps(f32::from_bits(bits)));
+        mul_add(self, factor: Self, term: Self) -> Self =
+            Self(_mm256_fmadd_ps(self.0, factor.0, term.0));
+        sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
+        lesser(self, other: Self) -> Self = Self(_mm256_min_ps(self.0, other.0));
+        less(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0);
+        at_most(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0);
+        equals(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0);
+        select(mask: __m256, on_true: Self, on_false: Self) -> Self =
+            Self(_mm256_blendv_ps(on_false.0, on_true.0, mask));
+        add_integers(self, other: Self) -> Self =
+            self.with_integers(_mm256_add_epi32(self.integers(), other.integers()));
+        shift_left(self, count: u32) -> Self =
+            self.with_integers(_mm256_sllv_epi32(self.integers(), self.bits(count).integers()));
+        shift_right(self, count: u32) -> Self =
+            self.with_integers(_mm256_srlv_epi32(self.integers(), self.bits(count).integers()));
+        integers_to_floats(self) -> Self = Self(_mm256_cvtepi32_ps(self.integers()));
+    }
+}
+
+impl Vector for Avx2 {
+    const LANES: usize = 8;
+    const SET: Set = Set::Avx2;
+
+    #[inline(always)]
+    fn enabled<R>(self, work: impl FnOnce() -> R) -> R {
+        // SAFETY: there is a vector, so the processor has its instructions.
+        unsafe { with_avx2(work) }
+    }
+
+    accesses! {
+        zero() -> Self = Self(transmute::<[f32; 8], __m256>([0.0; 8]));
+        load(self, from: *const f32) -> Self = Self(_mm256_loadu_ps(from));
+        load_bf16(self, from: *const u16) -> Self =
+            self.with_integers(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))).shift_left(16);
+        load_f16(self, from: *const u16) -> Self =
+            Self(_mm256_cvtph_ps(_mm_loadu_si128(from.cast())));
+        load_i8(self, from: *const i8) -> Self =
+            Self(_mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(from.cast()))));
+        load_i8_pairs(self, from: *const i8) -> Self =
+            self.with_integers(_mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())));
+        store(self, to: *mut f32) -> () = _mm256_storeu_ps(to, self.0);
+    }
+
+    methods! {
+        rounded_to_f16(self) -> Self =
+            Self(_mm256_cvtph_ps(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0)));
+        add_i16_products(self, x: Self, y: Self) -> Self =
+            self.add_integers(self.with_integers(_mm256_madd_epi16(x.integers(), y.integers())));
+        zip(self, other: Self) -> [Self; 2] = {
+            let low = _mm256_unpacklo_ps(self.0, other.0);
+            let high = _mm256_unpackhi_ps(self.0, other.0);
+            [
+                Self(_mm256_permute2f128_ps::<0x20>(low, high)),
+                Self(_mm256_permute2f128_ps::<0x31>(low, high)),
+            ]
+        };
+    }
+}
+
+impl<const PART: u8> Avx512<PART> {
+    methods! {
+        integers(self) -> __m512i = _mm512_castps_si512(self.0);
+        with_integers(self, integers: __m512i) -> Self = Self(_mm512_castsi512_ps(integers));
+        halves(self) -> __m512bh = transmute::<__m512, __m512bh>(self.0);
+    }
+}
+
+impl<const PART: u8> Lanes for Avx512<PART> {
+    type Mask = __mmask16;
+
+    methods! {
+        bits(self, bits: u32) -> Self = Self(_mm512_set1_ps(f32::from_bits(bits)));
+        mul_add(self, factor: Self, term: Self) -> Self =
+            Self(_mm512_fmadd_ps(self.0, factor.0, term.0));
+        sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
+        lesser(self, other: Self) -> Self = Self(_mm512_min_ps(self.0, other.0));
+        less(self, other: Self) -> u16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);
+        at_most(self, other: Self) -> u16 = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0);
+        equals(self, other: Self) -> u16 = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0);
+        select(mask: u16, on_true: Self, on_false: Self) -> Self =
+            Self(_mm512_mask_blend_ps(mask, on_false.0, on_true.0));
+        add_integers(self, other: Self) -> Self =
+            self.with_integers(_mm512_add_epi32(self.integers(), other.integers()));
+        shift_left(self, count: u32) -> Self =
+            self.with_integers(_mm512_sllv_epi32(self.integers(), self.bits(count).integers()));
+        shift_right(self, count: u32) -> Self =
+            self.with_integers(_mm512_srlv_epi32(self.integers(), self.bits(count).integers()));
+        integers_to_floats(self) -> Self = Self(_mm512_cvtepi32_ps(self.integers()));
+    }
+}
+
+impl<const PART: u8> Vector for Avx512<PART> {
+    const LANES: usize = 16;
+    const SET: Set = match PART {
+        VNNI => Set::Avx512Vnni,
+        BF16 => Set::Avx512Bf16,
+        _ => Set::Avx512,
+    };
+
+    #[inline(always)]
+    fn enabled<R>(self, work: impl FnOnce() -> R) -> R {
+        // SAFETY: there is a vector, so the processor has its instructions.
+        unsafe {
+            match PART {
+                VNNI => with_vnni(work),
+                BF16 => with_bf16(work),
+                _ => with_avx512(work),
+            }
+        }
+    }
+
+    accesses! {
+        zero() -> Self = Self(transmute::<[f32; 16], __m512>([0.0; 16]));
+        load(self, from: *const f32) -> Self = Self(_mm512_loadu_ps(from));
+        load_bf16(self, from: *const u16) -> Self = self
+            .with_integers(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast())))
+            .shift_left(16);
+        load_f16(self, from: *const u16) -> Self =
+            Self(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast())));
+        load_i8(self, from: *const i8) -> Self =
+            Self(_mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast()))));
+        load_i8_pairs(self, from: *const i8) -> Self =
+            self.with_integers(_mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast())));
+        store(self, to: *mut f32) -> () = _mm512_storeu_ps(to, self.0);
+    }
+
+    methods! {
+        rounded_to_f16(self) -> Self =
+            Self(_mm512_cvtph_ps(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0)));
+        add_i16_products(self, x: Self, y: Self) -> Self = {
+            let (sums, x, y) = (self.integers(), x.integers(), y.integers());
+            self.with_integers(match PART {
+                VNNI => _mm512_dpwssd_epi32(sums, x, y),
+                _ => _mm512_add_epi32(sums, _mm512_madd_epi16(x, y)),
+            })
+        };
+        add_bf16_products(self, x: Self, y: Self) -> Self = {
+            assert!(PART == BF16);
+            Self(_mm512_dpbf16_ps(self.0, x.halves(), y.halves()))
+        };
+        zip(self, other: Self) -> [Self; 2] = {
+            let first = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            let second = _mm512_add_epi32(first, _mm512_set1_epi32(8));
+            [
+                Self(_mm512_permutex2var_ps(self.0, first, other.0)),
+                Self(_mm512_permutex2var_ps(self.0, second, other.0)),
+            ]
+        };
+    }
+}

@@ -1,0 +1,253 @@
+//! Sorting numbers of 32 and 64 bits along the last axis. NaN is greatest, both zeros are equal, and ties keep their order.
+//!
+//! Each element becomes an unsigned integer of the same order, which sorts without a comparator.
+
+use bytemuck::Pod;
+
+use crate::context::{Context, Threads};
+use crate::dtype::{DType, with_type};
+use crate::error::{Result, require};
+use crate::memory::Charge;
+use crate::shape::{Input, Output, Shape};
+use crate::simd::vectorised;
+
+/// Fewer elements are sorted before another thread has woken up.
+const MIN_TASK: usize = 1 << 13;
+
+trait Keyed: Pod + Send + Sync + PartialOrd {
+    type Key: Pod + Ord + Send + std::ops::Not<Output = Self::Key>;
+    /// A key above an index, so that ties are ordered too.
+    type Pair: Copy + Ord + Send;
+
+    /// Equal elements have one key.
+    fn key(self) -> Self::Key;
+    fn from_key(key: Self::Key) -> Self;
+    fn pair(key: Self::Key, index: usize) -> Self::Pair;
+    fn index(pair: Self::Pair) -> usize;
+
+    /// Elements that are equal to some with other bits.
+    fn ambiguous() -> Vec<Self>;
+}
+
+macro_rules! keyed {
+    ($type:ty, $key:ty, $pair:ty, $to:expr, $from:expr, $ambiguous:expr) => {
+        impl Keyed for $type {
+            type Key = $key;
+            type Pair = $pair;
+
+            #[inline(always)]
+            fn key(self) -> $key {
+                $to(self)
+            }
+            fn from_key(key: $key) -> Self {
+                $from(key)
+            }
+            fn pair(key: $key, index: usize) -> $pair {
+                <$pair>::from(key) << 32 | index as $pair
+            }
+            fn index(pair: $pair) -> usize {
+                pair as u32 as usize
+            }
+            fn ambiguous() -> Vec<Self> {
+                $ambiguous.into()
+            }
+        }
+    };
+}
+
+macro_rules! keyed_by_width {
+    ($unsigned:ty, $signed:ty, $float:ty, $pair:ty) => {
+        const _: () = {
+            const SIGN: $unsigned = 1 << (<$unsigned>::BITS - 1);
+
+            #[inline(always)]
+            fn float_key(x: $float) -> $unsigned {
+                let size = x.to_bits() & !SIGN;
+                let signed = if x.to_bits() == size { SIGN + size } else { SIGN - size };
+                if size > <$float>::INFINITY.to_bits() { <$unsigned>::MAX } else { signed }
+            }
+
+            fn float_of(key: $unsigned) -> $float {
+                <$float>::from_bits(if key >= SIGN { key - SIGN } else { (SIGN - key) | SIGN })
+            }
+
+            keyed!($unsigned, $unsigned, $pair, |x| x, |key| key, []);
+            keyed!(
+                $signed,
+                $unsigned,
+                $pair,
+                |x| x as $unsigned ^ SIGN,
+                |k| (k ^ SIGN) as $signed,
+                []
+            );
+            keyed!($float, $unsigned, $pair, float_key, float_of, [0.0, <$float>::NAN]);
+        };
+    };
+}
+
+keyed_by_width!(u32, i32, f32, u64);
+keyed_by_width!(u64, i64, f64, u128);
+
+#[inline(always)]
+fn directed<T: Keyed>(key: T::Key, descending: bool) -> T::Key {
+    if descending { !key } else { key }
+}
+
+pub fn sort(context: Context, descending: bool, x: &Input, out: Output) -> Result<()> {
+    require!(x.shape == out.shape, "cannot sort {} into {}", x.shape, out.shape);
+    with_type!(x.shape.dtype(), T in [f32, f64, i32, i64, u32, u64] => sort_of::<T>(context.threads, x, out, descending))
+}
+
+fn sort_of<T: Keyed>(threads: Threads, x: &Input, out: Output, descending: bool) -> Result<()> {
+    rows(threads, x, out, |threads, row: &[T], out: &mut [T]| {
+        let keys: &mut [T::Key] = bytemuck::cast_slice_mut(out);
+        vectorised(
+            #[inline(always)]
+            || {
+                keys.iter_mut()
+                    .zip(row)
+                    .for_each(|(key, x)| *key = directed::<T>(x.key(), descending))
+            },
+        );
+        sort_integers(threads, keys);
+
+        let run_of = |x: &T| {
+            let key = directed::<T>(x.key(), descending);
+            keys.partition_point(|&other| other < key)..keys.partition_point(|&other| other <= key)
+        };
+        let runs: Vec<_> = T::ambiguous().iter().map(|x| (x.key(), run_of(x))).collect();
+        for element in out.iter_mut() {
+            *element = T::from_key(directed::<T>(bytemuck::cast(*element), descending));
+        }
+        for (key, run) in runs {
+            let originals = row.iter().filter(|x| x.key() == key);
+            out[run].iter_mut().zip(originals).for_each(|(element, &x)| *element = x);
+        }
+    })
+}
+
+/// The indices are s32.
+pub fn argsort(context: Context, descending: bool, x: &Input, out: Output) -> Result<()> {
+    require!(check_indices(&x.shape, &out.shape)? == width(&x.shape), "expected every index");
+    with_type!(x.shape.dtype(), T in [f32, f64, i32, i64, u32, u64] => argsort_of::<T>(context.threads, x, out, descending))
+}
+
+fn argsort_of<T: Keyed>(threads: Threads, x: &Input, out: Output, descending: bool) -> Result<()> {
+    let _charge = charge_for_pairs::<T>(threads, x, width(&x.shape))?;
+    rows(threads, x, out, |threads, row: &[T], out| {
+        let pair = |(index, x): (usize, &T)| T::pair(directed::<T>(x.key(), descending), index);
+        let mut pairs = Vec::new();
+        assert!(pairs.try_reserve_exact(row.len()).is_ok(), "out of memory");
+        pairs.extend(row.iter().enumerate().map(pair));
+        sort_integers(threads, &mut pairs);
+        write_indices::<T>(&pairs, out);
+    })
+}
+
+/// Gives the indices of the greatest elements, as many as the result has room for.
+pub fn top_k(context: Context, x: &Input, out: Output) -> Result<()> {
+    check_indices(&x.shape, &out.shape)?;
+    with_type!(x.shape.dtype(), T in [f32, f64, i32, i64, u32, u64] => top_k_of::<T>(context.threads, x, out))
+}
+
+/// Keeps the best so far, and skips each block that has nothing to beat the worst of them.
+fn top_k_of<T: Keyed>(threads: Threads, x: &Input, out: Output) -> Result<()> {
+    const BLOCK: usize = 32;
+
+    let _charge = charge_for_pairs::<T>(threads, x, 2 * width(&out.shape))?;
+    rows(threads, x, out, |threads, row: &[T], out| {
+        let k = out.len();
+        let pair = |index: usize| T::pair(!row[index].key(), index);
+        let mut best: Vec<_> = (0..k).map(pair).collect();
+        let mut bar = row[..k].iter().map(|x| x.key()).min().expect("rows are not empty");
+        vectorised(
+            #[inline(always)]
+            || {
+                for (start, block) in (k..).step_by(BLOCK).zip(row[k..].chunks(BLOCK)) {
+                    if block.iter().fold(false, |any, x| any | (x.key() > bar)) {
+                        let indices = start..start + block.len();
+                        best.extend(indices.filter(|&index| row[index].key() > bar).map(pair));
+                        if best.len() >= 2 * k {
+                            bar = row[T::index(*best.select_nth_unstable(k - 1).1)].key();
+                            best.truncate(k);
+                        }
+                    }
+                }
+            },
+        );
+        sort_integers(threads, &mut best);
+        write_indices::<T>(&best, out);
+    })
+}
+
+/// For `count` pairs in each of the rows that are worked on at once.
+fn charge_for_pairs<T: Keyed>(threads: Threads, x: &Input, count: usize) -> Result<Charge> {
+    let rows = x.shape.count() / width(&x.shape).max(1);
+    Charge::of(rows.min(threads.count()) * count * size_of::<T::Pair>())
+}
+
+fn write_indices<T: Keyed>(pairs: &[T::Pair], out: &mut [i32]) {
+    out.iter_mut().zip(pairs).for_each(|(index, &pair)| *index = T::index(pair) as i32);
+}
+
+fn width(shape: &Shape) -> usize {
+    shape.dims().last().map_or(1, |&last| last as usize)
+}
+
+/// Returns how many indices each row has.
+fn check_indices(x: &Shape, indices: &Shape) -> Result<usize> {
+    let rest = |shape: &Shape| shape.dims().split_last().map(|(_, rest)| rest.to_vec());
+    require!(
+        indices.dtype() == DType::S32
+            && rest(x) == rest(indices)
+            && (width(indices)..=i32::MAX as usize).contains(&width(x)),
+        "{indices} cannot hold indices into the rows of {x}"
+    );
+    Ok(width(indices))
+}
+
+/// Many rows are divided among the threads. A few get all the threads, one after another.
+fn rows<T: Keyed, Out: Pod + Send>(
+    threads: Threads,
+    x: &Input,
+    out: Output,
+    each: impl Fn(Threads, &[T], &mut [Out]) + Sync,
+) -> Result<()> {
+    if out.shape.count() == 0 {
+        return Ok(());
+    }
+    let width_in = width(&x.shape);
+    let width_out = width(&out.shape);
+    let count = x.shape.count() / width_in;
+    let parts = threads.parts(x.shape.count(), MIN_TASK);
+    let x = x.elements::<T>()?;
+    let out = out.elements::<Out>()?;
+    let in_turn = |threads: Threads, x: &[T], out: &mut [Out]| {
+        x.chunks(width_in)
+            .zip(out.chunks_mut(width_out))
+            .for_each(|(x, out)| each(threads, x, out));
+    };
+    if count < parts {
+        in_turn(threads, x, out);
+    } else {
+        let step = count.div_ceil(threads.tasks(x.len(), MIN_TASK));
+        let groups = x.chunks(step * width_in).zip(out.chunks_mut(step * width_out));
+        threads.each(groups, |(x, out)| in_turn(Threads::ONE, x, out));
+    }
+    Ok(())
+}
+
+/// Splits at medians until each thread has a piece, so that nothing has to be merged.
+fn sort_integers<T: Ord + Send>(threads: Threads, keys: &mut [T]) {
+    let parts = threads.parts(keys.len(), MIN_TASK);
+    if parts == 1 {
+        return keys.sort_unstable();
+    }
+    let mut pieces = vec![keys];
+    while pieces.len() < parts {
+        threads.each(pieces.iter_mut(), |piece| _ = piece.select_nth_unstable(piece.len() / 2));
+        let halves = pieces.into_iter().map(|piece| piece.split_at_mut(piece.len() / 2));
+        pieces = halves.flat_map(<[_; 2]>::from).collect();
+    }
+    threads.each(pieces.into_iter(), <[T]>::sort_unstable);
+}

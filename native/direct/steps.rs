@@ -1,0 +1,105 @@
+//! `EXLA.Direct.Steps` says what each of these means.
+
+use exla_compute::movement::{self, Windows};
+use exla_compute::reduce::{self, Fold};
+use exla_compute::{Context, DType, Instructions, Layout, View, elementwise, gemm, sort};
+
+use super::array::Array;
+use crate::error::Result;
+
+fn context() -> Context<'static> {
+    Context::alone(Instructions::best())
+}
+
+pub fn iota(count: usize) -> Result<Array> {
+    Array::new(DType::S64, &[count], elementwise::iota)
+}
+
+pub fn convert(x: &Array, to: DType) -> Result<Array> {
+    let input = x.flat()?;
+    Array::new(to, &[x.len()], |out| elementwise::convert(&input, out))
+}
+
+/// Of one or two operands.
+pub fn map(name: &str, operands: &[Array]) -> Result<Array> {
+    let [x, y] = [&operands[0], &operands[operands.len() - 1]];
+    let inputs = [x.flat()?, y.flat()?];
+    Array::new(elementwise::result_type(name, x.dtype), &[x.len().max(y.len())], |out| {
+        elementwise::map(name, &inputs[0], &inputs[1], out)
+    })
+}
+
+pub fn select(predicate: &Array, on_true: &Array, on_false: &Array) -> Result<Array> {
+    let count = predicate.len().max(on_true.len()).max(on_false.len());
+    let inputs = [predicate.flat()?, on_true.flat()?, on_false.flat()?];
+    Array::new(on_true.dtype, &[count], |out| {
+        elementwise::select(&inputs[0], &inputs[1], &inputs[2], out)
+    })
+}
+
+pub fn view(x: &Array, start: isize, layout: &Layout) -> Result<Array> {
+    let input = x.flat()?;
+    Array::new(x.dtype, &[layout.count()], |out| movement::read(&input, start, layout, out))
+}
+
+pub fn write(target: Array, piece: &Array, start: isize, layout: &Layout) -> Result<Array> {
+    let piece = piece.flat()?;
+    target.update(|out| movement::write(&piece, start, layout, out))
+}
+
+pub fn gather(x: &Array, windows: &Windows) -> Result<Array> {
+    let input = x.flat()?;
+    let sizes = [windows.origins.count(), windows.window.count()];
+    Array::new(x.dtype, &sizes, |out| movement::gather(&input, windows, out))
+}
+
+pub fn scatter(target: Array, updates: &Array, windows: &Windows, add: bool) -> Result<Array> {
+    let updates = updates.flat()?;
+    target.update(|out| movement::scatter(&updates, windows, add, out))
+}
+
+/// Of each run of `length` elements, here and below.
+pub fn reduce(fold: Fold, x: &Array, length: usize) -> Result<Array> {
+    let rows = x.len() / length;
+    let input = x.shaped(&[rows, length, 1])?;
+    Array::new(x.dtype, &[rows, 1], |out| reduce::reduce(context(), fold, &input, out))
+}
+
+pub fn scan(fold: Fold, x: &Array, length: usize) -> Result<Array> {
+    let sizes = [x.len() / length, length];
+    let input = x.shaped(&sizes)?;
+    Array::new(x.dtype, &sizes, |out| reduce::scan(context(), fold, 1, false, &input, out))
+}
+
+pub fn position(fold: Fold, x: &Array, length: usize, last: bool) -> Result<Array> {
+    let rows = x.len() / length;
+    let input = x.shaped(&[rows, length, 1])?;
+    let found = Array::new(DType::S32, &[rows, 1], |out| {
+        reduce::position(context(), fold, last, &input, out)
+    })?;
+    convert(&found, DType::S64)
+}
+
+pub fn argsort(x: &Array, length: usize, descending: bool) -> Result<Array> {
+    if x.dtype.bits() < 32 {
+        return argsort(&convert(x, DType::S32)?, length, descending);
+    }
+    let sizes = [x.len() / length, length];
+    let input = x.shaped(&sizes)?;
+    let order =
+        Array::new(DType::S32, &sizes, |out| sort::argsort(context(), descending, &input, out))?;
+    convert(&order, DType::S64)
+}
+
+pub fn matmul(
+    left: &Array,
+    right: &Array,
+    (rows, depth, columns): (usize, usize, usize),
+) -> Result<Array> {
+    let count = left.len() / (rows * depth);
+    let lefts = View::new(left.flat()?, Layout::dense(&[count, rows, depth]))?;
+    let rights = View::new(right.flat()?, Layout::dense(&[count, depth, columns]))?;
+    Array::new(left.dtype, &[count, rows, columns], |out| {
+        gemm::batched(context(), &lefts, &rights, out)
+    })
+}

@@ -1,0 +1,92 @@
+//! A call's operands and its result, each as a stack of matrices.
+//!
+//! The attribute `batch` has the sizes of the axes along which they are stacked. `strides` has, for
+//! each operand and then for the result, a stride for each of those axes, for rows and for columns.
+
+use exla_compute::formula::{Epilogue, Formula};
+use exla_compute::{Context, Input, Layout, Output, View, ViewMut};
+
+use crate::error::{Error, Result, require};
+use crate::pjrt::ffi::Call;
+
+/// The attribute `name`, which must have `N` numbers.
+pub fn numbers<const N: usize>(call: &Call, name: &str) -> Result<[i64; N]> {
+    call.integers(name)?
+        .try_into()
+        .map_err(|_| Error::Argument(format!("expected {name} to be {N} numbers")))
+}
+
+/// The attribute `name`, which must have `N` positive numbers.
+pub fn sizes<const N: usize>(call: &Call, name: &str) -> Result<[usize; N]> {
+    match <[i64; N]>::try_from(call.integers(name)?) {
+        Ok(sizes) if sizes.iter().all(|&size| size > 0) => Ok(sizes.map(|size| size as usize)),
+        _ => Err(Error::Argument(format!("expected {name} to be {N} positive numbers"))),
+    }
+}
+
+/// A negative size becomes one that fits nowhere.
+pub fn layout(sizes: impl Iterator<Item = usize>, strides: &[i64]) -> Layout {
+    Layout(sizes.zip(strides.iter().map(|&stride| stride as isize)).collect())
+}
+
+pub struct Stacks<'a> {
+    inputs: std::vec::IntoIter<Input<'a>>,
+    output: Output<'a>,
+    batch: &'a [i64],
+    strides: std::slice::ChunksExact<'a, i64>,
+}
+
+impl<'a> Stacks<'a> {
+    pub fn of(call: &Call<'a>) -> Result<Self> {
+        let (inputs, [output]) = call.all_host_buffers()?;
+        let batch = call.integers("batch")?;
+        let strides = call.integers("strides")?;
+        require!(
+            strides.len() == (inputs.len() + 1) * (batch.len() + 2),
+            "{strides:?} are not the strides of {} stacks of {batch:?} matrices",
+            inputs.len() + 1
+        );
+        Ok(Self {
+            inputs: inputs.into_iter(),
+            output,
+            batch,
+            strides: strides.chunks_exact(batch.len() + 2),
+        })
+    }
+
+    /// The next operand, whose matrices have these sizes.
+    pub fn take(&mut self, sizes: [usize; 2]) -> Result<View<'a>> {
+        let input =
+            self.inputs.next().ok_or_else(|| Error::Argument("expected more operands".into()))?;
+        Ok(View::new(input, self.next_layout(sizes))?)
+    }
+
+    /// The operands that are left, and the result.
+    pub fn finish(
+        mut self,
+        sizes: [usize; 2],
+        result_sizes: [usize; 2],
+    ) -> Result<(Vec<View<'a>>, ViewMut<'a>)> {
+        let rest = (0..self.inputs.len()).map(|_| self.take(sizes)).collect::<Result<_>>()?;
+        let layout = self.next_layout(result_sizes);
+        Ok((rest, ViewMut::new(self.output, layout)?))
+    }
+
+    /// As `finish`, with the attribute `formula`, whose first operand is a product of these sizes.
+    pub fn epilogue(
+        self,
+        call: &Call,
+        context: Context,
+        sizes: [usize; 2],
+    ) -> Result<Epilogue<'a>> {
+        let (others, result) = self.finish(sizes, sizes)?;
+        let formula =
+            Formula::new(call.integers("formula")?, 1 + others.len(), context.instructions)?;
+        Ok(Epilogue { formula, others, result })
+    }
+
+    fn next_layout(&mut self, sizes: [usize; 2]) -> Layout {
+        let strides = self.strides.next().expect("their number was checked");
+        layout(self.batch.iter().map(|&size| size as usize).chain(sizes), strides)
+    }
+}
