@@ -17,7 +17,20 @@ defmodule EXLA.Pass do
   @doc "The new results, or `nil` or `false` to keep the operation. Its regions have had the pass."
   @callback rewrite(Operation.t(), Graph.t()) :: answer()
 
-  @optional_callbacks rewrite: 2
+  @doc "In place of `rewrite/2`, with `use EXLA.Pass, operations: names, target: true`."
+  @callback rewrite(Operation.t(), Graph.t(), EXLA.Target.t()) :: answer()
+
+  @optional_callbacks rewrite: 2, rewrite: 3
+
+  defmacro __using__(operations: names, target: true) do
+    quote do
+      @behaviour EXLA.Pass
+
+      @impl true
+      def run(graph, target),
+        do: EXLA.Pass.rewrite_each(graph, unquote(names), __MODULE__, &rewrite(&1, &2, target))
+    end
+  end
 
   defmacro __using__(operations: names) do
     quote do

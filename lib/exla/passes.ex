@@ -81,19 +81,26 @@ defmodule EXLA.Passes do
   @spec names() :: [atom()]
   def names, do: @names
 
-  @spec run(Graph.t(), Target.t(), [atom()]) :: Graph.t()
-  def run(graph, target, disabled) do
+  @spec run(Graph.t(), Target.t(), [atom()], (atom(), Graph.t() -> term()) | nil) :: Graph.t()
+  def run(graph, target, disabled, observer) do
     check!(disabled)
     repairs = if :repairs in disabled, do: [], else: @repairs
 
     chosen = fn passes ->
       for {name, module, ability} <- passes,
           name not in disabled and (ability == :any or Map.fetch!(target, ability)),
-          do: module
+          do: {name, module}
     end
 
-    passes = chosen.(@choices) ++ [Passes.Composites | chosen.(@tidying ++ repairs ++ @closing)]
-    Enum.reduce(passes, graph, & &1.run(&2, target))
+    passes =
+      chosen.(@choices) ++
+        [{:composites, Passes.Composites} | chosen.(@tidying ++ repairs ++ @closing)]
+
+    Enum.reduce(passes, graph, fn {name, module}, before ->
+      graph = module.run(before, target)
+      if observer && graph != before, do: observer.(name, graph)
+      graph
+    end)
   end
 
   defp check!(disabled) do

@@ -65,7 +65,14 @@ defmodule EXLA.StableHLO do
     defaults = [donate: [], mesh_name: "mesh"]
 
     opts =
-      Keyword.validate!(opts, [:platform, :target, :mesh, :shardings, :disabled_passes | defaults])
+      Keyword.validate!(opts, [
+        :platform,
+        :target,
+        :mesh,
+        :shardings,
+        :disabled_passes,
+        :observe | defaults
+      ])
 
     {mesh, donations} = {opts[:mesh], Map.new(opts[:donate])}
 
@@ -86,7 +93,7 @@ defmodule EXLA.StableHLO do
     disabled = opts[:disabled_passes] || Application.get_env(:exla, :disabled_passes, [])
 
     target = if mesh, do: Target.sharded(target, Sharding.count!(mesh)), else: target
-    graph = Passes.run(graph, target, disabled)
+    graph = Passes.run(graph, target, disabled, opts[:observe])
 
     hidden =
       for flag <- Enum.drop(graph.body.parameters, length(parameters)),

@@ -13,7 +13,8 @@ defmodule EXLA.Target do
             narrow_products?: true,
             cpu_plugin?: true,
             partitions: 1,
-            weights: :exact
+            weights: :exact,
+            thresholds: :tuned
 
   @typedoc """
     * `:host_memory?` - buffers lie in the VM's own memory
@@ -29,6 +30,8 @@ defmodule EXLA.Target do
     * `:cpu_plugin?` - the CPU plugin may get the program, so its faults need repairs
     * `:partitions` - how many devices XLA divides the program over
     * `:weights` - the form in which kernels may multiply large matrices that are arguments
+    * `:thresholds` - with `:lowered`, passes take tensors that are too small to gain, so that small
+      tests reach every kernel
   """
   @type t :: %__MODULE__{
           host_memory?: boolean(),
@@ -42,7 +45,8 @@ defmodule EXLA.Target do
           narrow_products?: boolean(),
           cpu_plugin?: boolean(),
           partitions: pos_integer(),
-          weights: :exact | :bf16 | :int8
+          weights: :exact | :bf16 | :int8,
+          thresholds: :tuned | :lowered
         }
 
   @doc "The target of a platform. With `nil`, a program has to run on any."
@@ -68,11 +72,15 @@ defmodule EXLA.Target do
   @doc "XLA cannot divide a kernel's call or a whole window, and would run it on every device."
   @spec sharded(t(), pos_integer()) :: t()
   def sharded(target, partitions \\ 1) do
-    kept =
-      Map.take(target, [:cpu_plugin?, :stop_flag?, :wide_sums?, :accelerator?, :gpu_libraries?])
-
-    struct!(%__MODULE__{partitions: partitions}, kept)
+    kept = ~w(cpu_plugin? stop_flag? wide_sums? accelerator? gpu_libraries? thresholds)a
+    struct!(%__MODULE__{partitions: partitions}, Map.take(target, kept))
   end
+
+  @doc "The size from which a rewrite is made: where it pays, or the `lowest` that it is right for."
+  @spec least(t(), non_neg_integer(), non_neg_integer()) :: non_neg_integer()
+  def least(target, tuned, lowest \\ 1)
+  def least(%{thresholds: :tuned}, tuned, _lowest), do: tuned
+  def least(%{thresholds: :lowered}, _tuned, lowest), do: lowest
 
   @doc "For a program that leaves as text, but keeps the host's linear algebra."
   @spec exported(t()) :: t()

@@ -70,6 +70,27 @@ defmodule EXLA.PassesTest do
     end
   end
 
+  test ":observe is shown each graph that a pass has changed, and can print it" do
+    observe = &send(self(), {&1, Graph.Printer.text(&2)})
+    sorted = &EXLA.Ops.lower(:sort, &1.typespec, [HLO.power(&1, 2), [axis: 0, direction: :asc]])
+    text([counting({4})], sorted, platform: :host, observe: observe)
+
+    assert {:messages, [{:powers, first}, {:sort, second}]} = Process.info(self(), :messages)
+    assert first =~ "kind = :sort" and first =~ "stablehlo.multiply"
+    assert second =~ "exla_sort"
+  end
+
+  @tag :host
+  test "lowered thresholds bring a tiny program to the kernels, with the same results" do
+    lowered = [target: %{EXLA.Target.new(:host) | thresholds: :lowered}]
+    inputs = [counting({2, 3}), counting({3, 2})]
+    product = &HLO.dot(&1, &2, contract: {[1], [0]})
+
+    refute text(inputs, product) =~ "exla_product"
+    assert text(inputs, product, lowered) =~ "exla_product"
+    assert run(inputs, product, lowered) == run(inputs, product)
+  end
+
   @tag :checkout
   test "the manual has every pass" do
     manual = File.read!("docs/passes.md")

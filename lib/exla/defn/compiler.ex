@@ -25,7 +25,7 @@ defmodule EXLA.Defn.Compiler do
 
     {status, compiled} =
       cond do
-        !cache -> {:miss, compile.()}
+        !cache or options.observe != nil -> {:miss, compile.()}
         Closure.bare?(key) -> Cache.refetch(cache_key(key, templates, options), compile, &weigh/1)
         true -> fetch_closure(key, templates, options, compile)
       end

@@ -18,6 +18,7 @@ defmodule EXLA.Defn.Options do
                 profile: false,
                 self_contained: false,
                 disabled_passes: [],
+                observe: nil,
                 mesh: nil,
                 input_shardings: nil,
                 other_keys: []
@@ -43,6 +44,7 @@ defmodule EXLA.Defn.Options do
           profile: boolean(),
           self_contained: boolean(),
           disabled_passes: [atom()],
+          observe: (atom(), EXLA.Graph.t() -> term()) | nil,
           mesh: Nx.Mesh.t() | nil,
           input_shardings: [EXLA.StableHLO.Sharding.t()] | nil,
           other_keys: [atom()]
@@ -81,7 +83,7 @@ defmodule EXLA.Defn.Options do
   def key(%__MODULE__{
         client: %{ref: client, plugin: plugin},
         device_id: device_id,
-        target: %{weights: weights},
+        target: %{weights: weights, thresholds: thresholds},
         precision: precision,
         lazy_transfers: transfers,
         xla_options: flags,
@@ -92,7 +94,7 @@ defmodule EXLA.Defn.Options do
         debug_nans: nans?
       }) do
     {client, Plugin.model(plugin, device_id), precision, transfers, flags, hook_names(hooks),
-     mesh, shardings, passes, weights, nans?}
+     mesh, shardings, passes, weights, thresholds, nans?}
   end
 
   defp hook_names(none) when none == %{}, do: []
@@ -125,6 +127,13 @@ defmodule EXLA.Defn.Options do
   defp put!({:weights, form}, options) when form in [:exact, :bf16, :int8],
     do: put_in(options.target.weights, form)
 
+  defp put!({:thresholds, level}, options) when level in [:tuned, :lowered],
+    do: put_in(options.target.thresholds, level)
+
+  defp put!({:observe, fun}, options) when is_function(fun, 2), do: %{options | observe: fun}
+
+  defp put!({:thresholds, other}, _), do: refuse(":thresholds to be :tuned or :lowered", other)
+  defp put!({:observe, other}, _), do: refuse(":observe to be a function of two arguments", other)
   defp put!({:weights, other}, _), do: refuse(":weights to be :exact, :bf16 or :int8", other)
 
   defp put!({key, other}, _) when key in [:debug, :debug_nans],

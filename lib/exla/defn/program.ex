@@ -116,7 +116,12 @@ defmodule EXLA.Defn.Program do
 
   defp captured(_plan, _options), do: {[], %{}}
 
-  defp passes(options), do: [target: options.target, disabled_passes: options.disabled_passes]
+  defp passes(options),
+    do: [
+      target: options.target,
+      disabled_passes: options.disabled_passes,
+      observe: options.observe
+    ]
 
   defp mesh(_inputs, %{mesh: nil}), do: []
 

@@ -5,7 +5,7 @@ defmodule EXLA.Graph.InPlace do
 
   alias EXLA.Graph.{Operation, Region}
   alias EXLA.StableHLO.Value
-  alias EXLA.Typespec
+  alias EXLA.{Target, Typespec}
 
   @typedoc "The value from outside that a result is, or is an update of. A token has the one before."
   @type origin :: {:kept | :updated, Value.t()} | nil
@@ -14,12 +14,16 @@ defmodule EXLA.Graph.InPlace do
   @least 8192
 
   @doc "Whether a copy of the value is worth avoiding."
-  @spec large?(Value.t()) :: boolean()
-  def large?(x), do: Value.type(x) != :token and Typespec.bytes(x.typespec) >= @least
+  @spec large?(Value.t(), Target.t()) :: boolean()
+  def large?(x, target) do
+    Value.type(x) != :token and Value.size(x) > 1 and
+      Typespec.bytes(x.typespec) >= Target.least(target, @least)
+  end
 
   @doc "The large values that an operation or a region may update."
-  @spec updated(Region.t() | Operation.t()) :: [Value.t()]
-  def updated(code), do: for({:updated, x} <- origins(code), large?(x), uniq: true, do: x)
+  @spec updated(Region.t() | Operation.t(), Target.t()) :: [Value.t()]
+  def updated(code, target),
+    do: for({:updated, x} <- origins(code), large?(x, target), uniq: true, do: x)
 
   @doc "The origin of each result."
   @spec origins(Region.t() | Operation.t()) :: [origin()]

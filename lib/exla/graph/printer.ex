@@ -14,6 +14,10 @@ defmodule EXLA.Graph.Printer do
     transpose_a: "transpose"
   }
 
+  @doc "For a person to read. Composites are shown too, though XLA would not take them."
+  @spec text(Graph.t()) :: String.t()
+  def text(graph), do: text(graph, [], Enum.map(graph.body.parameters, fn _ -> [] end))
+
   @doc "`preamble` stands before the function, and `attributes` has a list for each parameter."
   @spec text(Graph.t(), iodata(), [keyword(Syntax.attribute())]) :: String.t()
   def text(%Graph{body: body}, preamble, attributes) do
@@ -103,6 +107,7 @@ defmodule EXLA.Graph.Printer do
     [?\s, Syntax.dictionary(spelled)]
   end
 
+  defp spell(_name, value, %{name: :composite}), do: inspect(value)
   defp spell(_name, {:mlir, text}, _operation), do: text
   defp spell(:value, contents, %{results: [result]}), do: Syntax.dense(contents, result.typespec)
   defp spell(:backend_config, entries, _operation), do: Syntax.dictionary(entries)

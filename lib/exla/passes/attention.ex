@@ -5,33 +5,36 @@ defmodule EXLA.Passes.Attention do
 
   @behaviour EXLA.Pass
 
-  alias EXLA.{Fusion, Graph}
+  alias EXLA.{Fusion, Graph, Target}
   alias EXLA.Fusion.{Call, Formula, Group, View}
   alias EXLA.Graph.Factor
   alias EXLA.StableHLO.Value
 
   # Of a query or a value. Deeper ones are better served as two products, whose weights stay packed.
-  @depths 8..256
+  @least_depth 8
+  @most_depth 256
   @least_keys 8
   @least 1024 * 4
 
   @impl true
-  def run(graph, _target), do: Fusion.run(graph, :dot_general, __MODULE__, &plan/2)
+  def run(graph, target), do: Fusion.run(graph, :dot_general, __MODULE__, &plan(&1, &2, target))
 
-  defp plan(%{results: [scores]} = first, %{graph: graph} = scope) do
+  defp plan(%{results: [scores]} = first, %{graph: graph} = scope, target) do
     {queries, keys} = Factor.pair(first)
     {heads, rows} = {Factor.size(queries, :batch), Factor.size(queries, :free)}
     {depth, length} = {Factor.size(keys, :contract), Factor.size(keys, :free)}
+    depths = Target.least(target, @least_depth, 2)..@most_depth
 
-    with true <-
-           depth in @depths and length >= @least_keys and depth * Value.size(scores) >= @least,
+    with true <- depth in depths and length >= Target.least(target, @least_keys, 2),
+         true <- depth * Value.size(scores) >= Target.least(target, @least),
          true <- floats?(first),
          [group | _smaller] = Group.grow(first, {heads * rows, length, :whole_rows}, scope),
          true <- Enum.any?(group.operations, &(&1.name == :reduce)),
          %{name: :dot_general} = second <- only_user(Group.root(group), scope),
          {weights, values} = Factor.pair(second),
          true <- floats?(second) and stack?(weights, Group.root(group), heads, [rows, length]),
-         columns when columns in @depths <- Factor.size(values, :free),
+         columns = Factor.size(values, :free),
+         true <- columns in depths,
          group = Group.absorb(group, scope),
          %Formula{} = formula <- Group.formula(group, [scores], graph) do
       {written, stores} = store(View.new(hd(second.results)), heads, [rows, columns], scope)

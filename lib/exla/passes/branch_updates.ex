@@ -11,11 +11,11 @@ defmodule EXLA.Passes.BranchUpdates do
   alias EXLA.StableHLO.{Builder, Constants, Elementwise}
 
   @impl true
-  def run(graph, _target) do
+  def run(graph, target) do
     looped = MapSet.new(looped_branches(graph.body, false))
 
     Pass.rewrite_each(graph, if(Enum.empty?(looped), do: [], else: [:if]), __MODULE__, fn
-      branch, graph -> List.first(branch.results) in looped and rewrite(branch, graph)
+      branch, graph -> List.first(branch.results) in looped and rewrite(branch, graph, target)
     end)
   end
 
@@ -27,12 +27,12 @@ defmodule EXLA.Passes.BranchUpdates do
   end
 
   @impl true
-  def rewrite(%{operands: [predicate], regions: [on_true, on_false]} = branch, _graph) do
+  def rewrite(%{operands: [predicate], regions: [on_true, on_false]} = branch, _graph, target) do
     cond do
-      InPlace.updated(on_true) == [] ->
+      InPlace.updated(on_true, target) == [] ->
         nil
 
-      InPlace.updated(on_false) == [] ->
+      InPlace.updated(on_false, target) == [] ->
         update_unless(Elementwise.bitwise_not(predicate), on_false, on_true)
 
       true ->

@@ -5,7 +5,7 @@ defmodule EXLA.Passes.DenseConvolutions do
 
   @behaviour EXLA.Pass
 
-  alias EXLA.Fusion
+  alias EXLA.{Fusion, Target}
   alias EXLA.Passes.ConvolutionView, as: View
   alias EXLA.StableHLO.Value
 
@@ -16,17 +16,17 @@ defmodule EXLA.Passes.DenseConvolutions do
   @least_features 4
 
   @impl true
-  def run(graph, _target), do: Fusion.run(graph, :convolution, __MODULE__, &plan/2)
+  def run(graph, target), do: Fusion.run(graph, :convolution, __MODULE__, &plan(&1, &2, target))
 
-  defp plan(convolution, scope) do
+  defp plan(convolution, scope, target) do
     with %View{layout: @plain, x: x, kernel: kernel, result: result} = view <-
            View.new(convolution),
          true <- View.groups(view) == 1 and Value.type(x) == {:f, 32},
          true <- Value.type(result) == {:f, 32} and Enum.all?(view.axes, &ordinary?/1),
          depth = view.inputs * View.product(view, :size),
-         true <- depth > 1 and view.outputs >= @least_features,
+         true <- depth > 1 and view.outputs >= Target.least(target, @least_features, 2),
          [images, height, width, channels] when width * channels > 1 <- Value.dims(x),
-         true <- depth * Value.size(result) >= @least do
+         true <- depth * Value.size(result) >= Target.least(target, @least) do
       Fusion.with_epilogue(
         convolution,
         [div(Value.size(result), view.outputs), view.outputs],

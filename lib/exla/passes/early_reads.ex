@@ -16,43 +16,43 @@ defmodule EXLA.Passes.EarlyReads do
   @type waits :: %{Value.t() => [Value.t()]}
 
   @impl true
-  def run(graph, _target) do
+  def run(graph, target) do
     with true <- :while in graph.names,
-         {body, waits} when waits != %{} <- plan(graph.body, %{}, false, graph) do
+         {body, waits} when waits != %{} <- plan(graph.body, %{}, false, graph, target) do
       reads = waits |> Map.values() |> Enum.concat() |> MapSet.new()
       names = Enum.uniq(@updates ++ Enum.map(reads, &Graph.producer(graph, &1).name))
 
       body
       |> Graph.new(graph.next_id)
       |> Pass.rewrite_each(names, __MODULE__, fn operation, _ ->
-        order(operation, waits, reads)
+        order(operation, waits, reads, target)
       end)
     else
       _nothing -> graph
     end
   end
 
-  defp plan(region, waits, looped?, graph) do
+  defp plan(region, waits, looped?, graph, target) do
     {operations, waits} =
       Enum.map_reduce(region.operations, waits, fn operation, waits ->
         looped? = looped? or operation.name == :while
 
         {regions, waits} =
-          Enum.map_reduce(operation.regions, waits, &plan(&1, &2, looped?, graph))
+          Enum.map_reduce(operation.regions, waits, &plan(&1, &2, looped?, graph, target))
 
         {%{operation | regions: regions}, waits}
       end)
 
     for %{name: name} = update when looped? and name in @updates <- operations,
-        x <- InPlace.updated(update),
-        match?([_, _ | _], Graph.users(graph, x)) and handle(update) != nil,
+        x <- InPlace.updated(update, target),
+        match?([_, _ | _], Graph.users(graph, x)) and handle(update, target) != nil,
         reduce: {%{region | operations: operations}, waits} do
-      {region, waits} -> postpone(region, update, x, waits)
+      {region, waits} -> postpone(region, update, x, waits, target)
     end
   end
 
   # Moves the update of `x` behind all that does not depend on it, if some of that has to read first.
-  defp postpone(region, %{results: [key | _]} = update, x, waits) do
+  defp postpone(region, %{results: [key | _]} = update, x, waits, target) do
     inputs = &(Operation.inputs(&1) ++ Map.get(waits, List.first(&1.results), []))
     {early, [^update | late]} = split(region.operations, update, inputs)
     needed = needed(early, region.results ++ Enum.flat_map(late, inputs), inputs)
@@ -60,7 +60,7 @@ defmodule EXLA.Passes.EarlyReads do
     reads =
       for operation <- early,
           x in Operation.inputs(operation),
-          read = Enum.filter(operation.results, &(&1 in needed and small?(&1))),
+          read = Enum.filter(operation.results, &(&1 in needed and small?(&1, target))),
           do: read
 
     case {Enum.concat(reads), Enum.any?(late, &(x in Operation.inputs(&1)))} do
@@ -92,27 +92,29 @@ defmodule EXLA.Passes.EarlyReads do
     end)
   end
 
-  defp small?(%{typespec: %{type: {_kind, bits}}} = x),
-    do: bits >= 8 and Value.size(x) > 0 and not InPlace.large?(x)
+  defp small?(%{typespec: %{type: {_kind, bits}}} = x, target),
+    do: bits >= 8 and Value.size(x) > 0 and not InPlace.large?(x, target)
 
-  defp small?(_token), do: false
+  defp small?(_token, _target), do: false
 
   # The place of an operand by which an update can be held back: an index, a predicate or a counter.
-  defp handle(%{name: :dynamic_update_slice}), do: 2
+  defp handle(%{name: :dynamic_update_slice}, _target), do: 2
 
-  defp handle(update),
+  defp handle(update, target),
     do:
       Enum.find_index(
         update.operands,
-        &(small?(&1) and elem(Value.type(&1), 0) in [:s, :u, :pred])
+        &(small?(&1, target) and elem(Value.type(&1), 0) in [:s, :u, :pred])
       )
 
-  defp order(%{results: results, operands: operands} = operation, waits, reads) do
+  defp order(%{results: results, operands: operands} = operation, waits, reads, target) do
     awaited = waits[List.first(results)]
 
     if awaited || Enum.any?(results, &(&1 in reads)) do
       hold = fn operand -> Enum.reduce(awaited, operand, &depend(&2, &1)) end
-      operands = if awaited, do: List.update_at(operands, handle(operation), hold), else: operands
+
+      operands =
+        if awaited, do: List.update_at(operands, handle(operation, target), hold), else: operands
 
       operation
       |> Pass.again(operands: operands)

@@ -2,16 +2,17 @@ defmodule EXLA.Passes.Matmul do
   @moduledoc false
   # Calls the kernel for products of f32 and f64 matrices, and for long ones of f32 vectors.
 
-  use EXLA.Pass, operations: [:dot_general]
+  use EXLA.Pass, operations: [:dot_general], target: true
 
   alias EXLA.Passes.LongSums
   alias EXLA.StableHLO.{Kernels, Shaping, Value}
+  alias EXLA.Target
 
   # Below this many multiplications, XLA fuses the product with its neighbours.
   @least 32 * 32 * 32
 
   @impl true
-  def rewrite(%{operands: [x, y], results: [result], attributes: attributes}, _graph) do
+  def rewrite(%{operands: [x, y], results: [result], attributes: attributes}, _graph, target) do
     {numbers, type} = {attributes[:dot_dimension_numbers], Value.type(result)}
     lhs = {x, numbers[:lhs_batching_dimensions], numbers[:lhs_contracting_dimensions]}
     rhs = {y, numbers[:rhs_batching_dimensions], numbers[:rhs_contracting_dimensions]}
@@ -19,7 +20,7 @@ defmodule EXLA.Passes.Matmul do
     matrices? = Enum.min([inner, size(x, free(lhs)), size(y, free(rhs))]) > 1
 
     if type in [f: 32, f: 64] and Value.type(x) == type and Value.type(y) == type and
-         inner * Value.size(result) >= @least and
+         inner * Value.size(result) >= Target.least(target, @least) and
          (matrices? or (type == {:f, 32} and LongSums.long?(inner))) do
       {{x, x_batch, x_contract}, {y, y_batch, y_contract}} = {strided(lhs), strided(rhs)}
 

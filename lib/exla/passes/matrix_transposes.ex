@@ -3,20 +3,28 @@ defmodule EXLA.Passes.MatrixTransposes do
   # Calls the kernel for a transpose that comes down to one of large matrices. XLA moves one
   # element at a time, which is quick only while a matrix fits the first-level cache.
 
-  use EXLA.Pass, operations: [:transpose]
+  use EXLA.Pass, operations: [:transpose], target: true
 
   alias EXLA.Fusion.View
-  alias EXLA.Graph
+  alias EXLA.{Graph, Target}
   alias EXLA.StableHLO.{Kernels, Shaping, Value}
 
   @least_side 32
   @least_matrix 128 * 128
 
   @impl true
-  def rewrite(%{operands: [x], results: [result], attributes: [permutation: order]}, graph) do
-    with true <- elem(Value.type(x), 1) in [16, 32] and Value.size(x) >= @least_matrix,
+  def rewrite(
+        %{operands: [x], results: [result], attributes: [permutation: order]},
+        graph,
+        target
+      ) do
+    least_matrix = Target.least(target, @least_matrix)
+
+    with true <- elem(Value.type(x), 1) in [16, 32] and Value.size(x) >= least_matrix,
          {count, rows, columns} <- matrices(View.new(x, order).factors),
-         true <- min(rows, columns) >= @least_side and rows * columns >= @least_matrix,
+         true <-
+           min(rows, columns) >= Target.least(target, @least_side) and
+             rows * columns >= least_matrix,
          true <- not generated?(Graph.producer(graph, x)) and read_whole?(result, graph) do
       stack = Shaping.reshape(x, {count, rows, columns})
       typespec = %{result.typespec | shape: {count, columns, rows}}

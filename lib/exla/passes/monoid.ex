@@ -2,7 +2,7 @@ defmodule EXLA.Passes.Monoid do
   @moduledoc false
   # What the passes for the kernels in `native/kernels/fold` have in common.
 
-  alias EXLA.{Graph, Typespec}
+  alias EXLA.{Graph, Target, Typespec}
   alias EXLA.Graph.{Operation, Region}
   alias EXLA.StableHLO.Value
 
@@ -38,11 +38,11 @@ defmodule EXLA.Passes.Monoid do
   defp limits(_type), do: nil
 
   @doc "What to give a kernel for `x`, or `nil` if XLA does better. Floats are compared unwidened."
-  @spec operand(Graph.t(), t(), Value.t()) :: Value.t() | nil
-  def operand(graph, monoid, x) do
+  @spec operand(Graph.t(), t(), Value.t(), Target.t()) :: Value.t() | nil
+  def operand(graph, monoid, x, target) do
     compared? = monoid != :sum and Value.type(x) in @floats
     x = if compared?, do: unwidened(graph, x), else: x
-    least = if compared?, do: @least_compared_floats, else: @least
+    least = Target.least(target, if(compared?, do: @least_compared_floats, else: @least))
 
     if limits(Value.type(x)) && Value.size(x) >= least && affordable?(graph, x), do: x
   end

@@ -3,7 +3,7 @@ defmodule EXLA.Passes.NarrowUpdates do
   # The CPU plugin widens all of a bf16 or f8 tensor to overwrite a part of it, as of a key-value
   # cache, and narrows all of it again. Our kernel writes only that part, in place.
 
-  use EXLA.Pass, operations: [:dynamic_update_slice]
+  use EXLA.Pass, operations: [:dynamic_update_slice], target: true
 
   alias EXLA.Fusion.View
   alias EXLA.Graph.InPlace
@@ -12,8 +12,8 @@ defmodule EXLA.Passes.NarrowUpdates do
   @widened [bf: 16, f: 8, f8_e4m3fn: 8]
 
   @impl true
-  def rewrite(%{operands: [x, update | starts]}, graph) do
-    if Value.type(x) in @widened and InPlace.large?(x) and
+  def rewrite(%{operands: [x, update | starts]}, graph, target) do
+    if Value.type(x) in @widened and InPlace.large?(x, target) and
          Value.size(update) in 1..(Value.size(x) - 1) and Value.type(hd(starts)) != {:u, 64} do
       starts = Enum.map(starts, &Elementwise.convert(&1, {:s, 64}))
       {source, run} = Enum.find_value(View.all(View.new(update), graph), &runs(&1, update))

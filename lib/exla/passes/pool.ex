@@ -3,15 +3,15 @@ defmodule EXLA.Passes.Pool do
   # Calls the kernel for the maxima, minima or sums of windows. It slides along two neighbouring
   # axes, and a window of more is a window of windows.
 
-  use EXLA.Pass, operations: [:reduce_window]
+  use EXLA.Pass, operations: [:reduce_window], target: true
 
   alias EXLA.Passes.{Monoid, Sliding}
   alias EXLA.StableHLO.{Elementwise, Kernels, Shaping, Value}
 
   @impl true
-  def rewrite(%{operands: [x | _], results: [result | _]} = window, graph) do
+  def rewrite(%{operands: [x | _], results: [result | _]} = window, graph, target) do
     with monoid when monoid != nil <- Monoid.of(graph, window),
-         %Value{} = x <- Monoid.operand(graph, monoid, x),
+         %Value{} = x <- Monoid.operand(graph, monoid, x, target),
          [_ | _] = moving <- Enum.reject(Sliding.axes(window), &still?/1),
          true <- Enum.all?(moving, &plain?/1) do
       geometry = Map.new(moving, &{&1.axis, &1})

@@ -5,7 +5,7 @@ defmodule EXLA.Passes.Products do
 
   @behaviour EXLA.Pass
 
-  alias EXLA.{Fusion, Graph, Pass}
+  alias EXLA.{Fusion, Graph, Pass, Target}
   alias EXLA.Fusion.{Call, View}
   alias EXLA.Graph.Factor
   alias EXLA.StableHLO.{Linear, Shaping, Value}
@@ -30,7 +30,8 @@ defmodule EXLA.Passes.Products do
   defp weights_to_right(%{results: [result]} = product, graph, arguments, target) do
     {left, right} = Factor.pair(product)
 
-    if product?(product) && weights(left, graph, arguments) && !weights(right, graph, arguments) &&
+    if product?(product) && weights(left, graph, arguments, target) &&
+         !weights(right, graph, arguments, target) &&
          Factor.size(right, :free) == 1 && !narrowed?(left, target) do
       swapped =
         Linear.dot(right.value, left.value,
@@ -46,7 +47,7 @@ defmodule EXLA.Passes.Products do
   defp plan(product, %{graph: graph} = scope, arguments, target) do
     {left, right} = Factor.pair(product)
 
-    if weights = product?(product) && weights(right, graph, arguments) do
+    if weights = product?(product) && weights(right, graph, arguments, target) do
       {rows, columns} = {Factor.size(left, :free), Factor.size(right, :free)}
       narrow = if narrowed?(right, target), do: [weights: to_string(target.weights)], else: []
 
@@ -77,9 +78,9 @@ defmodule EXLA.Passes.Products do
   end
 
   # The argument that a factor is read from, if it is large enough to count as weights.
-  defp weights(factor, graph, arguments) do
-    with true <- Value.size(factor.value) >= @least_weights,
-         true <- Factor.size(factor, :free) >= @least_columns,
+  defp weights(factor, graph, arguments, target) do
+    with true <- Value.size(factor.value) >= Target.least(target, @least_weights),
+         true <- Factor.size(factor, :free) >= Target.least(target, @least_columns, 2),
          %View{source: source} <- Call.view({Factor.right(factor), :either}, 1, graph),
          true <- source.id in arguments,
          do: source,
@@ -87,5 +88,7 @@ defmodule EXLA.Passes.Products do
   end
 
   defp narrowed?(factor, target),
-    do: target.weights != :exact and Value.size(factor.value) >= @least_narrowed
+    do:
+      target.weights != :exact and
+        Value.size(factor.value) >= Target.least(target, @least_narrowed)
 end

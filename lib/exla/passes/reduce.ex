@@ -3,10 +3,11 @@ defmodule EXLA.Passes.Reduce do
   # Calls the kernels for maxima, minima and their positions, for which XLA uses no vectors, and for
   # sums down short columns, as in the mean of each channel of an image.
 
-  use EXLA.Pass, operations: [:reduce, :composite]
+  use EXLA.Pass, operations: [:reduce, :composite], target: true
 
   alias EXLA.Passes.Monoid
   alias EXLA.StableHLO.{Elementwise, Kernels, Shaping, Value}
+  alias EXLA.Target
 
   # Fewer neighbours than this fill no vector.
   @wide 16
@@ -15,11 +16,11 @@ defmodule EXLA.Passes.Reduce do
   @longest_sum 32
 
   @impl true
-  def rewrite(%{name: :reduce, operands: [x | _], results: [result | _]} = reduce, graph) do
+  def rewrite(%{name: :reduce, operands: [x | _], results: [result | _]} = reduce, graph, target) do
     with monoid when monoid != nil <- Monoid.of(graph, reduce),
-         %Value{} = x <- Monoid.operand(graph, monoid, x),
+         %Value{} = x <- Monoid.operand(graph, monoid, x, target),
          axes = reduce.attributes[:dimensions],
-         true <- Value.size(result) < Value.size(x) and gains?(monoid, x, axes) do
+         true <- Value.size(result) < Value.size(x) and gains?(monoid, x, axes, target) do
       axes
       |> Monoid.runs()
       |> Enum.sort_by(&Enum.product(Value.sizes!(x, &1)), :desc)
@@ -29,9 +30,13 @@ defmodule EXLA.Passes.Reduce do
     end
   end
 
-  def rewrite(%{attributes: [{:kind, :position} | opts], operands: [x], results: [result]}, graph) do
-    with %Value{} = x <- Monoid.operand(graph, opts[:of], x),
-         true <- Value.type(result) == {:s, 32} and gains?(opts[:of], x, [opts[:axis]]) do
+  def rewrite(
+        %{attributes: [{:kind, :position} | opts], operands: [x], results: [result]},
+        graph,
+        target
+      ) do
+    with %Value{} = x <- Monoid.operand(graph, opts[:of], x, target),
+         true <- Value.type(result) == {:s, 32} and gains?(opts[:of], x, [opts[:axis]], target) do
       config = [operation: Atom.to_string(opts[:of]), last: opts[:last]]
 
       "exla_position"
@@ -40,23 +45,25 @@ defmodule EXLA.Passes.Reduce do
     end
   end
 
-  def rewrite(_other, _graph), do: nil
+  def rewrite(_other, _graph, _target), do: nil
 
-  defp gains?(monoid, x, axes) do
+  defp gains?(monoid, x, axes, target) do
     run = List.last(Monoid.runs(axes))
     {_outer, inner} = Monoid.around(x, run)
+    wide = Target.least(target, @wide)
+    widest = Target.least(target, 4 * @wide)
 
     cond do
-      monoid == :sum -> inner >= 4 * @wide and short_columns?(x, axes)
+      monoid == :sum -> inner >= widest and short_columns?(x, axes, wide)
       elem(Value.type(x), 0) in [:f, :bf] -> true
-      inner == 1 -> Enum.product(Value.sizes!(x, run)) >= 4 * @wide
-      true -> inner >= @wide
+      inner == 1 -> Enum.product(Value.sizes!(x, run)) >= widest
+      true -> inner >= wide
     end
   end
 
-  defp short_columns?(x, axes) do
+  defp short_columns?(x, axes, wide) do
     sizes = Value.sizes!(x, axes)
-    Enum.max(sizes) <= @longest_sum and Enum.product(sizes) >= @wide and Value.size(x) <= 2 ** 22
+    Enum.max(sizes) <= @longest_sum and Enum.product(sizes) >= wide and Value.size(x) <= 2 ** 22
   end
 
   defp reduce_run(x, run, monoid) do

@@ -5,22 +5,24 @@ defmodule EXLA.Passes.Rows do
 
   @behaviour EXLA.Pass
 
-  alias EXLA.Fusion
+  alias EXLA.{Fusion, Target}
   alias EXLA.Fusion.{Formula, Group}
   alias EXLA.StableHLO.Value
 
   # Shorter rows fill too few vectors, and longer ones do not stay in the cache.
-  @columns 32..16_384
+  @least_columns 32
+  @most_columns 16_384
   @least 512
 
   @impl true
-  def run(graph, _target), do: Fusion.run(graph, :reduce, __MODULE__, &plan/2)
+  def run(graph, target), do: Fusion.run(graph, :reduce, __MODULE__, &plan(&1, &2, target))
 
-  defp plan(%{operands: [x | _], results: [result]} = reduce, %{graph: graph} = scope) do
-    with true <- Value.size(x) >= @least,
+  defp plan(%{operands: [x | _], results: [result]} = reduce, %{graph: graph} = scope, target) do
+    with true <- Value.size(x) >= Target.least(target, @least),
          {rows, columns} = {Value.size(result), div(Value.size(x), Value.size(result))},
          matrix = {rows, columns, :whole_rows},
-         true <- columns in @columns and Group.admits?(matrix, reduce, graph),
+         true <- columns in Target.least(target, @least_columns, 2)..@most_columns,
+         true <- Group.admits?(matrix, reduce, graph),
          groups = Group.grow(reduce, matrix, scope),
          %Group{} = group <- Enum.find(groups, &(Group.storable?(&1) or Group.sums_up?(&1))),
          group = Group.absorb(group, scope),

@@ -3,9 +3,9 @@ defmodule EXLA.Passes.SlicedProducts do
   # Multiplies only the rows that are kept of a product. A language model reads its prompt with
   # logits for every token, and then takes those of the last.
 
-  use EXLA.Pass, operations: [:slice]
+  use EXLA.Pass, operations: [:slice], target: true
 
-  alias EXLA.{Graph, Pass}
+  alias EXLA.{Graph, Pass, Target}
   alias EXLA.Graph.{Factor, Work}
   alias EXLA.StableHLO.{Indexing, Value}
 
@@ -13,10 +13,11 @@ defmodule EXLA.Passes.SlicedProducts do
   @least 32 * 32 * 32
 
   @impl true
-  def rewrite(%{operands: [x], results: [kept], attributes: attributes} = slice, graph) do
+  def rewrite(%{operands: [x], results: [kept], attributes: attributes} = slice, graph, target) do
     with true <- Value.size(kept) in 1..div(Value.size(x), 2)//1,
          [product | later] <- chain(x, graph),
-         true <- Work.of(product, graph) >= @least and all_columns?(product, kept),
+         true <-
+           Work.of(product, graph) >= Target.least(target, @least) and all_columns?(product, kept),
          true <- together?(graph.body, product, slice) do
       bounds = Enum.map([:start_indices, :limit_indices, :strides], &attributes[&1])
       ranges = Enum.zip_with(bounds, fn [start, limit, step] -> start..(limit - 1)//step end)

@@ -3,9 +3,9 @@ defmodule EXLA.Passes.Softmax do
   # Calls the kernel for a softmax along the last axis: `exp(x - max(x))`,
   # divided by its sum or multiplied by the sum's reciprocal.
 
-  use EXLA.Pass, operations: [:divide, :multiply]
+  use EXLA.Pass, operations: [:divide, :multiply], target: true
 
-  alias EXLA.Graph
+  alias EXLA.{Graph, Target}
   alias EXLA.Graph.Region
   alias EXLA.StableHLO.{Kernels, Value}
 
@@ -13,8 +13,8 @@ defmodule EXLA.Passes.Softmax do
   @least 1024
 
   @impl true
-  def rewrite(%{name: name, operands: [x, y]}, graph) do
-    with true <- Value.type(x) == {:f, 32} and Value.size(x) >= @least,
+  def rewrite(%{name: name, operands: [x, y]}, graph, target) do
+    with true <- Value.type(x) == {:f, 32} and Value.size(x) >= Target.least(target, @least),
          %Value{} = logits <- logits(graph, name, x, y),
          do: Kernels.call("exla_softmax", [logits], [x.typespec], [])
   end

@@ -8,7 +8,7 @@ defmodule EXLA.Passes.StoppableLoops do
 
   import EXLA.StableHLO.Elementwise, only: [add: 2, bitwise_and: 2, compare: 3]
 
-  alias EXLA.{Graph, Pass, Typespec}
+  alias EXLA.{Graph, Pass, Target, Typespec}
   alias EXLA.Graph.{Region, Work}
   alias EXLA.Passes.StoppableLoops.{Checkpoints, Lockstep}
   alias EXLA.StableHLO.{Builder, Constants, Indexing, Shaping, Value}
@@ -24,12 +24,12 @@ defmodule EXLA.Passes.StoppableLoops do
   def run(%Graph{body: body} = graph, target) do
     together? = target.partitions > 1 or Lockstep.collectives(body) != []
     graph = with_flag(graph, target, together?)
-    if together?, do: graph, else: Checkpoints.insert(graph)
+    if together?, do: graph, else: Checkpoints.insert(graph, target)
   end
 
   defp with_flag(%Graph{body: body} = graph, target, together?) do
     with true <- :while in graph.names,
-         [_ | _] = long <- long_loops(body, graph),
+         [_ | _] = long <- long_loops(body, graph, target),
          foreign? = not Region.all?(body, &ours?/1),
          true <- not together? or (Lockstep.possible?(body) and not foreign?) do
       typespec = Typespec.tensor({:u, 8}, {@flag_size * target.partitions})
@@ -59,12 +59,12 @@ defmodule EXLA.Passes.StoppableLoops do
     end
   end
 
-  defp long_loops(region, graph) do
+  defp long_loops(region, graph, target) do
     for %{name: name} = operation when name in [:while, :if] <- region.operations,
         work = Work.of(operation, graph),
-        work == :infinity or work > Work.short(),
+        work == :infinity or work > Target.least(target, Work.short()),
         own = if(name == :while, do: [operation.results], else: []),
-        results <- own ++ Enum.flat_map(operation.regions, &long_loops(&1, graph)),
+        results <- own ++ Enum.flat_map(operation.regions, &long_loops(&1, graph, target)),
         do: results
   end
 

@@ -3,7 +3,7 @@ defmodule EXLA.Passes.StoppableLoops.Checkpoints do
   # Ends a cancelled run between the costly operations of a long program, or of a loop's long step.
   # Our own kernels look for themselves, and a chain of elementwise operations is one operation to XLA.
 
-  alias EXLA.{Graph, Pass}
+  alias EXLA.{Graph, Pass, Target}
   alias EXLA.Graph.Work
   alias EXLA.StableHLO.{Kernels, Value}
 
@@ -13,11 +13,13 @@ defmodule EXLA.Passes.StoppableLoops.Checkpoints do
   # A program that is certain to end is looked at less often.
   @outside_loops 50
 
-  @spec insert(Graph.t()) :: Graph.t()
-  def insert(graph) do
+  @spec insert(Graph.t(), Target.t()) :: Graph.t()
+  def insert(graph, target) do
     # After the last of them, there is nothing left to spare.
     last = Enum.find(Enum.reverse(graph.body.operations), &(&1.name in [:while, :if | @costly]))
-    places = MapSet.delete(MapSet.new(places(graph.body, graph, false)), last && last.results)
+
+    places =
+      MapSet.delete(MapSet.new(places(graph.body, graph, false, target)), last && last.results)
 
     if Enum.empty?(places) do
       graph
@@ -29,16 +31,16 @@ defmodule EXLA.Passes.StoppableLoops.Checkpoints do
     end
   end
 
-  defp places(region, graph, in_loop?) do
+  defp places(region, graph, in_loop?, target) do
     {places, _work} =
       Enum.flat_map_reduce(region.operations, 0, fn
         %{name: name, regions: regions}, work when name in [:while, :if] ->
-          {Enum.flat_map(regions, &places(&1, graph, in_loop? or name == :while)), work}
+          {Enum.flat_map(regions, &places(&1, graph, in_loop? or name == :while, target)), work}
 
         %{name: name} = operation, work when name in @costly ->
           work = work + Work.of(operation, graph)
           most = if in_loop?, do: Work.short(), else: @outside_loops * Work.short()
-          if work > most, do: {[operation.results], 0}, else: {[], work}
+          if work > Target.least(target, most), do: {[operation.results], 0}, else: {[], work}
 
         _other, work ->
           {[], work}
