@@ -2,105 +2,134 @@ defmodule EXLA.Passes do
   @moduledoc false
   # Which passes a target gets, and in what order. docs/passes.md says what each is for.
 
-  alias EXLA.{Graph, Passes, Target}
+  alias EXLA.{Graph, Target}
+  alias EXLA.Passes.{Control, Convolutions, Kernels, Layout, Reductions, Repairs, Simplify}
 
-  # Each has its name, its module, and the ability of the target that calls for it.
-  @choices [
-    {:unchanged_state, Passes.UnchangedState, :any},
-    {:repeated_rows, Passes.RepeatedRows, :any},
-    {:sliced_products, Passes.SlicedProducts, :cpu_plugin?},
-    {:powers, Passes.Powers, :any},
-    {:transposed_products, Passes.TransposedProducts, :cpu_plugin?},
-    {:channels_last, Passes.ChannelsLast, :cpu_plugin?},
-    {:depthwise_convolutions, Passes.DepthwiseConvolutions, :kernels?},
-    {:grouped_convolutions, Passes.GroupedConvolutions, :kernels?},
-    {:kernel_gradients, Passes.KernelGradients, :kernels?},
-    {:transposed_convolutions, Passes.TransposedConvolutions, :kernels?},
-    {:plain_convolutions, Passes.PlainConvolutions, :cpu_plugin?},
-    {:pointwise_convolutions, Passes.PointwiseConvolutions, :kernels?},
-    {:transposes, Passes.Transposes, :cpu_plugin?},
-    {:attention, Passes.Attention, :kernels?},
-    {:softmax, Passes.Softmax, :kernels?},
-    {:dense_convolutions, Passes.DenseConvolutions, :kernels?},
-    {:products, Passes.Products, :kernels?},
-    {:rows, Passes.Rows, :kernels?},
-    {:matvec, Passes.Matvec, :kernels?},
-    {:matmul, Passes.Matmul, :kernels?},
-    {:sort, Passes.Sort, :kernels?},
-    {:radix_sorts, Passes.RadixSorts, :gpu_libraries?},
-    {:scan, Passes.Scan, :kernels?},
-    {:narrow_products, Passes.NarrowProducts, :narrow_products?},
-    {:reduce_in_order, Passes.ReduceInOrder, :any},
-    {:window_in_order, Passes.WindowInOrder, :any},
-    {:long_sums, Passes.LongSums, :wide_sums?},
-    {:reduce, Passes.Reduce, :kernels?},
-    {:pool, Passes.Pool, :kernels?}
+  @typedoc "Is called with the name of each pass that changed the graph, and the new graph."
+  @type observer :: (atom(), Graph.t() -> term())
+
+  # A stage is a folder. A pass has its name, its module, and the ability of the target that calls for it.
+  @stages [
+    # Less to compute. These come first, since they know only plain operations.
+    simplify: [
+      # Every later pass needs to see where a value in a loop comes from.
+      {:unchanged_state, Simplify.UnchangedState, :any},
+      {:repeated_rows, Simplify.RepeatedRows, :any},
+      {:sliced_products, Simplify.SlicedProducts, :cpu_plugin?},
+      {:powers, Simplify.Powers, :any},
+      {:transposed_products, Simplify.TransposedProducts, :cpu_plugin?}
+    ],
+
+    # The first that fits takes a convolution. They leave dense ones and products for the next stage.
+    convolutions: [
+      {:channels_last, Convolutions.ChannelsLast, :cpu_plugin?},
+      {:depthwise_convolutions, Convolutions.DepthwiseConvolutions, :kernels?},
+      {:grouped_convolutions, Convolutions.GroupedConvolutions, :kernels?},
+      {:kernel_gradients, Convolutions.KernelGradients, :kernels?},
+      {:transposed_convolutions, Convolutions.TransposedConvolutions, :kernels?},
+      {:plain_convolutions, Convolutions.PlainConvolutions, :cpu_plugin?},
+      {:pointwise_convolutions, Convolutions.PointwiseConvolutions, :kernels?},
+      # The passes above put transposes around what they rewrite.
+      {:transposes, Convolutions.Transposes, :cpu_plugin?}
+    ],
+
+    # No pass looks into a call, so the one that takes the most operations goes first.
+    kernels: [
+      {:attention, Kernels.Attention, :kernels?},
+      {:softmax, Kernels.Softmax, :kernels?},
+      {:dense_convolutions, Kernels.DenseConvolutions, :kernels?},
+      {:products, Kernels.Products, :kernels?},
+      {:rows, Kernels.Rows, :kernels?},
+      {:matvec, Kernels.Matvec, :kernels?},
+      {:matmul, Kernels.Matmul, :kernels?},
+      {:sort, Kernels.Sort, :kernels?},
+      {:radix_sorts, Kernels.RadixSorts, :gpu_libraries?},
+      {:scan, Kernels.Scan, :kernels?},
+      {:narrow_products, Kernels.NarrowProducts, :narrow_products?}
+    ],
+
+    # The reductions and windows that no fused kernel has taken.
+    reductions: [
+      # It writes windows, which the next pass keeps in order.
+      {:reduce_in_order, Reductions.ReduceInOrder, :any},
+      {:window_in_order, Reductions.WindowInOrder, :any},
+      # It shortens the sums that the next two may take.
+      {:long_sums, Reductions.LongSums, :wide_sums?},
+      {:reduce, Reductions.Reduce, :kernels?},
+      {:pool, Reductions.Pool, :kernels?}
+    ],
+
+    # Fewer copies in what is left to XLA. These forms would hide the patterns of the stages above.
+    layout: [
+      # From here on, the graph is plain StableHLO.
+      {:composites, Layout.Composites, :required},
+      {:common_values, Layout.CommonValues, :any},
+      {:flat_products, Layout.FlatProducts, :cpu_plugin?},
+      {:matrix_transposes, Layout.MatrixTransposes, :kernels?},
+      {:plain_broadcasts, Layout.PlainBroadcasts, :cpu_plugin?},
+      # It merges the reshapes that the passes above leave.
+      {:reshapes, Layout.Reshapes, :cpu_plugin?},
+      {:branch_updates, Layout.BranchUpdates, :cpu_plugin?},
+      {:early_reads, Layout.EarlyReads, :cpu_plugin?},
+      {:narrow_lookups, Layout.NarrowLookups, :cpu_plugin?},
+      # The passes for updates above would not know its call for one.
+      {:narrow_updates, Layout.NarrowUpdates, :kernels?}
+    ],
+
+    # XLA's faults. Any earlier pass may write an operation that has one, or simplify a repair away.
+    repairs: [
+      # Its formulas have quotients and exponentials, which need repairs themselves.
+      {:accuracy, Repairs.Accuracy, :any},
+      {:full_precision, Repairs.FullPrecision, :accelerator?},
+      {:refined_quotients, Repairs.RefinedQuotients, :gpu_libraries?},
+      {:kept_roundings, Repairs.KeptRoundings, :accelerator?},
+      {:atan2_origin, Repairs.Atan2Origin, :cpu_plugin?},
+      {:known_nan, Repairs.KnownNan, :cpu_plugin?},
+      # It spares some reductions the loops of `:reduction_loops`.
+      {:scalar_branches, Repairs.ScalarBranches, :any},
+      {:complex_convolutions, Repairs.ComplexConvolutions, :gpu_libraries?},
+      {:huge_windows, Repairs.HugeWindows, :any},
+      {:dilated_batch_groups, Repairs.DilatedBatchGroups, :gpu_libraries?},
+      # Its loops have slices and updates, which the repairs below have to see.
+      {:reduction_loops, Repairs.ReductionLoops, :any},
+      {:negative_padding, Repairs.NegativePadding, :any},
+      {:padded_windows, Repairs.PaddedWindows, :cpu_plugin?},
+      {:clamped_starts, Repairs.ClampedStarts, :gpu_libraries?},
+      {:overlapping_updates, Repairs.OverlappingUpdates, :cpu_plugin?},
+      {:empty_products, Repairs.EmptyProducts, :cpu_plugin?},
+      {:sub_byte, Repairs.SubByte, :any},
+      # Every other repair may write constants.
+      {:opaque_constants, Repairs.OpaqueConstants, :any}
+    ],
+
+    # Repairs write loops too, so this comes last.
+    control: [{:stoppable_loops, Control.StoppableLoops, :stop_flag?}]
   ]
 
-  @tidying [
-    {:common_values, Passes.CommonValues, :any},
-    {:flat_products, Passes.FlatProducts, :cpu_plugin?},
-    {:matrix_transposes, Passes.MatrixTransposes, :kernels?},
-    {:plain_broadcasts, Passes.PlainBroadcasts, :cpu_plugin?},
-    {:reshapes, Passes.Reshapes, :cpu_plugin?},
-    {:branch_updates, Passes.BranchUpdates, :cpu_plugin?},
-    {:early_reads, Passes.EarlyReads, :cpu_plugin?},
-    {:narrow_lookups, Passes.NarrowLookups, :cpu_plugin?},
-    {:narrow_updates, Passes.NarrowUpdates, :kernels?}
-  ]
-
-  @repairs [
-    {:accuracy, Passes.Accuracy, :any},
-    {:full_precision, Passes.FullPrecision, :accelerator?},
-    {:refined_quotients, Passes.RefinedQuotients, :gpu_libraries?},
-    {:kept_roundings, Passes.KeptRoundings, :accelerator?},
-    {:atan2_origin, Passes.Atan2Origin, :cpu_plugin?},
-    {:known_nan, Passes.KnownNan, :cpu_plugin?},
-    {:scalar_branches, Passes.ScalarBranches, :any},
-    {:complex_convolutions, Passes.ComplexConvolutions, :gpu_libraries?},
-    {:huge_windows, Passes.HugeWindows, :any},
-    {:dilated_batch_groups, Passes.DilatedBatchGroups, :gpu_libraries?},
-    {:reduction_loops, Passes.ReductionLoops, :any},
-    {:negative_padding, Passes.NegativePadding, :any},
-    {:padded_windows, Passes.PaddedWindows, :cpu_plugin?},
-    {:clamped_starts, Passes.ClampedStarts, :gpu_libraries?},
-    {:overlapping_updates, Passes.OverlappingUpdates, :cpu_plugin?},
-    {:empty_products, Passes.EmptyProducts, :cpu_plugin?},
-    {:sub_byte, Passes.SubByte, :any},
-    {:opaque_constants, Passes.OpaqueConstants, :any}
-  ]
-
-  # Repairs write loops too, so these come last.
-  @closing [{:stoppable_loops, Passes.StoppableLoops, :stop_flag?}]
+  @passes Enum.concat(Keyword.values(@stages))
+  @repairs Enum.map(@stages[:repairs], &elem(&1, 0))
 
   # `:xla_options` are the repairs that `EXLA.Executable` applies.
-  @names Enum.map(@choices ++ @tidying ++ @repairs ++ @closing, &elem(&1, 0)) ++
+  @names for({name, _module, ability} <- @passes, ability != :required, do: name) ++
            [:xla_options, :repairs]
 
   @doc "All that `:disabled_passes` may hold."
   @spec names() :: [atom()]
   def names, do: @names
 
-  @spec run(Graph.t(), Target.t(), [atom()], (atom(), Graph.t() -> term()) | nil) :: Graph.t()
+  @spec run(Graph.t(), Target.t(), [atom()], observer() | nil) :: Graph.t()
   def run(graph, target, disabled, observer) do
     check!(disabled)
-    repairs = if :repairs in disabled, do: [], else: @repairs
+    disabled = if :repairs in disabled, do: @repairs ++ disabled, else: disabled
 
-    chosen = fn passes ->
-      for {name, module, ability} <- passes,
-          name not in disabled and (ability == :any or Map.fetch!(target, ability)),
-          do: {name, module}
+    for {name, module, ability} <- @passes,
+        name not in disabled and (ability in [:any, :required] or Map.fetch!(target, ability)),
+        reduce: graph do
+      before ->
+        graph = module.run(before, target)
+        if observer && graph != before, do: observer.(name, graph)
+        graph
     end
-
-    passes =
-      chosen.(@choices) ++
-        [{:composites, Passes.Composites} | chosen.(@tidying ++ repairs ++ @closing)]
-
-    Enum.reduce(passes, graph, fn {name, module}, before ->
-      graph = module.run(before, target)
-      if observer && graph != before, do: observer.(name, graph)
-      graph
-    end)
   end
 
   defp check!(disabled) do

@@ -27,9 +27,8 @@ defmodule EXLA.StableHLO do
     * `EXLA.StableHLO.Host` - infeed, outfeed and callbacks
   """
 
-  alias EXLA.{Graph, Passes, Target, Typespec}
-  alias EXLA.Graph.Printer
-  alias EXLA.StableHLO.{Builder, Sharding, Value}
+  alias EXLA.{Pipeline, Typespec}
+  alias EXLA.StableHLO.{Builder, Value}
 
   @doc """
   Calls `fun` with a value for each typespec, and returns the text of a program that computes
@@ -54,86 +53,8 @@ defmodule EXLA.StableHLO do
   """
   @spec program([Typespec.t()], ([Value.t()] -> Value.t() | [Value.t()]), keyword()) :: String.t()
   def program(typespecs, fun, opts \\ []) when is_list(typespecs) and is_function(fun, 1) do
-    {graph, print} = graph(typespecs, fun, opts)
+    {graph, print} = Pipeline.run(typespecs, fun, opts)
     print.(graph)
-  end
-
-  # The program after its passes, and the function that writes it.
-  @doc false
-  @spec graph([Typespec.t()], Builder.body(), keyword()) :: {Graph.t(), (Graph.t() -> String.t())}
-  def graph(typespecs, fun, opts) do
-    defaults = [donate: [], mesh_name: "mesh"]
-
-    opts =
-      Keyword.validate!(opts, [
-        :platform,
-        :target,
-        :mesh,
-        :shardings,
-        :disabled_passes,
-        :observe | defaults
-      ])
-
-    {mesh, donations} = {opts[:mesh], Map.new(opts[:donate])}
-
-    %{body: %{parameters: parameters, results: results}} =
-      graph = Builder.function(typespecs, fun)
-
-    Enum.each(donations, &check_donation!(&1, List.to_tuple(parameters), List.to_tuple(results)))
-
-    if mesh && :after_all in graph.names,
-      do: raise(ArgumentError, "a sharded program cannot have feeds, hooks or callbacks")
-
-    attributes =
-      typespecs
-      |> shardings(mesh, opts[:shardings], opts[:mesh_name])
-      |> Enum.with_index(&(&1 ++ donation(donations[&2])))
-
-    target = opts[:target] || Target.new(opts[:platform])
-    disabled = opts[:disabled_passes] || Application.get_env(:exla, :disabled_passes, [])
-
-    target = if mesh, do: Target.sharded(target, Sharding.count!(mesh)), else: target
-    graph = Passes.run(graph, target, disabled, opts[:observe])
-
-    hidden =
-      for flag <- Enum.drop(graph.body.parameters, length(parameters)),
-          do: divided(flag, mesh, opts[:mesh_name]) ++ Passes.StoppableLoops.attributes()
-
-    preamble = if mesh, do: Sharding.declaration(mesh, opts[:mesh_name]), else: []
-    {graph, &Printer.text(&1, preamble, attributes ++ hidden)}
-  end
-
-  defp divided(_value, nil, _name), do: []
-
-  defp divided(value, mesh, name) do
-    sharding = %{0 => Enum.to_list(0..(tuple_size(mesh) - 1)//1)}
-    hd(shardings([value.typespec], mesh, [sharding], name))
-  end
-
-  defp shardings(typespecs, nil, nil, _name), do: Enum.map(typespecs, fn _ -> [] end)
-
-  defp shardings(_typespecs, nil, _shardings, _name),
-    do:
-      raise(
-        ArgumentError,
-        "input sharding configuration provided but no device mesh was provided"
-      )
-
-  defp shardings(typespecs, mesh, shardings, name) do
-    Sharding.check_count!(shardings, length(typespecs))
-    Enum.zip_with(typespecs, shardings, &["sdy.sharding": Sharding.attribute(&1, &2, mesh, name)])
-  end
-
-  defp donation(nil), do: []
-  defp donation(result), do: ["tf.aliasing_output": {:mlir, "#{result} : i32"}]
-
-  defp check_donation!({parameter, result} = pair, parameters, results) do
-    unless parameter in 0..(tuple_size(parameters) - 1)//1 and
-             result in 0..(tuple_size(results) - 1)//1 and
-             elem(parameters, parameter).typespec == elem(results, result).typespec do
-      raise ArgumentError,
-            "expected :donate to pair a parameter with a result of its typespec, got: #{inspect(pair)}"
-    end
   end
 
   for family <-

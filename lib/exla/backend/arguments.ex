@@ -13,7 +13,7 @@ defmodule EXLA.Backend.Arguments do
 
   @type where :: :with_operands | :gather | Placement.t()
 
-  # `EXLA.Passes.Powers` turns these into products, which pays for a program from this size on.
+  # `EXLA.Passes.Simplify.Powers` turns these into products, which pays for a program from this size on.
   @exponents [-1, 1, 2, 3, 4]
   @least_base 1024
 

@@ -44,7 +44,7 @@ defmodule EXLA.Defn.Options do
           profile: boolean(),
           self_contained: boolean(),
           disabled_passes: [atom()],
-          observe: (atom(), EXLA.Graph.t() -> term()) | nil,
+          observe: EXLA.Passes.observer() | nil,
           mesh: Nx.Mesh.t() | nil,
           input_shardings: [EXLA.StableHLO.Sharding.t()] | nil,
           other_keys: [atom()]

@@ -2,7 +2,7 @@ defmodule EXLA.Defn.Program do
   @moduledoc false
   # A traced function as StableHLO, with what it takes to call it.
 
-  alias EXLA.{Captured, Compat, Marks, StableHLO, Tensors}
+  alias EXLA.{Captured, Compat, Marks, Pipeline, StableHLO, Tensors}
   alias EXLA.Defn.{Blocks, Callback, Effects, Lowering, Nans, Options, Plan}
   alias Nx.Defn.Composite
 
@@ -76,7 +76,7 @@ defmodule EXLA.Defn.Program do
 
     opts = [donate: donations(used, results)] ++ passes(options) ++ mesh(inputs, options)
     typespecs = Enum.map(used, &Tensors.typespec/1) ++ Enum.map(captured, & &1.typespec)
-    {graph, print} = StableHLO.graph(typespecs, lower, opts)
+    {graph, print} = Pipeline.run(typespecs, lower, opts)
     {graph, marks} = if options.profile, do: Marks.insert(graph), else: {graph, %{}}
 
     %__MODULE__{

@@ -7,7 +7,7 @@ defmodule EXLA.Direct.Indexed do
 
   alias EXLA.Direct.{Elementwise, Movement, Steps}
   alias EXLA.Ops.Types
-  alias EXLA.Passes.LongSums
+  alias EXLA.Passes.Reductions.LongSums
   alias EXLA.Typespec
 
   @index {:s, 64}

@@ -2,7 +2,7 @@ defmodule EXLA.Passes.UnchangedStateTest do
   use EXLA.PassCase
 
   alias EXLA.Ops
-  alias EXLA.Passes.UnchangedState
+  alias EXLA.Passes.Simplify.UnchangedState
   alias EXLA.StableHLO.Builder
 
   defp index(value, type \\ {:s, 32}), do: {type, {}, [value]}

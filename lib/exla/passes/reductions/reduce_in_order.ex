@@ -1,0 +1,53 @@
+defmodule EXLA.Passes.Reductions.ReduceInOrder do
+  @moduledoc false
+  # XLA reduces in any order, and may start from the initial value many times. A user's function
+  # need not allow for either, so its reduction becomes one window over those axes. Where a window
+  # is slow, a function that is one commutative operation keeps the parallel reduction.
+
+  @behaviour EXLA.Pass
+
+  alias EXLA.Pass
+  alias EXLA.StableHLO.{Builder, Constants, Reduction, Shaping, Value}
+
+  @identities %{add: 0, multiply: 1, xor: 0}
+  @idempotent [:minimum, :maximum, :and, :or]
+
+  @impl true
+  def run(graph, target) do
+    Pass.rewrite_each(graph, [:composite], __MODULE__, fn
+      %{attributes: [kind: :fold], regions: [%{operations: [%{name: :reduce} = reduce]}]}, _ ->
+        reorder(reduce, not target.ordered_windows? && sole_operation(hd(reduce.regions)))
+
+      _other, _graph ->
+        nil
+    end)
+  end
+
+  defp sole_operation(%{parameters: parameters, operations: [operation], results: results}) do
+    operation.results == results and Enum.sort(operation.operands) == Enum.sort(parameters) and
+      operation.name
+  end
+
+  defp sole_operation(_function), do: false
+
+  defp reorder(_reduce, name) when name in @idempotent, do: nil
+
+  defp reorder(%{operands: [x, initial]} = reduce, name) when is_map_key(@identities, name) do
+    identity = Constants.constant(@identities[name], Value.type(x))
+    [total] = Pass.again(reduce, operands: [x, identity])
+    Builder.op(name, [total, Shaping.broadcast(initial, Value.shape(total))], total.typespec)
+  end
+
+  defp reorder(%{operands: [x, initial], results: [result], regions: [step]} = reduce, _name) do
+    sizes =
+      Enum.with_index(Value.dims(x), &if(&2 in reduce.attributes[:dimensions], do: &1, else: 1))
+
+    step = &hd(Pass.inline(step, [&1, &2]))
+
+    :fold
+    |> Builder.composite([x, initial], [], fn ->
+      Reduction.reduce_window(x, initial, sizes, [strides: sizes], step)
+    end)
+    |> Shaping.reshape(Value.shape(result))
+  end
+end
