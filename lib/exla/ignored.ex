@@ -4,7 +4,7 @@ defmodule EXLA.Ignored do
 
   require Logger
 
-  @doc "Makes the table of the keys that `misspelt/3` has judged."
+  @doc "Makes the table of the keys that `misspelt/3` has judged, and of the warnings of `once/1`."
   @spec init() :: atom()
   def init, do: :ets.new(__MODULE__, [:public, :named_table, read_concurrency: true])
 
@@ -22,6 +22,14 @@ defmodule EXLA.Ignored do
   def misspelt(keys, known, place) do
     new? = &(not :ets.member(__MODULE__, &1) and :ets.insert_new(__MODULE__, {&1}))
     keys |> Enum.filter(&(new?.(&1) and meant(&1, known))) |> unknown(known, place)
+  end
+
+  @doc "Warns of an option that has no effect, unless this VM has done so."
+  @spec once(String.t()) :: :ok
+  def once(message) do
+    # A program's text can be built while the application is not running.
+    new? = :ets.whereis(__MODULE__) == :undefined or :ets.insert_new(__MODULE__, {message})
+    if new?, do: Logger.warning(message), else: :ok
   end
 
   defp meant(key, known) do

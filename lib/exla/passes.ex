@@ -2,7 +2,7 @@ defmodule EXLA.Passes do
   @moduledoc false
   # Which passes a target gets, and in what order. docs/passes.md says what each is for.
 
-  alias EXLA.{Graph, Target}
+  alias EXLA.{Graph, Ignored, Target}
   alias EXLA.Passes.{Control, Convolutions, Kernels, Layout, Reductions, Repairs, Simplify}
 
   @typedoc "Is called with the name of each pass that changed the graph, and the new graph."
@@ -40,8 +40,6 @@ defmodule EXLA.Passes do
       {:dense_convolutions, Kernels.DenseConvolutions, :kernels?},
       {:products, Kernels.Products, :kernels?},
       {:rows, Kernels.Rows, :kernels?},
-      {:matvec, Kernels.Matvec, :kernels?},
-      {:matmul, Kernels.Matmul, :kernels?},
       {:sort, Kernels.Sort, :kernels?},
       {:radix_sorts, Kernels.RadixSorts, :gpu_libraries?},
       {:scan, Kernels.Scan, :kernels?},
@@ -113,14 +111,16 @@ defmodule EXLA.Passes do
   @names for({name, _module, ability} <- @passes, ability != :required, do: name) ++
            [:xla_options, :repairs]
 
+  # Passes that no longer exist, each with the one that does its work.
+  @retired %{matmul: :products, matvec: :products}
+
   @doc "All that `:disabled_passes` may hold."
   @spec names() :: [atom()]
   def names, do: @names
 
   @spec run(Graph.t(), Target.t(), [atom()], observer() | nil) :: Graph.t()
   def run(graph, target, disabled, observer) do
-    check!(disabled)
-    disabled = if :repairs in disabled, do: @repairs ++ disabled, else: disabled
+    disabled = disabled |> expand!() |> keep_needed(graph, target)
 
     for {name, module, ability} <- @passes,
         name not in disabled and (ability in [:any, :required] or Map.fetch!(target, ability)),
@@ -132,10 +132,34 @@ defmodule EXLA.Passes do
     end
   end
 
-  defp check!(disabled) do
-    unless is_list(disabled) and Enum.all?(disabled, &(&1 in @names)) do
+  defp expand!(disabled) do
+    unless is_list(disabled) and Enum.all?(disabled, &(&1 in @names or is_map_key(@retired, &1))) do
       raise ArgumentError,
             "expected :disabled_passes to be a list of #{inspect(@names)}, got: #{inspect(disabled)}"
+    end
+
+    for {name, successor} <- Map.take(@retired, disabled) do
+      Ignored.once(
+        "EXLA ignores #{inspect(name)} in :disabled_passes, since that pass no longer exists. " <>
+          "Name #{inspect(successor)} instead"
+      )
+    end
+
+    if :repairs in disabled, do: @repairs ++ disabled, else: disabled
+  end
+
+  # Without `:unchanged_state`, weights that a loop or a branch carries are not seen to be arguments.
+  defp keep_needed(disabled, graph, target) do
+    if :unchanged_state in disabled and target.weights != :exact and target.kernels? and
+         (:while in graph.names or :if in graph.names) do
+      Ignored.once(
+        "EXLA keeps the pass :unchanged_state on, since weights: #{inspect(target.weights)} " <>
+          "needs it in a loop or a branch. Leave out :weights to turn it off"
+      )
+
+      Enum.reject(disabled, &(&1 == :unchanged_state))
+    else
+      disabled
     end
   end
 end

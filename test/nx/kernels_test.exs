@@ -123,9 +123,12 @@ defmodule EXLA.NxKernelsTest do
     x = random({2, 8, 64}, :f32)
     assert_as_evaluated(softmax, [x])
 
-    EXLA.Defn.Tracer.with_trace(softmax, [x], [], fn _key, vars, trace, opts ->
+    EXLA.Defn.Tracer.with_trace(softmax, [x], [disabled_passes: [:rows]], fn _key,
+                                                                             vars,
+                                                                             trace,
+                                                                             opts ->
       assert EXLA.Defn.Program.build(vars, trace, EXLA.Defn.Options.new!(opts)).text =~
-               "exla_softmax"
+               "exla_rows"
     end)
   end
 

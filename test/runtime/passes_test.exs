@@ -70,6 +70,17 @@ defmodule EXLA.PassesTest do
     end
   end
 
+  test ":disabled_passes warns of a pass that no longer exists, and names its successor" do
+    inputs = [counting({40, 40})]
+
+    for name <- [:matmul, :matvec] do
+      build = fn -> text(inputs, &HLO.dot(&1, &1), disabled_passes: [name]) end
+      assert {program, log} = ExUnit.CaptureLog.with_log(build)
+      assert program == text(inputs, &HLO.dot(&1, &1))
+      assert log =~ ~r/ignores #{inspect(name)} in :disabled_passes.*Name :products instead/
+    end
+  end
+
   test ":observe is shown each graph that a pass has changed, and can print it" do
     observe = &send(self(), {&1, Graph.Printer.text(&2)})
     sorted = &EXLA.Ops.lower(:sort, &1.typespec, [HLO.power(&1, 2), [axis: 0, direction: :asc]])

@@ -160,9 +160,9 @@ defmodule EXLA.Case do
   def assert_as_plain(kernel, inputs, fun, same? \\ &(&1 === &2)) do
     [plain, native] =
       for platform <- [nil, :host] do
-        # Inputs are arguments, so the fused kernel would take a large one for weights.
-        opts = [platform: platform, disabled_passes: [:products]]
-        program = StableHLO.program(Enum.map(inputs, & &1.typespec), fun, opts)
+        # The fused kernel would take a large argument for weights.
+        computed = &fun.(StableHLO.optimization_barrier(&1))
+        program = StableHLO.program(Enum.map(inputs, & &1.typespec), computed, platform: platform)
         assert program =~ kernel == (platform == :host)
         [outputs] = Executable.run(Executable.compile(target(), program), [inputs])
         Enum.flat_map(outputs, &values/1)

@@ -7,8 +7,7 @@ defmodule EXLA.Direct.Indexed do
 
   alias EXLA.Direct.{Elementwise, Movement, Steps}
   alias EXLA.Ops.Types
-  alias EXLA.Passes.Reductions.LongSums
-  alias EXLA.Typespec
+  alias EXLA.{Sums, Typespec}
 
   @index {:s, 64}
   @per_window 15
@@ -47,7 +46,8 @@ defmodule EXLA.Direct.Indexed do
   end
 
   def plan(:take_along_axis, out, [x, indices, opts]) do
-    {indexed, axis} = {Enum.fetch!(axes(x), opts[:axis]), opts[:axis]}
+    axis = opts[:axis]
+    indexed = Enum.fetch!(axes(x), axis)
     origins = List.replace_at(axes(x), axis, {elem(out.shape, axis), 0})
     gather(x, out, {0, origins, index(indices), [indexed], [], true})
   end
@@ -59,16 +59,14 @@ defmodule EXLA.Direct.Indexed do
 
   def plan(:indexed_add, %{type: type}, [x, indices, updates, opts]) do
     windows = windows(x, indices, opts, false)
-    [x, updates] = Enum.map([x, updates], &worked(&1, type))
-
-    wide =
-      if x.type == {:f, 32} and LongSums.long?(elem(indices.shape, 0)), do: {:f, 64}, else: x.type
-
-    convert(rounded(scatter(convert(x, wide), convert(updates, wide), windows, true)), x.type)
+    x = worked(x, type)
+    add = &scatter(&1, updates |> worked(type) |> convert(&1.type), windows, true)
+    if Sums.long?(elem(indices.shape, 0)), do: accumulated(x, add), else: rounded(add.(x))
   end
 
   defp windows(x, indices, opts, clamp?) do
-    {indexed, rest} = {pick(axes(x), opts[:axes]), pick(axes(x), others(x, opts[:axes]))}
+    indexed = pick(axes(x), opts[:axes])
+    rest = pick(axes(x), others(x, opts[:axes]))
     if indexed == [], do: throw(:unsupported)
     {0, [{div(count(indices), length(indexed)), 0}], index(indices), indexed, rest, clamp?}
   end

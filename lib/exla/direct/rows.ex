@@ -86,9 +86,8 @@ defmodule EXLA.Direct.Rows do
     accumulating(rows(x, along), monoid, reduce)
   end
 
-  # f32 is added and multiplied in f64, as on `Nx.BinaryBackend`.
-  defp accumulating(%{type: {:f, 32}} = rows, monoid, step) when monoid in [:sum, :product],
-    do: rows |> convert({:f, 64}) |> step.() |> rounded() |> convert({:f, 32})
+  defp accumulating(rows, monoid, step) when monoid in [:sum, :product],
+    do: accumulated(rows, step)
 
   defp accumulating(rows, _monoid, step), do: rounded(step.(rows))
 

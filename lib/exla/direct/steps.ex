@@ -45,6 +45,13 @@ defmodule EXLA.Direct.Steps do
   def rounded(%{type: type} = x) when is_integer_type(type), do: x
   def rounded(x), do: %{x | rounds?: true}
 
+  @doc "Takes a step that adds or multiplies many elements. It does f32 in f64, as `Nx.BinaryBackend` does."
+  @spec accumulated(t(), (t() -> t())) :: t()
+  def accumulated(%{type: {:f, 32}} = x, step),
+    do: x |> convert({:f, 64}) |> step.() |> rounded() |> convert({:f, 32})
+
+  def accumulated(x, step), do: rounded(step.(x))
+
   @spec load(Executable.input()) :: t()
   def load(%DeviceBuffer{ref: ref, typespec: %{type: type, shape: shape} = typespec}) do
     check!(typespec)

@@ -18,27 +18,30 @@ defmodule EXLA.Passes.KernelsTest do
   # Each has inputs that the kernel takes, and some that it does not.
   defp cases do
     [
-      {:softmax, &softmax/1, [blank({64, 64})], [blank({8, 8})]},
-      {:matmul, &HLO.dot/2, [blank({40, 40}), blank({40, 40})], [blank({8, 8}), blank({8, 8})]},
-      {:matmul, &HLO.dot(&1, &1), [blank({40, 40}, {:f, 64})], [blank({40, 40}, {:s, 32})]},
-      {:matmul, &HLO.dot(&1, &1), [blank({40_000})], [blank({500})]},
-      {:matvec, &HLO.dot/2, [blank({600, 512}), blank({512})], [blank({60, 60}), blank({60})]},
-      {:sort, op(:sort, axis: 0), [blank({9})], [blank({9}, {:pred, 8})]},
-      {:scan, op(:cumulative_sum, axis: 0), [blank({64})], [blank({63})]}
+      {{:softmax, "exla_rows"}, &softmax/1, [blank({64, 64})], [blank({8, 8})]},
+      {{:products, "exla_matmul"}, &HLO.dot/2, [blank({40, 40}), blank({40, 40})],
+       [blank({8, 8}), blank({8, 8})]},
+      {{:products, "exla_matmul"}, &HLO.dot(&1, &1), [blank({40, 40}, {:f, 64})],
+       [blank({40, 40}, {:s, 32})]},
+      {{:products, "exla_matmul"}, &HLO.dot(&1, &1), [blank({40_000})], [blank({500})]},
+      {{:products, "exla_matvec"}, &HLO.dot(HLO.negate(&1), &2),
+       [blank({600, 512}), blank({512})], [blank({60, 60}), blank({60})]},
+      {{:sort, "exla_sort"}, op(:sort, axis: 0), [blank({9})], [blank({9}, {:pred, 8})]},
+      {{:scan, "exla_scan"}, op(:cumulative_sum, axis: 0), [blank({64})], [blank({63})]}
     ]
   end
 
   test "each kernel is called where it applies, and only there" do
-    for {pass, fun, taken, left} <- cases() do
-      without = &[platform: :host, disabled_passes: [:products, :rows, :reduce | &1]]
-      assert text(taken, fun, without.([])) =~ "exla_#{pass}"
+    for {{pass, kernel}, fun, taken, left} <- cases() do
+      without = &[platform: :host, disabled_passes: [:rows, :reduce | &1]]
+      assert text(taken, fun, without.([])) =~ kernel
       refute text(left, fun, platform: :host) =~ "custom_call"
       refute text(taken, fun, without.([pass])) =~ "custom_call"
     end
   end
 
   test "none is called on another platform, or in a sharded program" do
-    for {_pass, fun, taken, _left} <- cases(),
+    for {_names, fun, taken, _left} <- cases(),
         opts <- [
           [platform: nil],
           [platform: :cuda],

@@ -50,7 +50,14 @@ defmodule EXLA.Passes.LongSumsTest do
           {{depth}, {depth, width}, contracting(0, 0)},
           {{width, depth}, {depth}, contracting(1, 0)}
         ],
-        opts <- [[], [disabled_passes: [:products]], @sharded] do
+        # Behind a barrier, a factor is no argument, and so no weights.
+        computed = &apply(fun, HLO.optimization_barrier([&1, &2])),
+        {fun, opts} <- [
+          {fun, []},
+          {computed, []},
+          {fun, disabled_passes: [:products]},
+          {fun, @sharded}
+        ] do
       assert error([left, right], depth, fun, opts) < 1.0e-5, inspect({left, right, opts})
     end
   end

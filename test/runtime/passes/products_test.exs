@@ -12,6 +12,8 @@ defmodule EXLA.Passes.ProductsTest do
   defp layer_inputs(rows, depth, columns),
     do: Enum.map([{rows, depth}, {depth, columns}, {columns}, {rows, columns}], &whole/1)
 
+  defp fuses?(inputs, fun, opts \\ []), do: @kernel in operations(inputs, fun, opts)
+
   defp narrow(weights), do: [target: %{EXLA.Target.new(:host) | weights: weights}]
 
   test "a product with its bias, activation and residual is one call" do
@@ -125,14 +127,14 @@ defmodule EXLA.Passes.ProductsTest do
     [x, weights] = [whole({4, 64}), whole({64, 64})]
     batched = &HLO.dot(&1, &2, batch: {[0], [0]}, contract: {[2], [1]})
 
-    refute fires?(:products, [x, whole({64, 63})], &dense/2)
-    refute fires?(:products, [x, weights], &dense(&1, HLO.negate(&2)))
-    refute fires?(:products, [whole({2, 4, 64}), whole({2, 64, 64})], batched)
-    refute fires?(:products, [whole({0, 64}), weights], &dense/2)
-    refute fires?(:products, [x, weights], &dense/2, platform: nil)
+    refute fuses?([x, whole({64, 63})], &dense/2)
+    refute fuses?([x, weights], &dense(&1, HLO.negate(&2)))
+    refute fuses?([whole({2, 4, 64}), whole({2, 64, 64})], batched)
+    refute fuses?([whole({0, 64}), weights], &dense/2)
+    refute fuses?([x, weights], &dense/2, platform: nil)
 
     for type <- [f: 64, s: 32],
-        do: refute(fires?(:products, [whole({4, 64}, type), whole({64, 64}, type)], &HLO.dot/2))
+        do: refute(fuses?([whole({4, 64}, type), whole({64, 64}, type)], &HLO.dot/2))
   end
 
   test "it leaves the weights that a program trains to the other kernel, unless they are narrow" do
@@ -231,6 +233,34 @@ defmodule EXLA.Passes.ProductsTest do
           form <- [:bf16, :int8] do
         assert Enum.uniq(run([data, ones.(columns)], fun, narrow(form))) == [255.0]
       end
+    end
+
+    test "leave other transposed products to be swapped" do
+      transposed = &HLO.transpose(dense(&1, &2))
+
+      assert fires?(
+               :transposed_products,
+               [whole({8, 9}), whole({9, 7})],
+               transposed,
+               narrow(:int8)
+             )
+
+      refute fires?(
+               :transposed_products,
+               [whole({8, 256}), whole({256, 256})],
+               transposed,
+               narrow(:int8)
+             )
+    end
+
+    test "stay narrow in a loop, with a warning, when :unchanged_state is turned off" do
+      inputs = [whole({1, 256}), whole({256, 256})]
+      loop = &hd(repeat(2, [&1, &2], fn [x, weights] -> [dense(x, weights), weights] end))
+      opts = [disabled_passes: [:unchanged_state]] ++ narrow(:int8)
+
+      assert {program, log} = ExUnit.CaptureLog.with_log(fn -> text(inputs, loop, opts) end)
+      assert program =~ ~s(weights = "int8")
+      assert log =~ "keeps the pass :unchanged_state on"
     end
 
     test "are only the large matrices" do

@@ -1,22 +1,49 @@
 defmodule EXLA.Passes.Kernels.Softmax do
   @moduledoc false
-  # Calls the kernel for a softmax along the last axis: `exp(x - max(x))`,
-  # divided by its sum or multiplied by the sum's reciprocal.
+  # Has the kernel for rows compute a softmax along the last axis: `exp(x - max(x))`, divided by its
+  # sum or multiplied by the sum's reciprocal. Unlike `Rows`, it takes rows of any length, and a
+  # softmax whose steps have other users, as they have in a gradient.
 
   use EXLA.Pass, operations: [:divide, :multiply], target: true
 
   alias EXLA.{Graph, Target}
+  alias EXLA.Fusion.{Call, Formula, View}
   alias EXLA.Graph.Region
-  alias EXLA.StableHLO.{Kernels, Value}
+  alias EXLA.StableHLO.Value
 
   # Below this many elements, the steps are a few plain loops.
   @least 1024
 
   @impl true
-  def rewrite(%{name: name, operands: [x, y]}, graph, target) do
+  def rewrite(%{name: name, operands: [x, y], results: [result]}, graph, target) do
     with true <- Value.type(x) == {:f, 32} and Value.size(x) >= Target.least(target, @least),
          %Value{} = logits <- logits(graph, name, x, y),
-         do: Kernels.call("exla_softmax", [logits], [x.typespec], [])
+         do: call(logits, result, graph)
+  end
+
+  defp call(logits, result, graph) do
+    powers = {:exponential, [{:subtract, [logits, {:row_maximum, [logits]}]}]}
+    softmax = {:multiply, [powers, {:divide, [1.0, {:row_sum, [powers]}]}]}
+    columns = List.last(Value.dims(result))
+    sizes = [div(Value.size(result), columns), columns]
+
+    with %Formula{operands: [_]} = formula <-
+           Formula.new(result, %{result.id => softmax}, [], graph) do
+      Call.emit(
+        %Call{
+          target: "exla_rows",
+          config: [sizes: sizes],
+          replaces: [],
+          factors: [],
+          formula: formula,
+          matrix: sizes,
+          result: {View.new(result), sizes}
+        },
+        graph
+      )
+    else
+      _constant -> nil
+    end
   end
 
   defp logits(graph, :divide, powers, sums), do: logits(graph, powers, per_row(graph, sums))

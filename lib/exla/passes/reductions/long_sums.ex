@@ -7,20 +7,15 @@ defmodule EXLA.Passes.Reductions.LongSums do
   use EXLA.Pass, operations: [:dot_general, :reduce, :reduce_window, :scatter]
 
   alias EXLA.Graph.{Factor, Region}
-  alias EXLA.{Pass, Typespec}
+  alias EXLA.{Pass, Sums, Typespec}
   alias EXLA.StableHLO.{Builder, Elementwise, Reduction, Shaping, Value}
 
-  # The most terms of a running sum, and the most such runs in a row, as in native/kernels/sums.rs.
-  @run 512
+  # The most running sums that may be added up in a row.
   @runs 32
   # XLA adds up a longer axis as a tree of windows of this size.
   @window 32
 
   @wider %{{:f, 32} => {:f, 64}, {:c, 64} => {:c, 128}}
-
-  @doc "Whether one running sum of so many f32 is too inexact."
-  @spec long?(non_neg_integer()) :: boolean()
-  def long?(terms), do: terms > @run
 
   @impl true
   def rewrite(%{results: [%{typespec: %{type: type}}]} = operation, _graph)
@@ -33,14 +28,15 @@ defmodule EXLA.Passes.Reductions.LongSums do
     {left, right} = Factor.pair(product)
     # XLA leaves large matrices to Eigen, which multiplies them by blocks.
     blocked? = min(Factor.size(left, :free), Factor.size(right, :free)) >= 32
-    most = if blocked?, do: @run * @runs, else: @run
+    most = if blocked?, do: Sums.longest_run() * @runs, else: Sums.longest_run()
 
     Factor.size(left, :contract) > most and Enum.all?(product.operands, &(Value.type(&1) == type)) and
       widened(product, type)
   end
 
   defp shorten(%{name: :reduce_window, regions: [function]} = window, type) do
-    Region.only(function) == :add and long?(Enum.product(window.attributes[:window_dimensions])) and
+    Region.only(function) == :add and
+      Sums.long?(Enum.product(window.attributes[:window_dimensions])) and
       widened(window, type)
   end
 
@@ -49,7 +45,7 @@ defmodule EXLA.Passes.Reductions.LongSums do
     window = scatter.attributes[:scatter_dimension_numbers][:update_window_dims] || []
     count = Enum.product(Value.sizes!(updates, Value.axes(updates) -- window))
 
-    Region.only(hd(scatter.regions)) == :add and long?(count) and
+    Region.only(hd(scatter.regions)) == :add and Sums.long?(count) and
       Value.size(x) <= Value.size(updates) and widened(scatter, type)
   end
 
@@ -87,7 +83,9 @@ defmodule EXLA.Passes.Reductions.LongSums do
     terms = &Enum.product(for axis <- &1, do: min(size.(axis), @window))
 
     add = fn axis, stage ->
-      if long?(terms.([axis | stage])), do: {:cont, stage, [axis]}, else: {:cont, [axis | stage]}
+      if Sums.long?(terms.([axis | stage])),
+        do: {:cont, stage, [axis]},
+        else: {:cont, [axis | stage]}
     end
 
     axes |> Enum.sort_by(size, :desc) |> Enum.chunk_while([], add, &{:cont, &1, []})

@@ -6,32 +6,31 @@ defmodule EXLA.Passes.Simplify.TransposedProducts do
   @behaviour EXLA.Pass
 
   alias EXLA.{Graph, Pass}
+  alias EXLA.Graph.Factor
+  alias EXLA.Pass.Weights
   alias EXLA.StableHLO.{Linear, Value}
 
-  # It is the factor on the right that is narrowed.
   @impl true
-  def run(graph, %{weights: :exact}),
-    do: Pass.rewrite_each(graph, [:transpose], __MODULE__, &rewrite/2)
+  def run(graph, target) do
+    weights = Weights.new(graph, target)
+    Pass.rewrite_each(graph, [:transpose], __MODULE__, &swap(&1, &2, weights))
+  end
 
-  def run(graph, _target), do: graph
-
-  @impl true
-  def rewrite(%{operands: [product], attributes: [permutation: [1, 0]]}, graph) do
-    with %{name: :dot_general, operands: [x, y], attributes: attributes} <-
-           Graph.producer(graph, product),
-         [_only] <- Graph.users(graph, product),
-         numbers = attributes[:dot_dimension_numbers],
-         [] <- numbers[:lhs_batching_dimensions],
-         [_one_free_axis] <- Value.axes(x) -- numbers[:lhs_contracting_dimensions] do
-      Linear.dot(y, x,
-        contract: {numbers[:rhs_contracting_dimensions], numbers[:lhs_contracting_dimensions]},
-        precision: attributes[:precision_config],
-        type: Value.type(product)
+  defp swap(%{operands: [value], attributes: [permutation: [1, 0]]}, graph, weights) do
+    with %{name: :dot_general} = product <- Graph.producer(graph, value),
+         [_only] <- Graph.users(graph, value),
+         {%Factor{batch: [], free: [_]} = left, right} <- Factor.pair(product),
+         # Only the factor on the right is narrowed, so a swap would change which that is.
+         false <- Enum.any?([left, right], &Weights.narrowed(weights, &1, graph)) do
+      Linear.dot(right.value, left.value,
+        contract: {right.contract, left.contract},
+        precision: product.attributes[:precision_config],
+        type: Value.type(value)
       )
     else
       _other -> nil
     end
   end
 
-  def rewrite(_other, _graph), do: nil
+  defp swap(_other, _graph, _weights), do: nil
 end

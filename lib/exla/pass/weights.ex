@@ -1,0 +1,45 @@
+defmodule EXLA.Pass.Weights do
+  @moduledoc false
+  # Which factors of a program's products count as weights: large matrices that are arguments,
+  # since only of those can a packed copy be kept.
+
+  alias EXLA.Fusion.{Call, View}
+  alias EXLA.{Graph, Target}
+  alias EXLA.Graph.Factor
+  alias EXLA.StableHLO.Value
+
+  @enforce_keys [:arguments, :target]
+  defstruct @enforce_keys
+
+  @type t :: %__MODULE__{arguments: MapSet.t(Value.id()), target: Target.t()}
+
+  # XLA fuses a product with fewer weights with its neighbours, and fewer columns fill no vector.
+  @least 64 * 64
+  @least_columns 16
+  # Smaller matrices stay in the cache, so they would only lose by being narrow.
+  @least_narrowed 256 * 256
+
+  @spec new(Graph.t(), Target.t()) :: t()
+  def new(graph, target),
+    do: %__MODULE__{arguments: MapSet.new(graph.body.parameters, & &1.id), target: target}
+
+  @doc "The argument that a factor is read from, if it counts as weights."
+  @spec source(t(), Factor.t(), Graph.t()) :: Value.t() | nil
+  def source(%{arguments: arguments, target: target}, factor, graph) do
+    with true <- Value.size(factor.value) >= Target.least(target, @least),
+         true <- Factor.size(factor, :free) >= Target.least(target, @least_columns, 2),
+         %View{source: source} <- Call.view({Factor.right(factor), :either}, 1, graph),
+         true <- source.id in arguments,
+         do: source,
+         else: (_other -> nil)
+  end
+
+  @doc "The form that a factor is narrowed to if it stands on the right of a product, or `nil`."
+  @spec narrowed(t(), Factor.t(), Graph.t()) :: :bf16 | :int8 | nil
+  def narrowed(%{target: %{weights: :exact}}, _factor, _graph), do: nil
+
+  def narrowed(%{target: target} = weights, factor, graph) do
+    large? = Value.size(factor.value) >= Target.least(target, @least_narrowed)
+    if large? && source(weights, factor, graph), do: target.weights
+  end
+end

@@ -1,0 +1,67 @@
+defmodule EXLA.Passes.Kernels.Products.Fused do
+  @moduledoc false
+  # The call for a product with weights, which also does the elementwise work that follows.
+
+  alias EXLA.{Fusion, Graph}
+  alias EXLA.Fusion.{Call, Group, View}
+  alias EXLA.Graph.{Factor, Operation}
+  alias EXLA.Pass.Weights
+  alias EXLA.StableHLO.{Linear, Shaping, Value}
+
+  @doc """
+  Swaps weights and a vector, where the transpose of the result is free. A matrix on the left
+  may as well be data, so it stays there if it would be narrowed on the right.
+  """
+  @spec weights_to_right(Operation.t(), Graph.t(), Weights.t()) :: Value.t() | nil
+  def weights_to_right(%{results: [result]} = product, graph, weights) do
+    {left, right} = Factor.pair(product)
+
+    if fits?(product) && Factor.size(right, :free) == 1 && Weights.source(weights, left, graph) &&
+         !Weights.narrowed(weights, left, graph) do
+      swapped =
+        Linear.dot(right.value, left.value,
+          contract: {right.contract, left.contract},
+          type: Value.type(result)
+        )
+
+      {second, first} = Enum.split(Value.axes(swapped), length(right.free))
+      Shaping.transpose(swapped, first ++ second)
+    end
+  end
+
+  @spec plan(Operation.t(), Group.scope(), Weights.t()) :: Call.t() | nil | false
+  def plan(product, %{graph: graph} = scope, weights) do
+    {left, right} = Factor.pair(product)
+
+    if source = fits?(product) && Weights.source(weights, right, graph) do
+      rows = Factor.size(left, :free)
+      columns = Factor.size(right, :free)
+      form = Weights.narrowed(weights, right, graph)
+      narrow = if form, do: [weights: to_string(form)], else: []
+
+      (form != nil or rows == 1 or pays?(left, source, graph)) &&
+        Fusion.with_epilogue(product, [rows, columns], scope,
+          target: "exla_product",
+          config: [sizes: [rows, Factor.size(left, :contract), columns]] ++ narrow,
+          factors: [{Factor.left(left), :rows}, {Factor.right(right), :either}]
+        )
+    end
+  end
+
+  # XLA is slower at moving the left factor than the plain GEMM is at reading it in place.
+  # That is also the quicker for weights that the program trains, and so uses only once.
+  defp pays?(left, source, graph) do
+    updates? = &match?(%{name: name} when name in [:add, :subtract], &1)
+    trained? = Enum.any?(Graph.users(graph, source), updates?)
+
+    Call.view({Factor.left(left), :rows}, 1, graph) != nil and
+      not (trained? and Value.type(source) == {:f, 32})
+  end
+
+  defp fits?(%{operands: operands, results: [result]} = product) do
+    {left, _right} = Factor.pair(product)
+
+    left.batch == [] and Factor.size(left, :contract) > 1 and Value.size(result) > 0 and
+      Value.type(result) == {:f, 32} and Enum.all?(operands, &View.readable?/1)
+  end
+end
