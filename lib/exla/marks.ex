@@ -12,9 +12,9 @@ defmodule EXLA.Marks do
   @typedoc "What a mark has waited for, and the kernel of ours that computed it, if any did."
   @type label :: {Operation.source() | nil, kernel :: String.t() | nil}
 
-  @unfused ~w(custom_call dot_general convolution sort top_k fft cholesky triangular_solve scatter while if)a
+  @unfused EXLA.Operations.with_trait(:unfused)
   # Waiting for one of these would make XLA compute what it otherwise only looks through.
-  @views ~w(constant reshape transpose broadcast_in_dim optimization_barrier)a
+  @views [:constant, :optimization_barrier | EXLA.Operations.with_trait(:moves)]
 
   # A mark would take longer than a step of a loop whose operations are all smaller.
   @least_work 2000

@@ -6,24 +6,22 @@ defmodule EXLA.Direct.Elementwise do
   import EXLA.Ops.Types, only: [is_integer_type: 1, common: 2, highest: 1]
 
   alias EXLA.Direct.Steps
-  alias EXLA.Typespec
+  alias EXLA.{Operations, Typespec}
+  alias EXLA.Ops.Binary
+
+  rows =
+    for row <- Operations.arithmetic(), {name, costs} <- row.nx, do: {name, costs, row.traits}
 
   # The nanoseconds that an element takes, for each operation that the NIF has.
-  @either Map.new(~w(add subtract multiply min max negate abs sign)a, &{&1, 1})
-  @integers Map.new(~w(bitwise_and bitwise_or bitwise_xor bitwise_not)a, &{&1, 1})
-            |> Map.merge(%{left_shift: 2, right_shift: 2, quotient: 10, remainder: 10, pow: 40})
-            |> Map.merge(%{population_count: 3, count_leading_zeros: 3})
-            |> Map.merge(@either)
-  @functions ~w(exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh)a
-             |> Enum.concat(~w(cbrt erf erfc sigmoid)a)
-             |> Map.new(&{&1, 25})
-             |> Map.merge(%{rsqrt: 8, atan2: 40, pow: 70, erf_inv: 120, remainder: 40})
-  @floats %{divide: 2, sqrt: 3, floor: 5, ceil: 5, round: 5}
-          |> Map.merge(@either)
-          |> Map.merge(@functions)
+  @integers for {name, costs, _traits} <- rows,
+                cost = costs[:integers],
+                into: %{},
+                do: {name, cost}
+  @floats for {name, costs, _traits} <- rows, cost = costs[:floats], into: %{}, do: {name, cost}
+  @inexact for {name, _costs, traits} <- rows, :inexact in traits, do: name
 
-  @comparisons ~w(equal not_equal less less_equal greater greater_equal)a
-  @logical %{logical_and: :bitwise_and, logical_or: :bitwise_or, logical_xor: :bitwise_xor}
+  @comparisons Binary.comparisons()
+  @logical Binary.logical()
 
   @spec names() :: [atom()]
   def names do
@@ -68,7 +66,7 @@ defmodule EXLA.Direct.Elementwise do
   def map(name, [%{type: type} | _] = operands, out) do
     costs = if is_integer_type(type), do: @integers, else: @floats
     result = each(name, operands, type, out, Map.get(costs, name) || throw(:unsupported))
-    if is_map_key(@functions, name), do: rounded(result), else: result
+    if name in @inexact, do: rounded(result), else: result
   end
 
   @doc "1 where `x` is not zero, and otherwise 0."

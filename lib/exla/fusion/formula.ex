@@ -4,7 +4,7 @@ defmodule EXLA.Fusion.Formula do
   # All values are f32 there, and truth is 1.
 
   alias EXLA.Fusion.View
-  alias EXLA.Graph
+  alias EXLA.{Graph, Operations}
   alias EXLA.Graph.{Operation, Region}
   alias EXLA.StableHLO.Value
 
@@ -16,17 +16,23 @@ defmodule EXLA.Fusion.Formula do
   @typedoc "A value, a constant, or a step's name and its arguments."
   @type expression :: Value.t() | float() | {atom(), [expression()]}
 
-  # A step's code is its place here. Stored programs hold these codes.
-  @codes ~w(operand constant add subtract multiply divide maximum minimum negate abs sqrt rsqrt
-            exponential logistic tanh erf lt le eq ne select bf16 f16 row_sum row_maximum log
-            row_mean)a
-         |> Enum.with_index()
-         |> Map.new()
+  @arithmetic for %{formula: code, name: name} <- Operations.arithmetic(),
+                  code,
+                  into: %{},
+                  do: {name, code}
+
+  # Stored programs hold these codes, so a new step takes the next that is free.
+  @codes Enum.into(
+           [operand: 0, constant: 1, lt: 16, le: 17, eq: 18, ne: 19, select: 20] ++
+             [bf16: 21, f16: 22, row_sum: 23, row_maximum: 24, row_mean: 26],
+           @arithmetic
+         )
+  if Enum.sort(Map.values(@codes)) != Enum.to_list(0..(map_size(@codes) - 1)),
+    do: raise("the codes of a formula's steps must be distinct, and leave no gap")
+
   @most_steps 128
 
-  @arithmetic ~w(add subtract multiply divide maximum minimum negate abs sqrt rsqrt exponential
-                 log logistic tanh erf)a
-  @moves [:reshape, :transpose, :broadcast_in_dim]
+  @moves Operations.with_trait(:moves)
   @roundings %{{:bf, 16} => :bf16, {:f, 16} => :f16}
   @special %{infinity: 0x7F800000, neg_infinity: 0xFF800000, nan: 0x7FC00000}
 
@@ -47,7 +53,9 @@ defmodule EXLA.Fusion.Formula do
       else: {:divide, [x, y]}
   end
 
-  defp express(name, operands, {:f, 32}, _, _) when name in @arithmetic, do: {name, operands}
+  defp express(name, operands, {:f, 32}, _, _) when is_map_key(@arithmetic, name),
+    do: {name, operands}
+
   defp express(name, [x], _type, _, _) when name in @moves, do: x
   defp express(:select, operands, _type, _, _), do: {:select, operands}
   defp express(:clamp, [low, x, high], _type, _, _), do: {:minimum, [{:maximum, [x, low]}, high]}

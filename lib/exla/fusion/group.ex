@@ -19,7 +19,7 @@ defmodule EXLA.Fusion.Group do
   @type scope :: %{graph: Graph.t(), free: %{Value.id() => non_neg_integer()}}
 
   @most_operations 100
-  @moves [:reshape, :transpose, :broadcast_in_dim]
+  @moves EXLA.Operations.with_trait(:moves)
 
   @doc "Every group that has the seed and what follows from it, the largest first."
   @spec grow(Operation.t(), matrix(), scope()) :: [t(), ...]

@@ -5,7 +5,7 @@ defmodule EXLA.Graph.Printer do
   alias EXLA.Graph
   alias EXLA.Graph.{Operation, Syntax}
 
-  @chlo ~w(acos acosh asin asinh atan atanh cosh sinh erf erfc erf_inv top_k)a
+  @chlo EXLA.Operations.with_trait(:chlo)
 
   @enumerations %{
     comparison_direction: "comparison_direction",

@@ -4,17 +4,12 @@ defmodule EXLA.Graph.Scalar do
 
   alias EXLA.Graph.{Operation, Region}
 
-  # Even on scalars, these are calls to its runtime, or have functions of their own.
-  @not_inline ~w(custom_call dot_general convolution gather while if reduce reduce_window map sort scatter select_and_scatter)a
-
-  @doc "The operations that take a function of scalars."
-  @spec holders() :: [Operation.name()]
-  def holders, do: ~w(reduce reduce_window map sort scatter select_and_scatter)a
+  @called EXLA.Operations.with_trait(:called)
 
   @doc "Whether the operation is plain arithmetic on scalars."
   @spec arithmetic?(Operation.t()) :: boolean()
   def arithmetic?(operation) do
-    operation.name not in @not_inline and
+    operation.name not in @called and
       Enum.all?(operation.operands ++ operation.results, &(&1.typespec.shape == {}))
   end
 

@@ -10,8 +10,8 @@ defmodule EXLA.Graph.Work do
 
   # They touch only the part that they read or write.
   @partial %{dynamic_update_slice: 1, scatter: 2}
-  @reads ~w(slice dynamic_slice gather)a
-  @superlinear ~w(custom_call convolution reduce_window select_and_scatter sort fft cholesky triangular_solve)a
+  @reads EXLA.Operations.with_trait(:reads_part)
+  @superlinear EXLA.Operations.with_trait(:superlinear)
 
   @doc "So much work is over in a few tens of milliseconds at the most."
   @spec short() :: pos_integer()

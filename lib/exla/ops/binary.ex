@@ -8,15 +8,7 @@ defmodule EXLA.Ops.Binary do
   alias EXLA.StableHLO.{Builder, Value}
   alias EXLA.Typespec
 
-  @same ~w(add subtract multiply divide remainder atan2 bitwise_and bitwise_or bitwise_xor)a
-  @arithmetic Map.merge(Map.new(@same, &{&1, &1}), %{
-                quotient: :divide,
-                min: :minimum,
-                max: :maximum,
-                pow: :power,
-                left_shift: :shift_left,
-                right_shift: :shift_right_arithmetic
-              })
+  @arithmetic EXLA.Operations.builders(2)
   @logical %{logical_and: :bitwise_and, logical_or: :bitwise_or, logical_xor: :bitwise_xor}
   @comparisons %{
     equal: :eq,
@@ -28,8 +20,18 @@ defmodule EXLA.Ops.Binary do
   }
 
   @spec names() :: [atom()]
-  def names,
-    do: [:select, :clip | Enum.flat_map([@arithmetic, @logical, @comparisons], &Map.keys/1)]
+  def names, do: [:select, :clip | pairwise()]
+
+  @doc "Those that take two tensors."
+  @spec pairwise() :: [atom()]
+  def pairwise, do: Enum.flat_map([@arithmetic, @logical, @comparisons], &Map.keys/1)
+
+  @doc "Each logical operation, with the bitwise one that computes it on truths."
+  @spec logical() :: %{atom() => atom()}
+  def logical, do: @logical
+
+  @spec comparisons() :: [atom()]
+  def comparisons, do: Map.keys(@comparisons)
 
   @spec lower(atom(), Typespec.t(), [Value.t()]) :: Value.t()
   def lower(:select, out, [predicate, on_true, on_false]) do

@@ -9,26 +9,10 @@ defmodule EXLA.Ops.Unary do
   alias EXLA.StableHLO.Value
   alias EXLA.Typespec
 
-  @same ~w(log tan tanh cosh sinh acos asin atan acosh asinh atanh sqrt rsqrt erf erfc erf_inv)a ++
-          ~w(negate ceil floor bitwise_not)a
-
-  @direct Map.merge(Map.new(@same, &{&1, &1}), %{
-            exp: :exponential,
-            expm1: :exponential_minus_one,
-            log1p: :log_plus_one,
-            sigmoid: :logistic,
-            sin: :sine,
-            cos: :cosine,
-            cbrt: :cbrt,
-            round: :round_nearest_afz,
-            sign: :sign
-          })
+  @builders EXLA.Operations.builders(1)
 
   @spec names() :: [atom()]
-  def names do
-    Map.keys(@direct) ++
-      ~w(abs real imag conjugate is_nan is_infinity population_count count_leading_zeros as_type bitcast)a
-  end
+  def names, do: Map.keys(@builders) ++ ~w(conjugate is_nan is_infinity as_type bitcast)a
 
   @spec lower(atom(), Typespec.t(), [Value.t()]) :: Value.t()
   def lower(:as_type, _out, [x]), do: x
@@ -48,7 +32,7 @@ defmodule EXLA.Ops.Unary do
   def lower(:count_leading_zeros, %{type: {_, bits}}, [x]),
     do: x |> own_bits() |> HLO.count_leading_zeros() |> HLO.subtract(max(8 - bits, 0))
 
-  def lower(name, out, [x]), do: apply(HLO, @direct[name], [cast(x, working(out.type))])
+  def lower(name, out, [x]), do: apply(HLO, @builders[name], [cast(x, working(out.type))])
 
   @spec conjugate(Value.t()) :: Value.t()
   def conjugate(%{typespec: %{type: {:c, _}}} = z),

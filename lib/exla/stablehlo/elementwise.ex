@@ -8,100 +8,40 @@ defmodule EXLA.StableHLO.Elementwise do
 
   import Kernel, except: [abs: 1, ceil: 1, floor: 1]
 
+  alias EXLA.{Operations, Typespec}
   alias EXLA.StableHLO.{Builder, Constants, Shaping, Value}
-  alias EXLA.Typespec
 
   @type operand :: Value.t() | Constants.scalar()
   @type direction :: :eq | :ne | :lt | :le | :gt | :ge
 
-  chlo = ~w(acos acosh asin asinh atan atanh cosh sinh erf erfc erf_inv)a
+  for %{name: name, builder: builder, example: {operands, result}, traits: traits} = row <-
+        Operations.arithmetic() do
+    dialect = if :chlo in traits, do: "chlo", else: "stablehlo"
+    remark = if :real_result in traits, do: ", which is real for a complex operand."
+    digits = if is_float(result), do: ", digits: 3"
 
-  operation =
-    &(&1 |> Atom.to_string() |> String.replace_prefix("bitwise_", "") |> String.to_atom())
+    @doc """
+    `#{dialect}.#{name}`#{remark}
 
-  # Each operation comes with the operands and the result of its example.
-  unary = [
-    negate: {[2], -2},
-    sign: {[-7], -1},
-    ceil: {[1.5], 2.0},
-    floor: {[1.5], 1.0},
-    round_nearest_afz: {[2.5], 3.0},
-    round_nearest_even: {[2.5], 2.0},
-    sqrt: {[0.5], 0.707},
-    rsqrt: {[0.5], 1.414},
-    cbrt: {[0.5], 0.794},
-    exponential: {[0.5], 1.649},
-    exponential_minus_one: {[0.5], 0.649},
-    log: {[0.5], -0.693},
-    log_plus_one: {[0.5], 0.405},
-    logistic: {[0.5], 0.622},
-    sine: {[0.5], 0.479},
-    cosine: {[0.5], 0.878},
-    tan: {[0.5], 0.546},
-    tanh: {[0.5], 0.462},
-    acos: {[0.5], 1.047},
-    asin: {[0.5], 0.524},
-    asinh: {[0.5], 0.481},
-    atan: {[0.5], 0.464},
-    atanh: {[0.5], 0.549},
-    cosh: {[0.5], 1.128},
-    sinh: {[0.5], 0.521},
-    erf: {[0.5], 0.52},
-    erfc: {[0.5], 0.48},
-    acosh: {[2.0], 1.317},
-    erf_inv: {[0.5], 0.477},
-    popcnt: {[7], 3},
-    count_leading_zeros: {[1], 31},
-    bitwise_not: {[0], -1}
-  ]
-
-  binary = [
-    add: {[7, 2], 9},
-    subtract: {[7, 2], 5},
-    multiply: {[7, 2], 14},
-    divide: {[-7, 2], -3},
-    remainder: {[-7, 2], -1},
-    power: {[7, 2], 49},
-    maximum: {[7, 2], 7},
-    minimum: {[7, 2], 2},
-    atan2: {[1.0, 1.0], 0.785},
-    shift_left: {[7, 2], 28},
-    shift_right_arithmetic: {[-8, 2], -2},
-    shift_right_logical: {[-1, 28], 15},
-    bitwise_and: {[6, 3], 2},
-    bitwise_or: {[6, 3], 7},
-    bitwise_xor: {[6, 3], 5}
-  ]
-
-  example = fn name, {operands, result} ->
-    """
-
-
-        iex> EXLA.Lists.run(#{inspect(operands, charlists: :as_lists)}, &EXLA.StableHLO.#{name}/#{length(operands)}#{if is_float(result), do: ", digits: 3"})
+        iex> EXLA.Lists.run(#{inspect(operands, charlists: :as_lists)}, &EXLA.StableHLO.#{builder}/#{row.arity}#{digits})
         #{result}
     """
-  end
+    cond do
+      row.arity == 2 ->
+        @spec unquote(builder)(operand(), operand()) :: Value.t()
+        def unquote(builder)(x, y) do
+          [x, y] = align([x, y])
+          Builder.op(unquote(name), [x, y], x.typespec)
+        end
 
-  for {name, shown} <- unary, operation = operation.(name) do
-    @doc "`#{if name in chlo, do: "chlo", else: "stablehlo"}.#{operation}`" <>
-           example.(name, shown)
-    @spec unquote(name)(Value.t()) :: Value.t()
-    def unquote(name)(%Value{} = x), do: Builder.op(unquote(operation), [x], x.typespec)
-  end
+      :real_result in traits ->
+        @spec unquote(builder)(Value.t()) :: Value.t()
+        def unquote(builder)(x), do: Builder.op(unquote(name), [x], real_part(x.typespec))
 
-  for {name, shown} <- binary, operation = operation.(name) do
-    @doc "`stablehlo.#{operation}`" <> example.(name, shown)
-    @spec unquote(name)(operand(), operand()) :: Value.t()
-    def unquote(name)(x, y) do
-      [x, y] = align([x, y])
-      Builder.op(unquote(operation), [x, y], x.typespec)
+      true ->
+        @spec unquote(builder)(Value.t()) :: Value.t()
+        def unquote(builder)(%Value{} = x), do: Builder.op(unquote(name), [x], x.typespec)
     end
-  end
-
-  for {name, shown} <- [abs: {[-2.0], 2.0}, real: {[-2.0], -2.0}, imag: {[2.0], 0.0}] do
-    @doc "`stablehlo.#{name}`, which is real for a complex operand." <> example.(name, shown)
-    @spec unquote(name)(Value.t()) :: Value.t()
-    def unquote(name)(x), do: Builder.op(unquote(name), [x], real_part(x.typespec))
   end
 
   defp real_part(%Typespec{type: {:c, bits}} = typespec),

@@ -159,6 +159,7 @@ defmodule EXLA.Passes.ConvolutionsTest do
             & &1,
             &HLO.select(HLO.compare(&1, :gt, 3), &1, HLO.negate(&1)),
             &HLO.subtract(&1, HLO.reshape(HLO.sum(&1, [0, 2, 3]), {4, 1, 1})),
+            &HLO.floor(HLO.multiply(HLO.sine(&1), 4)),
             &pool(&1, [1, 1, 2, 3]),
             &HLO.select_and_scatter(
               &1,

@@ -10,9 +10,7 @@ defmodule EXLA.Passes.Convolutions.ChannelsLast do
   alias EXLA.Pass.Convolution
   alias EXLA.StableHLO.{Shaping, Value}
 
-  @elementwise ~w(abs add and clamp compare convert divide erf exponential exponential_minus_one
-                  log log_plus_one logistic maximum minimum multiply negate not or power rsqrt
-                  select sign sqrt subtract tanh)a
+  @elementwise EXLA.Operations.with_trait(:elementwise)
   @windows [:reduce_window, :select_and_scatter]
   @per_axis [:pad, :slice | @windows]
   @movable [:concatenate, :reduce | @elementwise ++ @per_axis]

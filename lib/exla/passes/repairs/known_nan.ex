@@ -3,7 +3,7 @@ defmodule EXLA.Passes.Repairs.KnownNan do
   # The CPU plugin's exponential converts its operand to an integer. If LLVM can tell that the
   # operand is NaN, it takes that for undefined, and leaves the result's memory as it was.
 
-  use EXLA.Pass, operations: ~w(exponential exponential_minus_one logistic cosh sinh erfc)a
+  use EXLA.Pass, operations: EXLA.Operations.with_trait(:exponential)
 
   import EXLA.StableHLO.Elementwise, only: [compare: 3, complex: 2, imag: 1, real: 1, select: 3]
 

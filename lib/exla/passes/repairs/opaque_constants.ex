@@ -10,7 +10,8 @@ defmodule EXLA.Passes.Repairs.OpaqueConstants do
   alias EXLA.StableHLO.{Control, Value}
 
   # It folds these rightly, and may need only one of their operands for that.
-  @movement ~w(broadcast_in_dim reshape transpose slice concatenate dynamic_update_slice real imag complex)a
+  @movement EXLA.Operations.with_trait(:moves) ++
+              ~w(slice concatenate dynamic_update_slice real imag complex)a
 
   @impl true
   def run(graph, _target) do

@@ -3,7 +3,7 @@ defmodule EXLA.Passes.Repairs.ReductionLoops do
   # With more than arithmetic on scalars in the function of a reduction, XLA ends the process or
   # gives wrong numbers. Such a reduction becomes two loops: over its results, and over each window.
 
-  use EXLA.Pass, operations: EXLA.Graph.Scalar.holders()
+  use EXLA.Pass, operations: EXLA.Operations.with_trait(:scalar_function)
 
   import EXLA.StableHLO.Elementwise,
     only: [add: 2, multiply: 2, divide: 2, remainder: 2, compare: 3]
@@ -14,7 +14,7 @@ defmodule EXLA.Passes.Repairs.ReductionLoops do
   alias EXLA.StableHLO.{Constants, Control, Indexing, Shaping, Value}
 
   # Of all that a sort or a scatter might hold, these are what XLA dies of.
-  @fatal ~w(while if sort top_k scatter select_and_scatter custom_call fft dot_general convolution cholesky triangular_solve)a
+  @fatal [:select_and_scatter | EXLA.Operations.with_trait(:unfused)]
 
   @impl true
   def rewrite(%{regions: regions} = operation, _graph),

@@ -3,7 +3,7 @@ defmodule EXLA.Passes.Repairs.ScalarBranches do
   # A branch in the function of a reduction, sort or scatter ends the process, on the CPU and on
   # CUDA. If both sides are plain arithmetic, both are computed and one is selected.
 
-  use EXLA.Pass, operations: EXLA.Graph.Scalar.holders()
+  use EXLA.Pass, operations: EXLA.Operations.with_trait(:scalar_function)
 
   alias EXLA.Graph.{Region, Scalar}
   alias EXLA.Pass

@@ -9,7 +9,7 @@ defmodule EXLA.Passes.Repairs.SubByte do
   alias EXLA.StableHLO.{Builder, Elementwise, Value}
 
   # These show their operands to a handler, or depend on how many bits there are.
-  @packed ~w(custom_call infeed outfeed popcnt count_leading_zeros shift_right_logical shift_right_arithmetic)a
+  @packed [:custom_call, :infeed, :outfeed | EXLA.Operations.with_trait(:width_dependent)]
 
   defguardp is_packed(typespec) when elem(typespec.type, 1) < 8
 

@@ -8,7 +8,7 @@ defmodule EXLA.Passes.Control.StoppableLoops.Checkpoints do
   alias EXLA.StableHLO.{Kernels, Value}
 
   # XLA writes their results to memory in any case, so a call after them prevents no fusion.
-  @costly ~w(dot_general convolution fft sort reduce reduce_window scatter select_and_scatter cholesky triangular_solve)a
+  @costly EXLA.Operations.with_trait(:costly)
 
   # A program that is certain to end is looked at less often.
   @outside_loops 50

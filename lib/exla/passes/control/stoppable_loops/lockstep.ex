@@ -11,7 +11,7 @@ defmodule EXLA.Passes.Control.StoppableLoops.Lockstep do
   alias EXLA.Graph.{Operation, Region, Work}
   alias EXLA.StableHLO.{Builder, Constants, Control, Reduction, Value}
 
-  @collectives ~w(all_reduce all_gather all_to_all collective_permute reduce_scatter)a
+  @collectives EXLA.Operations.with_trait(:collective)
 
   # Each step may hold a collective, which `Work` takes for cheap.
   @longest_round 2048
