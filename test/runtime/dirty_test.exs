@@ -13,6 +13,19 @@ defmodule EXLA.DirtyTest do
   x = place(List.duplicate(0.0, 512 * 512), square)
   long = compile([square], &Enum.reduce(1..100, &1, fn _, x -> HLO.cosine(HLO.dot(x, x)) end))
 
+  # A program that would take half a minute, and its argument.
+  endless = fn type, client ->
+    typespec = EXLA.Typespec.tensor(type, {1500, 1500})
+    x = EXLA.DeviceBuffer.place_on_device(<<0::size(1500 * 1500 * 32)>>, typespec, client, 0)
+    layers = if type == {:f, 32}, do: 1500, else: 200
+    deep = &Enum.reduce(1..layers, &1, fn _, h -> HLO.dot(h, &1) end)
+    {compile([typespec], deep, client: client, platform: :host), x}
+  end
+
+  # The milliseconds of processor time that the VM takes in 50 ms.
+  load = fn -> :erlang.statistics(:runtime) && Process.sleep(50) && elem(:erlang.statistics(:runtime), 1) end
+  await_work = fn -> Enum.find(Stream.repeatedly(load), &(&1 >= 3)) end
+
   places = fn pid ->
     Stream.repeatedly(fn -> Process.sleep(1) && Process.info(pid, :current_function) end)
     |> Stream.take_while(& &1)
@@ -38,15 +51,23 @@ defmodule EXLA.DirtyTest do
   end
 
   test "one dirty scheduler is always left to the VM" do
-    script = """
-    longer = compile([square], &Enum.reduce(1..500, &1, fn _, x -> HLO.cosine(HLO.dot(x, x)) end))
-    runners = for _ <- 1..3, do: spawn(fn -> Executable.run(longer, [[x]]) end)
-    Process.sleep(100)
-    IO.write(inspect(Enum.count(runners, &(Process.info(&1, :current_function) == dirty))))
-    """
+    script = fn on_threads ->
+      """
+      import ExUnit.Assertions
+      {executable, x} = endless.({:f, 32}, target())
+      runners = for _ <- 1..3, do: spawn(fn -> Executable.run(executable, [[x]]) end)
+      count = fn state -> Enum.count(runners, &(Process.info(&1, elem(state, 0)) == state)) end
 
-    assert answer(script, "+S 1:1 +SDcpu 1:1") == {"0", 0}
-    assert answer(script, "+S 2:2 +SDcpu 2:2") == {"1", 0}
+      # Each run asks on a dirty scheduler whether it may stay, and waits for a thread if not.
+      eventually(fn -> assert count.({:status, :waiting}) >= #{on_threads} end)
+      await_work.()
+      IO.write(inspect(count.(dirty)))
+      Enum.each(runners, &Process.exit(&1, :kill))
+      """
+    end
+
+    assert answer(script.(3), "+S 1:1 +SDcpu 1:1") == {"0", 0}
+    assert answer(script.(2), "+S 2:2 +SDcpu 2:2") == {"1", 0}
   end
 
   test "a caller that is killed leaves its lane free, and one whose client stops gets no result" do
@@ -56,7 +77,6 @@ defmodule EXLA.DirtyTest do
       true = dirty in places.(runner)
       Process.exit(runner, :kill)
       [[_result]] = Executable.run(long, [[x]])
-      Process.sleep(300)
     end
 
     task = Task.async(fn -> try do: repeatedly.(), rescue: (error -> error.message) end)
@@ -70,21 +90,13 @@ defmodule EXLA.DirtyTest do
 
   test "a run ends when its caller is killed or its client stops, in our kernels and in XLA's" do
     script = """
-    # The milliseconds of processor time that the VM takes in 50 ms.
-    load = fn -> :erlang.statistics(:runtime) && Process.sleep(50) && elem(:erlang.statistics(:runtime), 1) end
-
     for type <- [{:f, 32}, {:s, 32}], ending <- [:kill, :stop] do
       client = private_client()
-      typespec = EXLA.Typespec.tensor(type, {1500, 1500})
-      x = EXLA.DeviceBuffer.place_on_device(<<0::size(1500 * 1500 * 32)>>, typespec, client, 0)
-      # To its end it would take half a minute.
-      layers = if type == {:f, 32}, do: 1500, else: 200
-      deep = &Enum.reduce(1..layers, &1, fn _, h -> HLO.dot(h, &1) end)
-      deep = compile([typespec], deep, client: client, platform: :host)
+      {deep, x} = endless.(type, client)
 
       runner = spawn(fn -> try do: Executable.run(deep, [[x]]), rescue: (_stopped -> :ok) end)
       true = dirty in places.(runner)
-      Process.sleep(50)
+      await_work.()
       if ending == :kill, do: Process.exit(runner, :kill), else: Client.stop(client)
       idle = Task.async(fn -> Enum.find(Stream.repeatedly(load), &(&1 < 3)) end)
       Task.yield(idle, 5000) || System.halt(1)
