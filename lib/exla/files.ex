@@ -4,6 +4,25 @@ defmodule EXLA.Files do
 
   import Bitwise
 
+  @doc "Where EXLA keeps what it can make again, or `nil` if the user has no home."
+  @spec cache_root() :: Path.t() | nil
+  def cache_root do
+    cond do
+      root = setting("XLA_CACHE_DIR") -> Path.expand(root)
+      root = setting("XDG_CACHE_HOME") -> Path.expand("exla", root)
+      home = System.user_home() -> Path.join(home, ".cache/exla")
+      true -> nil
+    end
+  end
+
+  # An empty variable counts as unset, as it does for the build.
+  defp setting(name), do: with("" <- System.get_env(name), do: nil)
+
+  @doc "Makes a new directory that only its owner can enter."
+  @spec make_private(Path.t()) :: :ok | {:error, File.posix()}
+  def make_private(directory),
+    do: with(:ok <- File.mkdir(directory), do: File.chmod(directory, 0o700))
+
   @doc "A name that no other process or VM will choose."
   @spec unique_name() :: String.t()
   def unique_name do
@@ -20,10 +39,9 @@ defmodule EXLA.Files do
     folder = "#{path}.#{unique_name()}"
     staging = Path.join(folder, "file")
 
-    with :ok <- File.mkdir(folder) do
+    with :ok <- make_private(folder) do
       try do
-        with :ok <- File.chmod(folder, 0o700),
-             :ok <- File.write(staging, contents, [:raw, :exclusive]),
+        with :ok <- File.write(staging, contents, [:raw, :exclusive]),
              :ok <- File.chmod(staging, 0o600),
              do: File.rename(staging, path)
       after

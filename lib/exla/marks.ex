@@ -7,7 +7,7 @@ defmodule EXLA.Marks do
 
   alias EXLA.{Graph, Typespec}
   alias EXLA.Graph.{Operation, Region, Work}
-  alias EXLA.StableHLO.{Builder, Control, Value}
+  alias EXLA.StableHLO.{Builder, Kernels, Value}
 
   @typedoc "What a mark has waited for, and the kernel of ours that computed it, if any did."
   @type label :: {Operation.source() | nil, kernel :: String.t() | nil}
@@ -56,7 +56,7 @@ defmodule EXLA.Marks do
       end)
 
     # Our kernels ignore a token, which has them take turns.
-    kernel = kernel(operation)
+    kernel = Operation.kernel(operation)
     operands = if kernel, do: operation.operands ++ [state.token], else: operation.operands
     done = [%{operation | operands: operands, regions: regions} | state.done]
     mark(%{state | done: done, labels: labels}, operation.results, {operation.source, kernel})
@@ -69,15 +69,6 @@ defmodule EXLA.Marks do
 
   defp small?(region, graph),
     do: Region.all?(region, &(&1.name in [:while, :if] or Work.of(&1, graph) < @least_work))
-
-  defp kernel(%{name: :custom_call, attributes: attributes}) do
-    case attributes[:call_target_name] do
-      "exla_" <> name when name not in ~w(host_callback unless_stopped) -> name
-      _other -> nil
-    end
-  end
-
-  defp kernel(_operation), do: nil
 
   # Marks the fused work that leads to `values`, under the name of its largest operation.
   defp settle(state, values, graph) do
@@ -117,7 +108,7 @@ defmodule EXLA.Marks do
   end
 
   defp call(number, operands) do
-    opts = [config: [mark: "#{number} : i64"], side_effect: true]
-    hd(Control.custom_call("exla_mark", operands, [Typespec.token()], opts))
+    opts = [config: [mark: number], side_effect: true]
+    hd(Kernels.runtime("exla_mark", operands, [Typespec.token()], opts))
   end
 end

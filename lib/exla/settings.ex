@@ -52,8 +52,10 @@ defmodule EXLA.Settings do
 
   defp complaint(_key, _value), do: nil
 
-  @doc "Raises for a bad value of an option."
-  @spec refuse(atom(), String.t(), term()) :: no_return()
-  def refuse(key, expected, found),
-    do: raise(ArgumentError, "expected #{inspect(key)} to be #{expected}, got: #{inspect(found)}")
+  @doc "Raises for a bad value of an option, which is named by its key or in words."
+  @spec refuse(atom() | String.t(), String.t(), term()) :: no_return()
+  def refuse(key, expected, found) when is_atom(key), do: refuse(inspect(key), expected, found)
+
+  def refuse(what, expected, found),
+    do: raise(ArgumentError, "expected #{what} to be #{expected}, got: #{inspect(found)}")
 end

@@ -18,7 +18,7 @@ defmodule EXLA.Target do
 
   @typedoc """
     * `:host_memory?` - buffers lie in the VM's own memory
-    * `:kernels?` - products, sorts, scans and softmax may call `native/kernels`
+    * `:kernels?` - products, sorts, scans and softmax may call `native/compute`
     * `:decompositions?` - so may linear algebra
     * `:ordered_windows?` - a window's elements are met in order, at no cost in speed
     * `:stop_flag?` - a program can read that its run has been cancelled

@@ -2,7 +2,8 @@ defmodule EXLA.PassesTest do
   use EXLA.PassCase
 
   alias EXLA.{Graph, Pass, Passes}
-  alias EXLA.StableHLO.Builder
+  alias EXLA.Graph.Operation
+  alias EXLA.StableHLO.{Builder, Kernels}
 
   defp graph(fun), do: Builder.function([f32({2})], &fun.(hd(&1)))
   defp names(operations), do: Enum.map(operations, &with(%{name: name} <- &1, do: name))
@@ -24,6 +25,18 @@ defmodule EXLA.PassesTest do
       assert Graph.producer(graph, y) == sine
       assert Graph.producer(graph, hd(graph.body.parameters)) == nil
       assert names(Graph.users(graph, y)) == [:add, :add, :return, :multiply]
+    end
+
+    test "tells our own calls from another library's, whatever their names" do
+      graph =
+        graph(fn x ->
+          [y] = HLO.custom_call("exla_of_a_user", [x], [x.typespec])
+          [z] = Kernels.call("qr_cpu_custom_call_f32", [y], [x.typespec], [], "qr")
+          Kernels.runtime("exla_unless_stopped", [z], [x.typespec])
+        end)
+
+      assert Enum.map(graph.body.operations, &Operation.foreign?/1) == [true, false, false]
+      assert Enum.map(graph.body.operations, &Operation.kernel/1) == [nil, "qr", nil]
     end
 
     test "leaves out what nothing needs, but no effect" do

@@ -2,6 +2,8 @@ defmodule EXLA.Defn.Options do
   @moduledoc false
   # The compiler's options, checked. Nx and its libraries pass others too, which are ignored.
 
+  import EXLA.Settings, only: [refuse: 3]
+
   alias EXLA.{Client, Executable, Ignored, Placement}
   alias EXLA.Client.Plugin
 
@@ -132,28 +134,24 @@ defmodule EXLA.Defn.Options do
 
   defp put!({:observe, fun}, options) when is_function(fun, 2), do: %{options | observe: fun}
 
-  defp put!({:thresholds, other}, _), do: refuse(":thresholds to be :tuned or :lowered", other)
-  defp put!({:observe, other}, _), do: refuse(":observe to be a function of two arguments", other)
-  defp put!({:weights, other}, _), do: refuse(":weights to be :exact, :bf16 or :int8", other)
+  defp put!({:thresholds, other}, _), do: refuse(:thresholds, ":tuned or :lowered", other)
+  defp put!({:observe, other}, _), do: refuse(:observe, "a function of two arguments", other)
+  defp put!({:weights, other}, _), do: refuse(:weights, ":exact, :bf16 or :int8", other)
 
   defp put!({key, other}, _) when key in [:debug, :debug_nans],
-    do: refuse("#{inspect(key)} to be a boolean", other)
+    do: refuse(key, "a boolean", other)
 
   defp put!({:precision, other}, _),
-    do: refuse("precision configuration to be one of :default, :high, or :highest", other)
+    do: refuse("precision configuration", "one of :default, :high, or :highest", other)
 
-  defp put!({:cache, other}, _), do: refuse(":cache to be a boolean or a path", other)
-  defp put!({:hooks, other}, _), do: refuse(":hooks to be a map", other)
+  defp put!({:cache, other}, _), do: refuse(:cache, "a boolean or a path", other)
+  defp put!({:hooks, other}, _), do: refuse(:hooks, "a map", other)
 
   defp put!({:lazy_transfers, other}, _),
-    do: refuse(":lazy_transfers to be :always, :never or :opt_in", other)
+    do: refuse(:lazy_transfers, ":always, :never or :opt_in", other)
 
   defp put!({key, _value}, options) when is_atom(key),
     do: %{options | other_keys: [key | options.other_keys]}
 
-  defp put!(other, _options), do: refuse("the options to be a keyword list", other)
-
-  @spec refuse(String.t(), term()) :: no_return()
-  defp refuse(expected, found),
-    do: raise(ArgumentError, "expected #{expected}, got: #{inspect(found)}")
+  defp put!(other, _options), do: refuse("the options", "a keyword list", other)
 end

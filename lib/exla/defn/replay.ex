@@ -4,7 +4,7 @@ defmodule EXLA.Defn.Replay do
   # the gradient in terms of that copy's results. A kernel may give eigenvectors of other signs than
   # the copy, and the gradient would be another function's. So the copy reads from the block instead.
 
-  alias EXLA.Defn.{LostBlocks, Nodes, Pattern}
+  alias EXLA.Defn.{InlinedBlocks, Nodes, Pattern}
   alias Nx.Defn.Expr
   alias Nx.Tensor, as: T
 
@@ -25,8 +25,8 @@ defmodule EXLA.Defn.Replay do
 
     if context.gradient? do
       sorted = if substitutes == %{}, do: sorted, else: sort.(substitutes)
-      lost = Enum.filter(LostBlocks.find(sorted), context.kernel?)
-      redirect(lost, sorted, substitutes, sort)
+      inlined = Enum.filter(InlinedBlocks.find(sorted), context.kernel?)
+      redirect(inlined, sorted, substitutes, sort)
     else
       substitutes
     end

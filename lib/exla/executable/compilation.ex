@@ -2,6 +2,8 @@ defmodule EXLA.Executable.Compilation do
   @moduledoc false
   # A program, with all that decides what machine code is made of it.
 
+  require Logger
+
   alias EXLA.{Client, Digest, NIF, Settings}
   alias EXLA.Client.Plugin
   alias EXLA.Executable.{Options, Repairs, Source}
@@ -17,6 +19,9 @@ defmodule EXLA.Executable.Compilation do
   @without_f16c "XLA can compute in f16 only on a processor that has F16C. Use bf16 or f32, " <>
                   "or give a virtual machine the processor of its host"
 
+  @with_simplifier "EXLA compiles this program with XLA's simplifier, which may round differently, " <>
+                     "since the compiler crashed without it. Build the program again to avoid that"
+
   @spec new!(Client.t(), iodata(), keyword()) :: t()
   def new!(%Client{plugin: %Plugin{flags: flags}} = client, program, opts)
       when is_binary(flags) do
@@ -31,9 +36,14 @@ defmodule EXLA.Executable.Compilation do
     NIF.executable_compile(client.ref, program(compilation, xla_options), timeout())
   rescue
     error in NIF.Error ->
-      if fewer = error.code == :aborted && Repairs.retreat(xla_options, source),
-        do: compile(compilation, fewer),
-        else: reraise(error |> explain(source) |> NIF.Error.to_public(), __STACKTRACE__)
+      needs_simplifier? = error.code == :aborted and Source.empty_products?(source)
+
+      if options = needs_simplifier? && Repairs.with_simplifier(xla_options) do
+        Logger.warning(@with_simplifier)
+        compile(compilation, options)
+      else
+        reraise error |> explain(source) |> NIF.Error.to_public(), __STACKTRACE__
+      end
   end
 
   # Without F16C, LLVM converts f16 by calling functions that the plugin does not have.

@@ -18,17 +18,8 @@ defmodule EXLA.Executable.DiskCache do
   def directory do
     case Settings.get!(:disk_cache) do
       false -> nil
-      true -> default_directory()
+      true -> if root = Files.cache_root(), do: Path.join(root, "programs")
       path -> Path.expand(path)
-    end
-  end
-
-  defp default_directory do
-    cond do
-      root = System.get_env("XLA_CACHE_DIR") -> Path.expand("programs", root)
-      root = System.get_env("XDG_CACHE_HOME") -> Path.expand("exla/programs", root)
-      home = System.user_home() -> Path.join(home, ".cache/exla/programs")
-      true -> nil
     end
   end
 
@@ -44,8 +35,8 @@ defmodule EXLA.Executable.DiskCache do
   end
 
   defp private(directory) do
-    if stat(directory) == {:error, :enoent} and File.mkdir_p(directory) == :ok,
-      do: File.chmod(directory, 0o700)
+    if stat(directory) == {:error, :enoent} and File.mkdir_p(Path.dirname(directory)) == :ok,
+      do: Files.make_private(directory)
 
     case stat(directory) do
       {:ok, %{type: :directory} = stat} ->

@@ -18,10 +18,11 @@ defmodule EXLA.Executable.HLODump do
   def capture(compile) do
     name = "exla-hlo-" <> EXLA.Files.unique_name()
     directory = Path.join(System.tmp_dir!(), name)
-    File.mkdir!(directory)
+
+    with {:error, reason} <- EXLA.Files.make_private(directory),
+         do: raise(File.Error, reason: reason, action: "make directory", path: directory)
 
     try do
-      File.chmod!(directory, 0o700)
       result = compile.([{"xla_dump_to", directory}, {"xla_dump_hlo_as_text", true}])
 
       case Enum.find(File.ls!(directory), &String.ends_with?(&1, "after_optimizations.txt")) do

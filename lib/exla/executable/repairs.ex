@@ -2,8 +2,6 @@ defmodule EXLA.Executable.Repairs do
   @moduledoc false
   # The XLA options that turn off the parts of a plugin that give wrong results.
 
-  require Logger
-
   alias EXLA.Client.{Flags, Plugin}
 
   @disable "xla_disable_hlo_passes"
@@ -56,20 +54,12 @@ defmodule EXLA.Executable.Repairs do
 
   defp repairs(%{gpu?: gpu?}), do: if(gpu?, do: @for_gpus, else: [])
 
-  @doc """
-  The options to try again with, for a program that has crashed the compiler. A text that has not
-  had the pass `:empty_products` may need the simplifier. For any other they are `nil`.
-  """
-  @spec retreat(EXLA.NIF.pairs(), source :: binary()) :: EXLA.NIF.pairs() | nil
-  def retreat(options, source) do
+  @doc "The options with XLA's simplifier back on, or `nil` if it is on already."
+  @spec with_simplifier(EXLA.NIF.pairs()) :: EXLA.NIF.pairs() | nil
+  def with_simplifier(options) do
     passes = given(Map.new(options), "", @disable)
 
-    if "algsimp" in passes and String.contains?(source, ["triangular_solve", "<0x", "x0x"]) do
-      Logger.warning(
-        "EXLA compiles this program with XLA's simplifier, which may round differently, since " <>
-          "the compiler crashed without it. Build the program again to avoid that"
-      )
-
+    if "algsimp" in passes do
       List.keystore(options, @disable, 0, {@disable, Enum.join(passes -- ["algsimp"], ",")})
     end
   end

@@ -22,6 +22,13 @@ defmodule EXLA.Executable.Source do
     end
   end
 
+  @doc """
+  Whether the program may have what the pass `:empty_products` repairs: an axis of size 0, or a
+  triangular system. One that is given as text has no graph to ask.
+  """
+  @spec empty_products?(binary()) :: boolean()
+  def empty_products?(source), do: String.contains?(source, ["triangular_solve", "<0x", "x0x"])
+
   defp to_binary!(program) do
     IO.iodata_to_binary(program)
   rescue

@@ -1,6 +1,6 @@
 defmodule EXLA.Fusion.Call do
   @moduledoc false
-  # A call to a kernel of native/kernels/fused, whose operands are stacks of matrices with strides.
+  # A call to a kernel of native/compute, whose operands are stacks of matrices with strides.
 
   alias EXLA.Fusion.{Formula, View}
   alias EXLA.Graph

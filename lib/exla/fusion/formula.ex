@@ -1,6 +1,6 @@
 defmodule EXLA.Fusion.Formula do
   @moduledoc false
-  # Operations on the elements and rows of a matrix, as the numbers that native/kernels/fused runs.
+  # Operations on the elements and rows of a matrix, as the numbers that native/compute runs.
   # All values are f32 there, and truth is 1.
 
   alias EXLA.Fusion.View

@@ -4,6 +4,8 @@ defmodule EXLA.Graph.Operation do
   #
   # A `:composite` is ours. Its attributes say what it computes, and its one region, which uses the
   # operands directly, how. A pass may know a better way; otherwise the region takes its place.
+  #
+  # A custom call of one of our handlers has the attribute `:ours`, which is not printed.
 
   alias EXLA.StableHLO.Value
 
@@ -14,6 +16,8 @@ defmodule EXLA.Graph.Operation do
   @type attributes :: [{atom() | String.t(), term()}]
   @typedoc "The operation of Nx that it stands for, with its operands and results. A profile asks for it."
   @type source :: {atom(), [EXLA.Typespec.t()], [EXLA.Typespec.t()]}
+  @typedoc "A kernel computes, and has a name for profiles. The runtime's handlers serve a run."
+  @type ours :: {:kernel, String.t()} | :runtime
   @type t :: %__MODULE__{
           name: name(),
           operands: [Value.t()],
@@ -31,6 +35,20 @@ defmodule EXLA.Graph.Operation do
     Enum.any?(operation.results, &(&1.typespec.type == :token)) or
       operation.attributes[:has_side_effect] not in [nil, false] or
       Enum.any?(operation.regions, fn region -> Enum.any?(region.operations, &effects?/1) end)
+  end
+
+  @doc "Whether it calls a handler of another library."
+  @spec foreign?(t()) :: boolean()
+  def foreign?(operation),
+    do: operation.name == :custom_call and operation.attributes[:ours] == nil
+
+  @doc "The name of the kernel of ours that it calls, or `nil`."
+  @spec kernel(t()) :: String.t() | nil
+  def kernel(operation) do
+    case operation.attributes[:ours] do
+      {:kernel, name} -> name
+      _other -> nil
+    end
   end
 
   @doc "Its operands, and every value that its regions use."

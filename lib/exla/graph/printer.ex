@@ -102,6 +102,7 @@ defmodule EXLA.Graph.Printer do
   defp attributes(operation) do
     spelled =
       for {name, value} <- operation.attributes,
+          name != :ours,
           do: {name, {:mlir, spell(name, value, operation)}}
 
     [?\s, Syntax.dictionary(spelled)]

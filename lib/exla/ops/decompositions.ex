@@ -1,6 +1,6 @@
 defmodule EXLA.Ops.Decompositions do
   @moduledoc false
-  # Linear algebra on the host and on CUDA, by `native/kernels/linalg`. Elsewhere
+  # Linear algebra on the host and on CUDA, by `native/compute`. Elsewhere
   # Nx's own algorithms are compiled.
 
   import EXLA.Ops.Types
@@ -31,7 +31,7 @@ defmodule EXLA.Ops.Decompositions do
     results = Enum.map(typespecs, &%{&1 | type: floating(&1.type)})
 
     target(name, type)
-    |> Kernels.call(Enum.map(operands, &cast(&1, type)), results, config)
+    |> Kernels.call(Enum.map(operands, &cast(&1, type)), results, config, Atom.to_string(name))
     |> Enum.zip_with(typespecs, &cast(&1, &2.type))
   end
 

@@ -82,7 +82,7 @@ defmodule EXLA.Pass.Convolution do
   @spec product(t(), atom()) :: integer()
   def product(view, field), do: Enum.product(each(view, field))
 
-  @doc "Whether the kernels of `native/kernels/sliding` take its type and rank."
+  @doc "Whether the kernels of `native/compute` take its type and rank."
   @spec for_kernels?(t()) :: boolean()
   def for_kernels?(view), do: Value.type(view.x) in [f: 32, f: 64] and view.axes != []
 

@@ -1,6 +1,6 @@
 defmodule EXLA.Pass.Monoid do
   @moduledoc false
-  # What the passes for the kernels in `native/kernels/fold` have in common.
+  # What the passes for the kernels in `native/compute` have in common.
 
   alias EXLA.{Graph, Target, Typespec}
   alias EXLA.Graph.{Operation, Region}

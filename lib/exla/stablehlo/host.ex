@@ -18,8 +18,7 @@ defmodule EXLA.StableHLO.Host do
       {<<42>>, [[]]}
   """
 
-  alias EXLA.Graph.Syntax
-  alias EXLA.StableHLO.{Builder, Control, Value}
+  alias EXLA.StableHLO.{Builder, Kernels, Value}
   alias EXLA.Typespec
 
   @doc """
@@ -65,18 +64,15 @@ defmodule EXLA.StableHLO.Host do
   @spec callback(atom() | String.t(), [Value.t()], [Typespec.t()]) :: [Value.t()]
   def callback(name, operands, typespecs)
       when (is_atom(name) or is_binary(name)) and is_list(operands) and is_list(typespecs) do
-    opts = [
-      config: [name: IO.iodata_to_binary(Syntax.string(to_string(name)))],
-      side_effect: true
-    ]
+    opts = [config: [name: to_string(name)], side_effect: true]
 
-    Builder.effect(
-      &Control.custom_call(
+    Builder.effect(fn token ->
+      Kernels.runtime(
         "exla_host_callback",
-        operands ++ [&1],
-        typespecs ++ [&1.typespec],
+        operands ++ [token],
+        typespecs ++ [token.typespec],
         opts
       )
-    )
+    end)
   end
 end

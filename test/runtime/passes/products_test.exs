@@ -20,7 +20,7 @@ defmodule EXLA.Passes.ProductsTest do
     assert operations(layer_inputs(5, 64, 64), &layer/4) == [@kernel]
   end
 
-  test "sizes need not fill a tile, a strip or a block" do
+  test "sizes need not fill a tile, a panel or a block" do
     for {rows, depth, columns} <-
           [{1, 67, 131}, {2, 257, 17}, {5, 3, 1400}, {7, 801, 33}, {13, 65, 65}, {271, 70, 97}],
         do: assert_fuses(@kernel, layer_inputs(rows, depth, columns), &layer/4)
@@ -163,7 +163,7 @@ defmodule EXLA.Passes.ProductsTest do
       end
     end
 
-    test "give a single row its own columns, however the strips are dealt out" do
+    test "give a single row its own columns, however the panels are dealt out" do
       for {depth, columns} <- [{1025, 67}, {401, 200}, {31, 2300}] do
         inputs = layer_inputs(1, depth, columns)
         assert_fuses(@kernel, inputs, &layer/4, narrow(:bf16))

@@ -9,7 +9,7 @@ defmodule EXLA.Passes.Control.StoppableLoops do
   import EXLA.StableHLO.Elementwise, only: [add: 2, bitwise_and: 2, compare: 3]
 
   alias EXLA.{Graph, Pass, Target, Typespec}
-  alias EXLA.Graph.{Region, Work}
+  alias EXLA.Graph.{Operation, Region, Work}
   alias EXLA.Passes.Control.StoppableLoops.{Checkpoints, Lockstep}
   alias EXLA.StableHLO.{Builder, Constants, Indexing, Shaping, Value}
 
@@ -30,7 +30,7 @@ defmodule EXLA.Passes.Control.StoppableLoops do
   defp with_flag(%Graph{body: body} = graph, target, together?) do
     with true <- :while in graph.names,
          [_ | _] = long <- long_loops(body, graph, target),
-         foreign? = not Region.all?(body, &ours?/1),
+         foreign? = not Region.all?(body, &(not Operation.foreign?(&1))),
          true <- not together? or (Lockstep.possible?(body) and not foreign?) do
       typespec = Typespec.tensor({:u, 8}, {@flag_size * target.partitions})
       flag = %Value{id: graph.next_id, typespec: typespec, scope: 0}
@@ -106,9 +106,4 @@ defmodule EXLA.Passes.Control.StoppableLoops do
       results: more.results
     }
   end
-
-  defp ours?(%{name: :custom_call, attributes: attributes}),
-    do: match?("exla_" <> _name, attributes[:call_target_name])
-
-  defp ours?(_operation), do: true
 end

@@ -53,5 +53,6 @@ defmodule EXLA.Passes.Control.StoppableLoops.Checkpoints do
   @spec unless_stopped(Value.t()) :: Value.t()
   def unless_stopped(%{typespec: %{type: :token}} = token), do: token
 
-  def unless_stopped(x), do: Kernels.in_place("exla_unless_stopped", [x])
+  def unless_stopped(x),
+    do: hd(Kernels.runtime("exla_unless_stopped", [x], [x.typespec], in_place: true))
 end

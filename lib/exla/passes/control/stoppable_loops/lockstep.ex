@@ -9,7 +9,7 @@ defmodule EXLA.Passes.Control.StoppableLoops.Lockstep do
 
   alias EXLA.{Graph, Pass}
   alias EXLA.Graph.{Operation, Region, Work}
-  alias EXLA.StableHLO.{Builder, Constants, Control, Reduction, Value}
+  alias EXLA.StableHLO.{Builder, Constants, Control, Kernels, Reduction, Value}
 
   @collectives EXLA.Operations.with_trait(:collective)
 
@@ -58,7 +58,7 @@ defmodule EXLA.Passes.Control.StoppableLoops.Lockstep do
   # Among partitions XLA may copy the flag, so a call asks the run itself. The flag still serves:
   # it is divided, so XLA makes a collective of the sum.
   defp unopposed?(loop, flag, round) do
-    [stopped] = Control.custom_call("exla_is_stopped", [round], [Value.resized(flag, [])])
+    [stopped] = Kernels.runtime("exla_is_stopped", [round], [Value.resized(flag, [])])
     votes = flag |> bitwise_or(stopped) |> convert({:u, 32}) |> Reduction.sum()
 
     case loop |> collectives() |> Enum.map(& &1.attributes[:replica_groups]) |> Enum.uniq() do

@@ -1,4 +1,4 @@
-defmodule EXLA.Defn.LostBlocks do
+defmodule EXLA.Defn.InlinedBlocks do
   @moduledoc false
   # A gradient may have no use for a decomposition's block, and hold only Nx's copy of its
   # default function. Nothing marks that copy, so it is compared with blocks that are traced anew.
