@@ -14,7 +14,7 @@ defmodule EXLA.OneSchedulerTest do
     files =
       for name <-
             nx ++
-              ~w(runtime/feed_test runtime/callback_test runtime/run_test runtime/stop_test runtime/stress_test),
+              ~w(runtime/client/feed_test runtime/executable/callback_test runtime/executable/run_test runtime/client/stop_test runtime/nif/stress_test),
           do: "test/#{name}.exs"
 
     script = """

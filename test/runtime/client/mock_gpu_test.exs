@@ -48,7 +48,7 @@ defmodule EXLA.MockGpuTest do
   defp failure_tests(context, api, excluded) do
     on_mock(context, [api: api], """
     ExUnit.start(autorun: false, exclude: #{inspect(excluded)})
-    Code.require_file("test/runtime/failure_test.exs")
+    Code.require_file("test/runtime/executable/failure_test.exs")
     ExUnit.run()
     """)
   end
