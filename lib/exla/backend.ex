@@ -100,7 +100,8 @@ defmodule EXLA.Backend do
     if leftover not in [:repeat, :discard],
       do: Settings.refuse(:leftover, ":repeat or :discard", leftover)
 
-    {size, total} = {elem(out.shape, 0), elem(tensor.shape, 0)}
+    size = elem(out.shape, 0)
+    total = elem(tensor.shape, 0)
     count = if leftover == :repeat, do: div(total + size - 1, size), else: div(total, size)
     rows = &Nx.slice_along_axis(tensor, &1, &2, axis: 0)
 

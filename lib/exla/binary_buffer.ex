@@ -27,7 +27,8 @@ defmodule EXLA.BinaryBuffer do
   def to_bytes!(data, _typespec) when is_binary(data), do: data
 
   def to_bytes!(data, typespec) when is_bitstring(data) do
-    {expected, found} = {Typespec.bits(typespec), bit_size(data)}
+    expected = Typespec.bits(typespec)
+    found = bit_size(data)
 
     if expected != found do
       raise ArgumentError, "#{typespec} takes #{expected} bits, but the data has #{found}"

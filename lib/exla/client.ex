@@ -62,7 +62,8 @@ defmodule EXLA.Client do
   The client's old handles raise from then on, and the next `fetch!/1` builds a new one.
   Binaries that were read from its buffers stay valid.
 
-      iex> {client, byte} = {EXLA.Client.fetch!(:scratch), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> client = EXLA.Client.fetch!(:scratch)
+      iex> byte = EXLA.Typespec.tensor({:u, 8}, {})
       iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1>>, byte, client, 0)
       iex> EXLA.Client.stop(client)
       iex> EXLA.DeviceBuffer.deleted?(buffer)
@@ -98,7 +99,8 @@ defmodule EXLA.Client do
 
   It waits while the queue is full. See [Feeds, callbacks and concurrency](concurrency.md).
 
-      iex> {client, byte} = {EXLA.Client.fetch!(:scratch), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> client = EXLA.Client.fetch!(:scratch)
+      iex> byte = EXLA.Typespec.tensor({:u, 8}, {})
       iex> run = &EXLA.Executable.run(EXLA.Executable.compile(client, EXLA.StableHLO.program([], &1)), [[]])
       iex> EXLA.Client.to_infeed(client, 0, [{<<7>>, byte}])
       iex> [[fed]] = run.(fn [] -> EXLA.StableHLO.infeed([byte]) end)
@@ -115,7 +117,8 @@ defmodule EXLA.Client do
 
   A value of another typespec raises, and stays in the queue.
 
-      iex> {client, byte} = {EXLA.Client.fetch!(:scratch), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> client = EXLA.Client.fetch!(:scratch)
+      iex> byte = EXLA.Typespec.tensor({:u, 8}, {})
       iex> run = &EXLA.Executable.run(EXLA.Executable.compile(client, EXLA.StableHLO.program([], &1)), [[]])
       iex> run.(fn [] -> EXLA.StableHLO.outfeed([EXLA.StableHLO.constant(7, {:u, 8})]) end)
       iex> EXLA.Client.from_outfeed(client, 0, [byte], self(), :result)
@@ -159,7 +162,8 @@ defmodule EXLA.Client do
   @doc """
   Lists, by device, the buffers that are neither collected, deallocated nor donated.
 
-      iex> {client, byte} = {EXLA.Client.fetch!(:scratch), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> client = EXLA.Client.fetch!(:scratch)
+      iex> byte = EXLA.Typespec.tensor({:u, 8}, {})
       iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1>>, byte, client, 0)
       iex> {EXLA.Client.live_buffers(client), EXLA.DeviceBuffer.deallocate(buffer)}
       {[%{device_id: 0, typespec: byte, bytes: 1}], :ok}
@@ -180,7 +184,8 @@ defmodule EXLA.Client do
   `:packed` is the bytes in the copies of weights that the host's kernels keep in their own
   layouts. The other figures leave those out.
 
-      iex> {client, byte} = {EXLA.Client.fetch!(:scratch), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> client = EXLA.Client.fetch!(:scratch)
+      iex> byte = EXLA.Typespec.tensor({:u, 8}, {})
       iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1>>, byte, client, 0)
       iex> {EXLA.Client.get_memory_statistics(client).per_device, EXLA.DeviceBuffer.deallocate(buffer)}
       {%{0 => 1}, :ok}
@@ -201,7 +206,8 @@ defmodule EXLA.Client do
   @doc """
   Lowers the peak to what is allocated now.
 
-      iex> {client, byte} = {EXLA.Client.fetch!(:scratch), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> client = EXLA.Client.fetch!(:scratch)
+      iex> byte = EXLA.Typespec.tensor({:u, 8}, {})
       iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1>>, byte, client, 0)
       iex> EXLA.DeviceBuffer.deallocate(buffer)
       iex> EXLA.Client.reset_peak_memory(client)
@@ -214,7 +220,8 @@ defmodule EXLA.Client do
   @doc """
   The same as `EXLA.DeviceBuffer.copy_to_device/3`.
 
-      iex> {client, byte} = {EXLA.Client.fetch!(:scratch), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> client = EXLA.Client.fetch!(:scratch)
+      iex> byte = EXLA.Typespec.tensor({:u, 8}, {})
       iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1>>, byte, client, 0)
       iex> EXLA.DeviceBuffer.read(EXLA.Client.copy_buffer_to_device(client, buffer, 0))
       <<1>>
@@ -225,7 +232,8 @@ defmodule EXLA.Client do
   @doc false
   @spec copy(t(), EXLA.DeviceBuffer.t(), device_id(), String.t() | nil) :: EXLA.DeviceBuffer.t()
   def copy(%__MODULE__{} = client, %{ref: ref, typespec: typespec} = buffer, device_id, space) do
-    {ref, device_id} = {Transfer.local!(ref), check_device!(client, device_id)}
+    ref = Transfer.local!(ref)
+    device_id = check_device!(client, device_id)
     copy = fn -> NIF.buffer_copy(Pending.settled(ref), client.ref, device_id, space) end
     ref = Transfer.to_device(client, device_id, typespec, :copy, copy)
     %{buffer | ref: ref, client_name: client.name, device_id: device_id}

@@ -41,7 +41,8 @@ defmodule EXLA.DeviceBuffer do
   @doc """
   Puts `data` on a device.
 
-      iex> {client, pair} = {EXLA.Client.fetch!(:host), EXLA.Typespec.tensor({:u, 8}, {2})}
+      iex> client = EXLA.Client.fetch!(:host)
+      iex> pair = EXLA.Typespec.tensor({:u, 8}, {2})
       iex> EXLA.DeviceBuffer.read(EXLA.DeviceBuffer.place_on_device(<<1, 2>>, pair, client, 0))
       <<1, 2>>
   """
@@ -63,7 +64,8 @@ defmodule EXLA.DeviceBuffer do
   The data starts at the byte `:offset`, by default 0. The file may go on after it.
   On its way to a GPU, no more than 16 MiB of it are in the host's memory.
 
-      iex> {client, pair} = {EXLA.Client.fetch!(:host), EXLA.Typespec.tensor({:u, 8}, {2})}
+      iex> client = EXLA.Client.fetch!(:host)
+      iex> pair = EXLA.Typespec.tensor({:u, 8}, {2})
       iex> path = Path.join(System.tmp_dir!(), "weights-\#{System.pid()}")
       iex> File.write!(path, <<0, 1, 2>>)
       iex> buffer = EXLA.DeviceBuffer.from_file(path, pair, client, 0, offset: 1)
@@ -136,7 +138,8 @@ defmodule EXLA.DeviceBuffer do
 
   A `size` that is negative or too large means everything.
 
-      iex> {client, pair} = {EXLA.Client.fetch!(:host), EXLA.Typespec.tensor({:u, 8}, {2})}
+      iex> client = EXLA.Client.fetch!(:host)
+      iex> pair = EXLA.Typespec.tensor({:u, 8}, {2})
       iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1, 2>>, pair, client, 0)
       iex> EXLA.DeviceBuffer.read(buffer, 1)
       <<1>>
@@ -149,7 +152,8 @@ defmodule EXLA.DeviceBuffer do
     bits =
       if size < 0, do: Typespec.bits(typespec), else: min(size * unit, Typespec.bits(typespec))
 
-    {bytes, timer} = {div(bits + 7, 8), Transfer.timer()}
+    bytes = div(bits + 7, 8)
+    timer = Transfer.timer()
 
     <<data::bitstring-size(^bits), _padding::bitstring>> =
       NIF.buffer_read_in_place(ref, bytes) || NIF.buffer_read(Pending.settled(ref), bytes)
@@ -162,7 +166,8 @@ defmodule EXLA.DeviceBuffer do
   @doc """
   Copies the buffer to any device of any client.
 
-      iex> {client, pair} = {EXLA.Client.fetch!(:host), EXLA.Typespec.tensor({:u, 8}, {2})}
+      iex> client = EXLA.Client.fetch!(:host)
+      iex> pair = EXLA.Typespec.tensor({:u, 8}, {2})
       iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1, 2>>, pair, client, 0)
       iex> EXLA.DeviceBuffer.copy_to_device(buffer, EXLA.Client.fetch!(:other_host), 0).client_name
       :other_host
@@ -208,7 +213,8 @@ defmodule EXLA.DeviceBuffer do
 
   A run or a read that is using it finishes first.
 
-      iex> {client, pair} = {EXLA.Client.fetch!(:host), EXLA.Typespec.tensor({:u, 8}, {2})}
+      iex> client = EXLA.Client.fetch!(:host)
+      iex> pair = EXLA.Typespec.tensor({:u, 8}, {2})
       iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1, 2>>, pair, client, 0)
       iex> {EXLA.DeviceBuffer.deallocate(buffer), EXLA.DeviceBuffer.deallocate(buffer)}
       {:ok, :already_deallocated}
@@ -221,7 +227,8 @@ defmodule EXLA.DeviceBuffer do
   @doc """
   Whether the buffer has been deallocated or donated.
 
-      iex> {client, pair} = {EXLA.Client.fetch!(:host), EXLA.Typespec.tensor({:u, 8}, {2})}
+      iex> client = EXLA.Client.fetch!(:host)
+      iex> pair = EXLA.Typespec.tensor({:u, 8}, {2})
       iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1, 2>>, pair, client, 0)
       iex> EXLA.DeviceBuffer.deleted?(buffer)
       false
@@ -232,7 +239,8 @@ defmodule EXLA.DeviceBuffer do
   @doc """
   Whether the buffer shares the memory of the binary that it was made from.
 
-      iex> {client, pair} = {EXLA.Client.fetch!(:host), EXLA.Typespec.tensor({:u, 8}, {2})}
+      iex> client = EXLA.Client.fetch!(:host)
+      iex> pair = EXLA.Typespec.tensor({:u, 8}, {2})
       iex> EXLA.DeviceBuffer.zero_copy?(EXLA.DeviceBuffer.from_chunks([<<1, 2>>], pair, client, 0))
       false
   """

@@ -62,8 +62,9 @@ defmodule EXLA.DryRun do
     defaults = [num_replicas: 1, num_partitions: 1, xla_options: [], hlo: false, custom_calls: []]
     opts = Keyword.validate!(opts, [:plugin_path, :disabled_passes | defaults])
 
-    {source, plugin, flags} =
-      {Source.decode!(program), plugin!(opts[:plugin_path]), Flags.from_environment()}
+    source = Source.decode!(program)
+    plugin = plugin!(opts[:plugin_path])
+    flags = Flags.from_environment()
 
     [replicas, partitions] = Enum.map([:num_replicas, :num_partitions], &count!(&1, opts[&1]))
 

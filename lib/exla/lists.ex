@@ -25,8 +25,10 @@ defmodule EXLA.Lists do
   @spec run([nested()], function(), keyword()) :: nested()
   def run(inputs, fun, opts \\ []) when is_function(fun, length(inputs)) do
     opts = Keyword.validate!(opts, [:digits, :replicas, client: :host])
-    {client, replicas} = {Client.fetch!(opts[:client]), opts[:replicas] || 1}
-    {buffers, tag} = {Enum.map(inputs, &buffer!/1), make_ref()}
+    client = Client.fetch!(opts[:client])
+    replicas = opts[:replicas] || 1
+    buffers = Enum.map(inputs, &buffer!/1)
+    tag = make_ref()
 
     build = fn values ->
       results = apply(fun, values)
@@ -48,7 +50,8 @@ defmodule EXLA.Lists do
   end
 
   defp buffer!(input) do
-    {numbers, dims} = {List.flatten([input]), dims(input)}
+    numbers = List.flatten([input])
+    dims = dims(input)
 
     unless Enum.all?(numbers, &(is_float(&1) or &1 in -0x8000_0000..0x7FFF_FFFF)) and
              length(numbers) == Enum.product(dims) and nest(numbers, dims) == input do

@@ -27,7 +27,8 @@ defmodule EXLA.Pointer do
   @doc """
   A pointer to the buffer's memory, which is valid for as long as the buffer is.
 
-      iex> {client, pair} = {EXLA.Client.fetch!(:host), EXLA.Typespec.tensor({:u, 8}, {2})}
+      iex> client = EXLA.Client.fetch!(:host)
+      iex> pair = EXLA.Typespec.tensor({:u, 8}, {2})
       iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1, 2>>, pair, client, 0)
       iex> %{kind: :local, data_size: 2} = EXLA.Pointer.from_buffer(buffer)
       iex> EXLA.DeviceBuffer.deallocate(buffer)
@@ -43,7 +44,8 @@ defmodule EXLA.Pointer do
   @spec from_buffer(DeviceBuffer.t(), keyword()) :: t()
   def from_buffer(%DeviceBuffer{} = buffer, opts \\ []) do
     opts = Keyword.validate!(opts, mode: :local, permissions: 0o400)
-    {mode, permissions} = {opts[:mode], opts[:permissions]}
+    mode = opts[:mode]
+    permissions = opts[:permissions]
 
     unless mode in [:local, :ipc],
       do: raise(ArgumentError, "expected :mode to be :local or :ipc, got: #{inspect(mode)}")
@@ -67,7 +69,8 @@ defmodule EXLA.Pointer do
   The new buffer keeps that memory alive, unless it is a local address that other code
   allocated: then that code must, for as long as the buffer is used.
 
-      iex> {client, pair} = {EXLA.Client.fetch!(:host), EXLA.Typespec.tensor({:u, 8}, {2})}
+      iex> client = EXLA.Client.fetch!(:host)
+      iex> pair = EXLA.Typespec.tensor({:u, 8}, {2})
       iex> buffer = EXLA.DeviceBuffer.place_on_device(<<1, 2>>, pair, client, 0)
       iex> twin = EXLA.Pointer.to_buffer(EXLA.Pointer.from_buffer(buffer), pair, client, 0)
       iex> {EXLA.DeviceBuffer.read(twin), EXLA.DeviceBuffer.read(buffer)}

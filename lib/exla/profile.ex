@@ -81,7 +81,8 @@ defmodule EXLA.Profile do
   defp operations(%{operations: []}), do: []
 
   defp operations(profile) do
-    {{shown, others}, total} = {Enum.split(profile.operations, @shown), total(profile)}
+    {shown, others} = Enum.split(profile.operations, @shown)
+    total = total(profile)
     row = &[&1, duration(&2), "#{decimal(100 * &2 / max(total, 0.001), 1)}%" | &3]
     rows = for op <- shown, do: row.(name(op), op.time, ["#{op.count}", shapes(op)])
 

@@ -47,7 +47,8 @@ defmodule EXLA.Test.Data do
   defp float(n, {kind, bits} = type) do
     {e, m} = @floats[type]
     <<sign::1, exponent::size(^e), mantissa::size(^m)>> = <<n::size(bits)>>
-    {top?, bias} = {exponent == (1 <<< e) - 1, (1 <<< (e - 1)) - 1}
+    top? = exponent == (1 <<< e) - 1
+    bias = (1 <<< (e - 1)) - 1
 
     cond do
       top? and kind == :f8_e4m3fn and mantissa == 7 -> :nan

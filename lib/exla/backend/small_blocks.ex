@@ -36,7 +36,8 @@ defmodule EXLA.Backend.SmallBlocks do
         Tuple.product(shape) <= @most_elements
 
   defp direct(:top_k, _block, {values, indices}, [x], place) do
-    {values, indices} = {Tensors.typespec(values), Tensors.typespec(indices)}
+    values = Tensors.typespec(values)
+    indices = Tensors.typespec(indices)
     along = [axis: tuple_size(values.shape) - 1]
 
     with %{} = found <- Eager.direct(:top_k_indices, indices, [x], place),

@@ -23,8 +23,10 @@ defmodule EXLA.Client.Platform do
 
   @spec connect!(keyword()) :: reference()
   def connect!(options) do
-    {platform, plugin} = {options[:platform], plugin!(options)}
-    {flags, limit} = {Flags.from_environment(), &with(:infinity <- options[&1], do: nil)}
+    platform = options[:platform]
+    plugin = plugin!(options)
+    flags = Flags.from_environment()
+    limit = &with(:infinity <- options[&1], do: nil)
 
     settings = %{
       plugin: plugin,

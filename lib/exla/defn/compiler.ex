@@ -16,7 +16,8 @@ defmodule EXLA.Defn.Compiler do
 
   @spec fetch(term(), [Nx.Container.t()], function(), Options.t()) :: compiled()
   def fetch(key, vars, trace, %{cache: cache, debug: debug?} = options) do
-    {start, templates} = {debug? && now(), templates(vars)}
+    start = debug? && now()
+    templates = templates(vars)
 
     compile = fn ->
       Recompilation.note(key, vars, options)

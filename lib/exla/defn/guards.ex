@@ -17,7 +17,8 @@ defmodule EXLA.Defn.Guards do
   @spec substitutes([T.t()], map(), %{Scope.t() => [T.t()]}, boolean()) :: Nodes.substitutes()
   def substitutes(effects, %{sorted: sorted, roots: roots}, steps, gradient?) do
     ids = MapSet.new(effects, & &1.data.id)
-    {latest, predicates} = {Effects.latest(effects, sorted), predicates(sorted)}
+    latest = Effects.latest(effects, sorted)
+    predicates = predicates(sorted)
     conditions = if gradient?, do: conditions(sorted, roots, predicates), else: %{}
     homes = homes(steps, ids)
 
@@ -105,7 +106,8 @@ defmodule EXLA.Defn.Guards do
   end
 
   defp guard(%T{type: {:tuple, _size}} = effect, predicate) do
-    {inner, results} = {Nodes.duplicate(effect), results(effect)}
+    inner = Nodes.duplicate(effect)
+    results = results(effect)
     taken = Enum.with_index(results, &new(&1, :elem, [inner, &2]))
     skipped = Enum.map(results, &constant(0, &1))
     Nodes.redefine(effect, :cond, [[{predicate, List.to_tuple(taken)}], List.to_tuple(skipped)])

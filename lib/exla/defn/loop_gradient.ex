@@ -19,7 +19,8 @@ defmodule EXLA.Defn.LoopGradient do
   @doc "For such a loop, a list of the results of its step that are not gradients. For any other node, `[]`."
   @spec forward_body(T.t()) :: [[T.t()]]
   def forward_body(%T{data: %Expr{op: :while, args: [_initial, state, condition, body]}}) do
-    {state, body} = {Nodes.leaves(state), Nodes.leaves(body)}
+    state = Nodes.leaves(state)
+    body = Nodes.leaves(body)
 
     if gradient?(state, condition, body) and Compat.loop_gradients_run_forwards?() do
       if gradient?(first_half(state), condition, first_half(body)) do

@@ -66,7 +66,8 @@ defmodule EXLA.Defn.Lowering do
     do: lower(op, args, node, state)
 
   defp observed(op, args, node, state) do
-    {name, operands} = {Nodes.name(node), List.flatten(values(state, Nodes.operands(node)))}
+    name = Nodes.name(node)
+    operands = List.flatten(values(state, Nodes.operands(node)))
     results = if match?({:tuple, _size}, node.type), do: [], else: [Tensors.typespec(node)]
     source = if state.options.profile, do: {name, Enum.map(operands, & &1.typespec), results}
     lowered = Builder.from(source, fn -> lower(op, args, node, state) end)

@@ -34,7 +34,8 @@ defmodule EXLA.Defn.Program do
   @spec build([Nx.Container.t()], function(), Options.t()) :: t()
   def build(vars, trace, options) do
     output = Effects.trace(fn -> trace.(vars) end)
-    {parameters, results} = {Composite.flatten_list(vars), Composite.flatten_list([output])}
+    parameters = Composite.flatten_list(vars)
+    results = Composite.flatten_list([output])
     plan = Plan.build(results, parameters, options.hooks, &Blocks.decomposition?(&1, options))
 
     used =

@@ -20,7 +20,9 @@ defmodule EXLA.Defn.Runner do
     # The function may have been compiled on another node.
     %{client: client} = executable = Executable.local(executable)
     %{inputs: used, captured: captured, callbacks: calls, output: output} = program
-    {args, device_id, watch} = {List.to_tuple(args), options.device_id, observer || options.debug}
+    args = List.to_tuple(args)
+    device_id = options.device_id
+    watch = observer || options.debug
     place = {client, device_id}
     inputs = [inputs(used, args, place) ++ Captured.inputs(captured, place)]
 
@@ -73,7 +75,8 @@ defmodule EXLA.Defn.Runner do
   defp execute(executable, inputs, opts, true) do
     {starting, run} = :timer.tc(fn -> Executable.run_async(executable, inputs, opts) end)
     {waiting, outputs} = :timer.tc(fn -> Executable.await(run) end)
-    {device_id, queued} = {max(opts[:device_id], 0), Executable.Run.queued_microseconds(run)}
+    device_id = max(opts[:device_id], 0)
+    queued = Executable.Run.queued_microseconds(run)
     Logger.debug("EXLA device #{device_id} lock in #{Compiler.milliseconds(queued)}")
 
     Logger.debug(

@@ -33,7 +33,8 @@ defmodule EXLA.Defn.Sharding do
   @doc "Raises unless there are arguments for each partition of the mesh."
   @spec check_partitions!([list()], Options.t()) :: :ok
   def check_partitions!(args_list, %{mesh: mesh, client: client}) do
-    {count, found} = {Sharding.count!(mesh.shape), length(args_list)}
+    count = Sharding.count!(mesh.shape)
+    found = length(args_list)
 
     cond do
       count > client.device_count ->

@@ -35,8 +35,10 @@ defmodule EXLA.Direct.Budget do
 
   # A race or a collision loses a count, which only puts off a compilation.
   defp spent(operation, work) do
-    {slots, hash} = {:persistent_term.get(__MODULE__), :erlang.phash2(operation)}
-    {index, limit} = {rem(hash, @slots) + 1, (1 <<< @work_bits) - 1}
+    slots = :persistent_term.get(__MODULE__)
+    hash = :erlang.phash2(operation)
+    index = rem(hash, @slots) + 1
+    limit = (1 <<< @work_bits) - 1
     held = :atomics.get(slots, index)
     total = if held >>> @work_bits == hash, do: (held &&& limit) + work, else: work
     :atomics.put(slots, index, hash <<< @work_bits ||| min(total, limit))

@@ -29,7 +29,8 @@ defmodule EXLA.Direct.Indexed do
   end
 
   def plan(:put_slice, out, [x, starts, update]) do
-    {x, update} = {convert(x, out.type), convert(update, out.type)}
+    x = convert(x, out.type)
+    update = convert(update, out.type)
     lengths = Tuple.to_list(update.shape)
     window = Enum.zip_with(lengths, axes(x), &{&1, elem(&2, 1)})
 

@@ -16,7 +16,8 @@ defmodule EXLA.Direct.Linear do
 
   @spec plan(atom(), Typespec.t(), [term()]) :: Steps.t()
   def plan(:dot, out, [x, x_contract, x_batch, y, y_contract, y_batch]) do
-    {rows, columns} = {others(x, x_batch ++ x_contract), others(y, y_batch ++ y_contract)}
+    rows = others(x, x_batch ++ x_contract)
+    columns = others(y, y_batch ++ y_contract)
     left = x |> worked(out.type) |> transpose(x_batch ++ rows ++ x_contract)
     right = y |> worked(out.type) |> transpose(y_batch ++ y_contract ++ columns)
     sizes = {count(x, rows), count(x, x_contract), count(y, columns)}

@@ -36,7 +36,8 @@ defmodule EXLA.Direct.Rows do
   end
 
   def plan(name, out, [x, window, opts]) when is_map_key(@sliding, name) do
-    {x, monoid} = {worked(x, out.type), @sliding[name]}
+    x = worked(x, out.type)
+    monoid = @sliding[name]
     amounts = for {low, high} <- opts[:padding], do: {low, high, 0}
     padded = Movement.pad(x, scalar(identity(monoid, out.type), x.type), amounts)
     corners = stepping(padded, out.shape, opts[:strides])
@@ -53,7 +54,8 @@ defmodule EXLA.Direct.Rows do
   end
 
   def plan(name, out, [x, opts]) when is_map_key(@growing, name) do
-    {monoid, axis} = {@growing[name], opts[:axis]}
+    monoid = @growing[name]
+    axis = opts[:axis]
     turn = &if(opts[:reverse], do: Movement.reverse(&1, [axis]), else: &1)
     rows = x |> worked(out.type) |> turn.() |> rows([axis])
     scan = &new({:scan, &1.step, count(x, [axis]), monoid}, &1.type, &1.shape, [&1], 4 * count(x))
@@ -67,7 +69,8 @@ defmodule EXLA.Direct.Rows do
     do: Indexed.plan(:take_along_axis, out, [x, plan(:argsort, out, [x, opts]), opts])
 
   def plan(:argsort, _out, [x, opts]) do
-    {rows, length} = {rows(worked(x), [opts[:axis]]), count(x, [opts[:axis]])}
+    rows = rows(worked(x), [opts[:axis]])
+    length = count(x, [opts[:axis]])
     step = {:argsort, rows.step, length, opts[:direction] == :desc}
     work = count(x) * round(5 + 3 * :math.log2(length))
     step |> new({:s, 64}, rows.shape, [rows], work) |> back(opts[:axis])

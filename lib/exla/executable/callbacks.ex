@@ -23,7 +23,8 @@ defmodule EXLA.Executable.Callbacks do
   def start(callbacks, tag)
       when is_list(callbacks) or (is_map(callbacks) and not is_struct(callbacks)) do
     functions = Map.new(callbacks, &named!/1)
-    {owner, depth} = {self(), CallbackDepth.current() + 1}
+    owner = self()
+    depth = CallbackDepth.current() + 1
     callers = [owner | Process.get(:"$callers", [])]
 
     server =

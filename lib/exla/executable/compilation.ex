@@ -25,7 +25,8 @@ defmodule EXLA.Executable.Compilation do
   @spec new!(Client.t(), iodata(), keyword()) :: t()
   def new!(%Client{plugin: %Plugin{flags: flags}} = client, program, opts)
       when is_binary(flags) do
-    {source, options} = {Source.decode!(program), Options.check!(client, opts)}
+    source = Source.decode!(program)
+    options = Options.check!(client, opts)
     %__MODULE__{client: client, source: source, options: options}
   end
 

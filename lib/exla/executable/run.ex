@@ -42,7 +42,8 @@ defmodule EXLA.Executable.Run do
   @doc false
   @spec run(executable(), [[input()]], keyword()) :: [[DeviceBuffer.t()]]
   def run(%{client: client} = executable, inputs, opts) do
-    {first_device, arguments} = {first_device!(executable, opts), arguments!(inputs)}
+    first_device = first_device!(executable, opts)
+    arguments = arguments!(inputs)
     timer = timer()
 
     Memory.retrying(client, fn -> needs(executable) end, fn ->

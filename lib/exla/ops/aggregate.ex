@@ -97,7 +97,8 @@ defmodule EXLA.Ops.Aggregate do
 
   # The last NaN wins over everything, as in `Nx.BinaryBackend`.
   defp search(x, better, axis, tie) do
-    {type, indices} = {Value.type(x), Movement.positions(Value.shape(x), axis)}
+    type = Value.type(x)
+    indices = Movement.positions(Value.shape(x), axis)
     worst = if better == :gt, do: lowest(type), else: highest(type)
     {nowhere, closer} = if tie == :high, do: {-1, :gt}, else: {highest(Value.type(indices)), :lt}
     initial = [HLO.constant(worst, type), HLO.constant(nowhere, Value.type(indices))]

@@ -57,7 +57,8 @@ defmodule EXLA.Ops.Indexed do
   end
 
   def lower(:gather, out, [x, indices, opts]) do
-    {axes, batch_rank} = {opts[:axes], length(Value.dims(indices)) - 1}
+    axes = opts[:axes]
+    batch_rank = length(Value.dims(indices)) - 1
     sizes = Enum.with_index(Value.dims(x), &if(&2 in axes, do: 1, else: &1))
 
     HLO.gather(stored(x), index(indices), sizes,

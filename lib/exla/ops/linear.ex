@@ -38,7 +38,8 @@ defmodule EXLA.Ops.Linear do
 
   def lower(:triangular_solve, out, [a, b, opts], _precision) do
     [a, b] = Enum.map([a, b], &cast(&1, working(out.type)))
-    {left?, rank} = {!!opts[:left_side], length(Value.dims(b))}
+    left? = !!opts[:left_side]
+    rank = length(Value.dims(b))
     vector? = rank < length(Value.dims(a))
 
     b =
@@ -52,7 +53,9 @@ defmodule EXLA.Ops.Linear do
   end
 
   def lower(name, out, [x, opts], _precision) when name in [:fft, :ifft] do
-    {x, axis, length} = {cast(x, out.type), opts[:axis], opts[:length]}
+    x = cast(x, out.type)
+    axis = opts[:axis]
+    length = opts[:length]
     amounts = Enum.with_index(Value.dims(x), &{0, if(&2 == axis, do: length - &1, else: 0), 0})
     swap = Value.with_last(x, axis)
 

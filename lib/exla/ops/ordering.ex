@@ -17,7 +17,9 @@ defmodule EXLA.Ops.Ordering do
   def lower(:argsort, out, [%{typespec: %{shape: {}}}, _opts]), do: HLO.constant(0, out.type)
 
   def lower(name, _out, [x, opts]) do
-    {x, axis, direction} = {worked(x), opts[:axis], opts[:direction] || :asc}
+    x = worked(x)
+    axis = opts[:axis]
+    direction = opts[:direction] || :asc
 
     Builder.composite(name, [x], [axis: axis, direction: direction], fn ->
       plain(name, x, axis, direction)
@@ -27,7 +29,8 @@ defmodule EXLA.Ops.Ordering do
   @doc "The `k` greatest elements along the last axis, and their indices."
   @spec top_k(Value.t(), pos_integer()) :: [Value.t()]
   def top_k(x, k) do
-    {keys, along} = {worked(x), [axis: List.last(Value.axes(x))]}
+    keys = worked(x)
+    along = [axis: List.last(Value.axes(x))]
 
     indices =
       Builder.composite(:top_k, [keys], along, fn -> List.last(HLO.top_k(canonical(keys), k)) end)

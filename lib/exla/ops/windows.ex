@@ -45,7 +45,8 @@ defmodule EXLA.Ops.Windows do
   end
 
   def lower(name, out, [x, opts]) when is_map_key(@growing, name) do
-    {x, monoid} = {cast(x, working(out.type)), @growing[name]}
+    x = cast(x, working(out.type))
+    monoid = @growing[name]
     attributes = [operation: monoid, axis: opts[:axis], reverse: !!opts[:reverse]]
 
     # A complex minimum or maximum has no identity, and Nx allows it only of one element.

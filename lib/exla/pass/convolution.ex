@@ -35,8 +35,8 @@ defmodule EXLA.Pass.Convolution do
   def new(%{operands: [x, kernel], results: [result], attributes: attributes} = operation) do
     layout = attributes[:dimension_numbers]
 
-    {feature_groups, batch_groups} =
-      {attributes[:feature_group_count], attributes[:batch_group_count]}
+    feature_groups = attributes[:feature_group_count]
+    batch_groups = attributes[:batch_group_count]
 
     with true <- Enum.all?([x, kernel, result], &(Value.size(&1) > 0)),
          true <- Value.type(x) == Value.type(kernel) and min(feature_groups, batch_groups) == 1,

@@ -20,7 +20,8 @@ defmodule EXLA.Pass.Monoid do
   @doc "What a reduction or a window computes, if that is a monoid that starts from its identity."
   @spec of(Graph.t(), Operation.t()) :: t() | nil
   def of(graph, %{operands: [x, initial], regions: [function]}) do
-    {type, start} = {Value.type(x), Graph.splat(graph, initial)}
+    type = Value.type(x)
+    start = Graph.splat(graph, initial)
 
     case {Region.only(function), limits(type)} do
       {:maximum, {^start, _highest}} -> :max

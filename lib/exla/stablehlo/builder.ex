@@ -61,7 +61,8 @@ defmodule EXLA.StableHLO.Builder do
   def region(typespecs, fun, :outer), do: build(typespecs, fun, fn -> state!().token end)
 
   defp build(typespecs, fun, first_token) do
-    {outer, scope} = {state!(), :erlang.unique_integer()}
+    outer = state!()
+    scope = :erlang.unique_integer()
     open = with %{} <- outer.open, do: Map.put(outer.open, scope, true)
     Process.put(__MODULE__, %{outer | operations: [], scope: scope, open: open})
 

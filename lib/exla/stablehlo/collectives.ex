@@ -99,7 +99,8 @@ defmodule EXLA.StableHLO.Collectives do
   end
 
   defp part(x, axis, groups) do
-    {[dim], count} = {Value.sizes!(x, [axis]), size(groups)}
+    [dim] = Value.sizes!(x, [axis])
+    count = size(groups)
 
     if rem(dim, count) != 0,
       do: raise(ArgumentError, "cannot divide axis #{axis} of #{x.typespec} by #{count} replicas")

@@ -35,8 +35,8 @@ defmodule EXLA.StableHLO.Constants do
   """
   @spec from_binary(bitstring(), Typespec.t()) :: Value.t()
   def from_binary(data, %Typespec{type: {kind, bits}} = typespec) do
-    {expected, found} =
-      {Typespec.bytes(typespec), byte_size(BinaryBuffer.to_bytes!(data, typespec))}
+    expected = Typespec.bytes(typespec)
+    found = byte_size(BinaryBuffer.to_bytes!(data, typespec))
 
     cond do
       expected != found ->

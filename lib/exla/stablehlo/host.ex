@@ -6,7 +6,8 @@ defmodule EXLA.StableHLO.Host do
   not their results are used. See [Feeds, callbacks and concurrency](concurrency.md).
 
       iex> alias EXLA.{Client, Executable, StableHLO, Typespec}
-      iex> {client, byte} = {Client.fetch!(:other_host), Typespec.tensor({:u, 8}, {})}
+      iex> client = Client.fetch!(:other_host)
+      iex> byte = Typespec.tensor({:u, 8}, {})
       iex> program = StableHLO.program([], fn [] ->
       ...>   [x] = StableHLO.infeed([byte])
       ...>   StableHLO.outfeed([StableHLO.add(x, 1)])
@@ -24,7 +25,8 @@ defmodule EXLA.StableHLO.Host do
   @doc """
   Waits for the values of one `EXLA.Client.to_infeed/3`.
 
-      iex> {client, byte} = {EXLA.Client.fetch!(:other_host), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> client = EXLA.Client.fetch!(:other_host)
+      iex> byte = EXLA.Typespec.tensor({:u, 8}, {})
       iex> program = EXLA.StableHLO.program([], fn [] -> EXLA.StableHLO.infeed([byte, byte]) end)
       iex> EXLA.Client.to_infeed(client, 0, [{<<1>>, byte}, {<<2>>, byte}])
       iex> [fed] = EXLA.Executable.run(EXLA.Executable.compile(client, program), [[]])
@@ -38,7 +40,8 @@ defmodule EXLA.StableHLO.Host do
   @doc """
   Queues the values for `EXLA.Client.from_outfeed/5`, and returns `[]`.
 
-      iex> {client, byte} = {EXLA.Client.fetch!(:other_host), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> client = EXLA.Client.fetch!(:other_host)
+      iex> byte = EXLA.Typespec.tensor({:u, 8}, {})
       iex> executable = EXLA.Executable.compile(client, EXLA.StableHLO.program([byte], &EXLA.StableHLO.outfeed/1))
       iex> [[]] = EXLA.Executable.run(executable, [[EXLA.BinaryBuffer.from_binary(<<5>>, byte)]])
       iex> EXLA.Client.from_outfeed(client, 0, [byte], self(), :sent)

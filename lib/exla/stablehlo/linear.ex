@@ -24,8 +24,10 @@ defmodule EXLA.StableHLO.Linear do
     contract = {[length(Value.dims(x)) - 1], [0]}
     defaults = [contract: contract, batch: {[], []}, precision: :default, type: Value.type(x)]
     opts = Keyword.validate!(opts, defaults)
-    {{x_contract, y_contract}, {x_batch, y_batch}} = {opts[:contract], opts[:batch]}
-    {x_paired, y_paired} = {x_batch ++ x_contract, y_batch ++ y_contract}
+    {x_contract, y_contract} = opts[:contract]
+    {x_batch, y_batch} = opts[:batch]
+    x_paired = x_batch ++ x_contract
+    y_paired = y_batch ++ y_contract
 
     if Value.sizes!(x, x_paired) != Value.sizes!(y, y_paired) do
       raise ArgumentError,

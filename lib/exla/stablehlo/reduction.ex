@@ -140,7 +140,8 @@ defmodule EXLA.StableHLO.Reduction do
   end
 
   defp fold(name, values, initial, dims, attributes, fun) do
-    {list, initial} = {List.wrap(values), List.wrap(initial)}
+    list = List.wrap(values)
+    initial = List.wrap(initial)
     scalars = Enum.map(list, &Value.resized(&1, []))
     Builder.expect!(initial, scalars, "to start from")
 

@@ -36,8 +36,9 @@ defmodule EXLA.StableHLO.Shaping do
   def broadcast(%Value{typespec: %{shape: shape}} = x, shape, nil), do: x
 
   def broadcast(x, shape, axes) do
-    {typespec, dims, rank} =
-      {Typespec.to_shape(x.typespec, shape), Value.dims(x), tuple_size(shape)}
+    typespec = Typespec.to_shape(x.typespec, shape)
+    dims = Value.dims(x)
+    rank = tuple_size(shape)
 
     axes = axes || Enum.to_list((rank - length(dims))..(rank - 1)//1)
     fits? = fn {dim, axis} -> axis in 0..(rank - 1)//1 and dim in [1, elem(shape, axis)] end

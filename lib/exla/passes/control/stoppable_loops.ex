@@ -35,7 +35,8 @@ defmodule EXLA.Passes.Control.StoppableLoops do
       typespec = Typespec.tensor({:u, 8}, {@flag_size * target.partitions})
       flag = %Value{id: graph.next_id, typespec: typespec, scope: 0}
       body = %{body | parameters: body.parameters ++ [flag]}
-      {graph, long} = {%{graph | body: body, next_id: flag.id + 1}, MapSet.new(long)}
+      graph = %{graph | body: body, next_id: flag.id + 1}
+      long = MapSet.new(long)
 
       Pass.rewrite_each(graph, [:while], __MODULE__, fn loop, _graph ->
         loop.results in long and stopping(loop, flag, graph, target, foreign?)

@@ -70,8 +70,10 @@ defmodule EXLA.Passes.Convolutions.DepthwiseConvolutions do
   # A single input gets no axis, since XLA is slow at a transpose that it has fused with a reshape.
   defp repeat(x, leading_groups, trailing_groups, repeats) do
     {[batch | sizes], [features]} = Enum.split(Value.dims(x), -1)
-    {batch, inputs} = {div(batch, leading_groups), div(features, trailing_groups)}
-    {groups, rank} = {leading_groups * trailing_groups, length(sizes)}
+    batch = div(batch, leading_groups)
+    inputs = div(features, trailing_groups)
+    groups = leading_groups * trailing_groups
+    rank = length(sizes)
     spatial = Enum.to_list(2..(rank + 1))
 
     {dims, places} =

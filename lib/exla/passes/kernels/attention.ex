@@ -21,8 +21,10 @@ defmodule EXLA.Passes.Kernels.Attention do
 
   defp plan(%{results: [scores]} = first, %{graph: graph} = scope, target) do
     {queries, keys} = Factor.pair(first)
-    {heads, rows} = {Factor.size(queries, :batch), Factor.size(queries, :free)}
-    {depth, length} = {Factor.size(keys, :contract), Factor.size(keys, :free)}
+    heads = Factor.size(queries, :batch)
+    rows = Factor.size(queries, :free)
+    depth = Factor.size(keys, :contract)
+    length = Factor.size(keys, :free)
     depths = Target.least(target, @least_depth, 2)..@most_depth
 
     with true <- depth in depths and length >= Target.least(target, @least_keys, 2),

@@ -13,7 +13,8 @@ defmodule EXLA.Passes.Kernels.Scan do
   @impl true
   def rewrite(%{attributes: [{:kind, :scan} | opts], operands: [x]}, _graph, target) do
     if Kernels.numbers?(x) and Value.size(x) >= Target.least(target, @least) do
-      {wide, config} = {Kernels.widen(x), Keyword.update!(opts, :operation, &Atom.to_string/1)}
+      wide = Kernels.widen(x)
+      config = Keyword.update!(opts, :operation, &Atom.to_string/1)
       [scanned] = Kernels.call("exla_scan", [wide], [wide.typespec], config)
       Elementwise.convert(scanned, Value.type(x))
     end

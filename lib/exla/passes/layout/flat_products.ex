@@ -14,7 +14,8 @@ defmodule EXLA.Passes.Layout.FlatProducts do
     rhs = {y, numbers[:rhs_batching_dimensions], numbers[:rhs_contracting_dimensions]}
 
     unless flat?(lhs) and flat?(rhs) do
-      {{x, x_contract}, {y, y_contract}} = {flatten(lhs), flatten(rhs)}
+      {x, x_contract} = flatten(lhs)
+      {y, y_contract} = flatten(rhs)
       batch = leading(elem(lhs, 1))
 
       x

@@ -9,8 +9,8 @@ defmodule EXLA.Passes.Layout.PlainBroadcasts do
 
   @impl true
   def rewrite(%{operands: [x], results: [result], attributes: attributes}, _graph) do
-    {shape, places} =
-      {Value.shape(result), Enum.zip(Value.dims(x), attributes[:broadcast_dimensions])}
+    shape = Value.shape(result)
+    places = Enum.zip(Value.dims(x), attributes[:broadcast_dimensions])
 
     kept = Enum.filter(places, fn {size, axis} -> size == elem(shape, axis) end)
 

@@ -17,7 +17,8 @@ defmodule EXLA.Passes.Repairs.KnownNan do
         nil
 
       {:c, 64} ->
-        {re, im} = {real(x), imag(x)}
+        re = real(x)
+        im = imag(x)
         unless_nan(re, complex(re, select(compare(im, :eq, 0), im, re)), operation)
 
       _narrower ->

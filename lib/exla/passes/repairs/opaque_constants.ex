@@ -78,7 +78,8 @@ defmodule EXLA.Passes.Repairs.OpaqueConstants do
   defp verdict(%{name: name}, [], _graph), do: known_if(name == :constant)
 
   defp verdict(%{name: name, operands: [x | _] = operands, results: results}, seen, graph) do
-    {any?, all?} = {true in seen, false not in seen}
+    any? = true in seen
+    all? = false not in seen
 
     cond do
       name == :pad and empty?(x) ->

@@ -29,7 +29,8 @@ defmodule EXLA.Passes.Repairs.Accuracy.Complex do
   @spec tanh(Value.t()) :: Value.t()
   def tanh(z) do
     {x, y} = parts(z)
-    {sinh, cos} = {Real.sinh(x), cosine(y)}
+    sinh = Real.sinh(x)
+    cos = cosine(y)
     denominator = sinh * sinh + cos * cos
     real = select(abs(x) > 20, Plain.sign(x), sinh * Real.cosh(x) / denominator)
     imag = select(abs(x) == :infinity, 0, sine(y) * cos / denominator)
@@ -67,7 +68,8 @@ defmodule EXLA.Passes.Repairs.Accuracy.Complex do
   @spec log(Value.t()) :: Value.t()
   def log(z) do
     {x, y} = parts(z)
-    {long, short} = {Plain.maximum(abs(x), abs(y)), Plain.minimum(abs(x), abs(y))}
+    long = Plain.maximum(abs(x), abs(y))
+    short = Plain.minimum(abs(x), abs(y))
     ratio = select(long == short, 1, short / long)
     complex(Plain.log(long) + 0.5 * Plain.log_plus_one(ratio * ratio), Plain.atan2(y, x))
   end
@@ -98,7 +100,8 @@ defmodule EXLA.Passes.Repairs.Accuracy.Complex do
     {x, y} = parts(z)
     large? = abs(z) > 1.0e30
     root = Real.cbrt(abs(select(large?, complex(0.125 * x, 0.125 * y), z)))
-    {radius, angle} = {select(large?, root + root, root), Plain.atan2(y, x) / 3}
+    radius = select(large?, root + root, root)
+    angle = Plain.atan2(y, x) / 3
     complex(radius * cosine(angle), unless_real(angle, radius * sine(angle)))
   end
 
