@@ -28,7 +28,8 @@ defmodule EXLA.StableHLO do
   """
 
   alias EXLA.{Pipeline, Typespec}
-  alias EXLA.StableHLO.{Builder, Value}
+  alias EXLA.StableHLO.{Builder, Collectives, Constants, Control, Elementwise, Host, Indexing}
+  alias EXLA.StableHLO.{Linear, Reduction, Shaping, Value}
 
   @doc """
   Calls `fun` with a value for each typespec, and returns the text of a program that computes
@@ -57,9 +58,18 @@ defmodule EXLA.StableHLO do
     print.(graph)
   end
 
-  for family <-
-        ~w(Constants Elementwise Shaping Indexing Reduction Linear Control Collectives Host),
-      module = Code.ensure_compiled!(Module.concat(__MODULE__, family)),
+  # The families are named in full, so that Mix compiles this module again when one changes.
+  for module <- [
+        Constants,
+        Elementwise,
+        Shaping,
+        Indexing,
+        Reduction,
+        Linear,
+        Control,
+        Collectives,
+        Host
+      ],
       {name, arity} <- module.__info__(:functions) do
     arguments = Macro.generate_arguments(arity, __MODULE__)
     @doc false
