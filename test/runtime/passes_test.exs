@@ -2,7 +2,8 @@ defmodule EXLA.PassesTest do
   use EXLA.PassCase
 
   alias EXLA.{Graph, Pass, Passes}
-  alias EXLA.StableHLO.Builder
+  alias EXLA.Graph.Operation
+  alias EXLA.StableHLO.{Builder, Kernels}
 
   defp graph(fun), do: Builder.function([f32({2})], &fun.(hd(&1)))
   defp names(operations), do: Enum.map(operations, &with(%{name: name} <- &1, do: name))
@@ -24,6 +25,18 @@ defmodule EXLA.PassesTest do
       assert Graph.producer(graph, y) == sine
       assert Graph.producer(graph, hd(graph.body.parameters)) == nil
       assert names(Graph.users(graph, y)) == [:add, :add, :return, :multiply]
+    end
+
+    test "tells our own calls from another library's, whatever their names" do
+      graph =
+        graph(fn x ->
+          [y] = HLO.custom_call("exla_of_a_user", [x], [x.typespec])
+          [z] = Kernels.call("qr_cpu_custom_call_f32", [y], [x.typespec], [], "qr")
+          Kernels.runtime("exla_unless_stopped", [z], [x.typespec])
+        end)
+
+      assert Enum.map(graph.body.operations, &Operation.foreign?/1) == [true, false, false]
+      assert Enum.map(graph.body.operations, &Operation.kernel/1) == [nil, "qr", nil]
     end
 
     test "leaves out what nothing needs, but no effect" do
@@ -68,6 +81,38 @@ defmodule EXLA.PassesTest do
     assert_raise ArgumentError, ~r/to be a list of \[.*:softmax.*got: \[:sotfmax\]/s, fn ->
       text([], fn -> [] end, disabled_passes: [:sotfmax])
     end
+  end
+
+  test ":disabled_passes warns of a pass that no longer exists, and names its successor" do
+    inputs = [counting({40, 40})]
+
+    for name <- [:matmul, :matvec] do
+      build = fn -> text(inputs, &HLO.dot(&1, &1), disabled_passes: [name]) end
+      assert {program, log} = ExUnit.CaptureLog.with_log(build)
+      assert program == text(inputs, &HLO.dot(&1, &1))
+      assert log =~ ~r/ignores #{inspect(name)} in :disabled_passes.*Name :products instead/
+    end
+  end
+
+  test ":observe is shown each graph that a pass has changed, and can print it" do
+    observe = &send(self(), {&1, Graph.Printer.text(&2)})
+    sorted = &EXLA.Ops.lower(:sort, &1.typespec, [HLO.power(&1, 2), [axis: 0, direction: :asc]])
+    text([counting({4})], sorted, platform: :host, observe: observe)
+
+    assert {:messages, [{:powers, first}, {:sort, second}]} = Process.info(self(), :messages)
+    assert first =~ "kind = :sort" and first =~ "stablehlo.multiply"
+    assert second =~ "exla_sort"
+  end
+
+  @tag :host
+  test "lowered thresholds bring a tiny program to the kernels, with the same results" do
+    lowered = [target: %{EXLA.Target.new(:host) | thresholds: :lowered}]
+    inputs = [counting({2, 3}), counting({3, 2})]
+    product = &HLO.dot(&1, &2, contract: {[1], [0]})
+
+    refute text(inputs, product) =~ "exla_product"
+    assert text(inputs, product, lowered) =~ "exla_product"
+    assert run(inputs, product, lowered) == run(inputs, product)
   end
 
   @tag :checkout

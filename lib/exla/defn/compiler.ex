@@ -16,7 +16,8 @@ defmodule EXLA.Defn.Compiler do
 
   @spec fetch(term(), [Nx.Container.t()], function(), Options.t()) :: compiled()
   def fetch(key, vars, trace, %{cache: cache, debug: debug?} = options) do
-    {start, templates} = {debug? && now(), templates(vars)}
+    start = debug? && now()
+    templates = templates(vars)
 
     compile = fn ->
       Recompilation.note(key, vars, options)
@@ -25,7 +26,7 @@ defmodule EXLA.Defn.Compiler do
 
     {status, compiled} =
       cond do
-        !cache -> {:miss, compile.()}
+        !cache or options.observe != nil -> {:miss, compile.()}
         Closure.bare?(key) -> Cache.refetch(cache_key(key, templates, options), compile, &weigh/1)
         true -> fetch_closure(key, templates, options, compile)
       end

@@ -2,6 +2,8 @@ defmodule EXLA.Defn.Options do
   @moduledoc false
   # The compiler's options, checked. Nx and its libraries pass others too, which are ignored.
 
+  import EXLA.Settings, only: [refuse: 3]
+
   alias EXLA.{Client, Executable, Ignored, Placement}
   alias EXLA.Client.Plugin
 
@@ -18,6 +20,7 @@ defmodule EXLA.Defn.Options do
                 profile: false,
                 self_contained: false,
                 disabled_passes: [],
+                observe: nil,
                 mesh: nil,
                 input_shardings: nil,
                 other_keys: []
@@ -43,6 +46,7 @@ defmodule EXLA.Defn.Options do
           profile: boolean(),
           self_contained: boolean(),
           disabled_passes: [atom()],
+          observe: EXLA.Passes.observer() | nil,
           mesh: Nx.Mesh.t() | nil,
           input_shardings: [EXLA.StableHLO.Sharding.t()] | nil,
           other_keys: [atom()]
@@ -81,7 +85,7 @@ defmodule EXLA.Defn.Options do
   def key(%__MODULE__{
         client: %{ref: client, plugin: plugin},
         device_id: device_id,
-        target: %{weights: weights},
+        target: %{weights: weights, thresholds: thresholds},
         precision: precision,
         lazy_transfers: transfers,
         xla_options: flags,
@@ -92,7 +96,7 @@ defmodule EXLA.Defn.Options do
         debug_nans: nans?
       }) do
     {client, Plugin.model(plugin, device_id), precision, transfers, flags, hook_names(hooks),
-     mesh, shardings, passes, weights, nans?}
+     mesh, shardings, passes, weights, thresholds, nans?}
   end
 
   defp hook_names(none) when none == %{}, do: []
@@ -125,26 +129,29 @@ defmodule EXLA.Defn.Options do
   defp put!({:weights, form}, options) when form in [:exact, :bf16, :int8],
     do: put_in(options.target.weights, form)
 
-  defp put!({:weights, other}, _), do: refuse(":weights to be :exact, :bf16 or :int8", other)
+  defp put!({:thresholds, level}, options) when level in [:tuned, :lowered],
+    do: put_in(options.target.thresholds, level)
+
+  defp put!({:observe, fun}, options) when is_function(fun, 2), do: %{options | observe: fun}
+
+  defp put!({:thresholds, other}, _), do: refuse(:thresholds, ":tuned or :lowered", other)
+  defp put!({:observe, other}, _), do: refuse(:observe, "a function of two arguments", other)
+  defp put!({:weights, other}, _), do: refuse(:weights, ":exact, :bf16 or :int8", other)
 
   defp put!({key, other}, _) when key in [:debug, :debug_nans],
-    do: refuse("#{inspect(key)} to be a boolean", other)
+    do: refuse(key, "a boolean", other)
 
   defp put!({:precision, other}, _),
-    do: refuse("precision configuration to be one of :default, :high, or :highest", other)
+    do: refuse("precision configuration", "one of :default, :high, or :highest", other)
 
-  defp put!({:cache, other}, _), do: refuse(":cache to be a boolean or a path", other)
-  defp put!({:hooks, other}, _), do: refuse(":hooks to be a map", other)
+  defp put!({:cache, other}, _), do: refuse(:cache, "a boolean or a path", other)
+  defp put!({:hooks, other}, _), do: refuse(:hooks, "a map", other)
 
   defp put!({:lazy_transfers, other}, _),
-    do: refuse(":lazy_transfers to be :always, :never or :opt_in", other)
+    do: refuse(:lazy_transfers, ":always, :never or :opt_in", other)
 
   defp put!({key, _value}, options) when is_atom(key),
     do: %{options | other_keys: [key | options.other_keys]}
 
-  defp put!(other, _options), do: refuse("the options to be a keyword list", other)
-
-  @spec refuse(String.t(), term()) :: no_return()
-  defp refuse(expected, found),
-    do: raise(ArgumentError, "expected #{expected}, got: #{inspect(found)}")
+  defp put!(other, _options), do: refuse("the options", "a keyword list", other)
 end

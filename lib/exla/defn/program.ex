@@ -2,7 +2,7 @@ defmodule EXLA.Defn.Program do
   @moduledoc false
   # A traced function as StableHLO, with what it takes to call it.
 
-  alias EXLA.{Captured, Compat, Marks, StableHLO, Tensors}
+  alias EXLA.{Captured, Compat, Marks, Pipeline, StableHLO, Tensors}
   alias EXLA.Defn.{Blocks, Callback, Effects, Lowering, Nans, Options, Plan}
   alias Nx.Defn.Composite
 
@@ -34,7 +34,8 @@ defmodule EXLA.Defn.Program do
   @spec build([Nx.Container.t()], function(), Options.t()) :: t()
   def build(vars, trace, options) do
     output = Effects.trace(fn -> trace.(vars) end)
-    {parameters, results} = {Composite.flatten_list(vars), Composite.flatten_list([output])}
+    parameters = Composite.flatten_list(vars)
+    results = Composite.flatten_list([output])
     plan = Plan.build(results, parameters, options.hooks, &Blocks.decomposition?(&1, options))
 
     used =
@@ -76,7 +77,7 @@ defmodule EXLA.Defn.Program do
 
     opts = [donate: donations(used, results)] ++ passes(options) ++ mesh(inputs, options)
     typespecs = Enum.map(used, &Tensors.typespec/1) ++ Enum.map(captured, & &1.typespec)
-    {graph, print} = StableHLO.graph(typespecs, lower, opts)
+    {graph, print} = Pipeline.run(typespecs, lower, opts)
     {graph, marks} = if options.profile, do: Marks.insert(graph), else: {graph, %{}}
 
     %__MODULE__{
@@ -116,7 +117,12 @@ defmodule EXLA.Defn.Program do
 
   defp captured(_plan, _options), do: {[], %{}}
 
-  defp passes(options), do: [target: options.target, disabled_passes: options.disabled_passes]
+  defp passes(options),
+    do: [
+      target: options.target,
+      disabled_passes: options.disabled_passes,
+      observe: options.observe
+    ]
 
   defp mesh(_inputs, %{mesh: nil}), do: []
 

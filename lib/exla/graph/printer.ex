@@ -5,7 +5,7 @@ defmodule EXLA.Graph.Printer do
   alias EXLA.Graph
   alias EXLA.Graph.{Operation, Syntax}
 
-  @chlo ~w(acos acosh asin asinh atan atanh cosh sinh erf erfc erf_inv top_k)a
+  @chlo EXLA.Operations.with_trait(:chlo)
 
   @enumerations %{
     comparison_direction: "comparison_direction",
@@ -13,6 +13,10 @@ defmodule EXLA.Graph.Printer do
     fft_type: "fft_type",
     transpose_a: "transpose"
   }
+
+  @doc "For a person to read. Composites are shown too, though XLA would not take them."
+  @spec text(Graph.t()) :: String.t()
+  def text(graph), do: text(graph, [], Enum.map(graph.body.parameters, fn _ -> [] end))
 
   @doc "`preamble` stands before the function, and `attributes` has a list for each parameter."
   @spec text(Graph.t(), iodata(), [keyword(Syntax.attribute())]) :: String.t()
@@ -98,11 +102,13 @@ defmodule EXLA.Graph.Printer do
   defp attributes(operation) do
     spelled =
       for {name, value} <- operation.attributes,
+          name != :ours,
           do: {name, {:mlir, spell(name, value, operation)}}
 
     [?\s, Syntax.dictionary(spelled)]
   end
 
+  defp spell(_name, value, %{name: :composite}), do: inspect(value)
   defp spell(_name, {:mlir, text}, _operation), do: text
   defp spell(:value, contents, %{results: [result]}), do: Syntax.dense(contents, result.typespec)
   defp spell(:backend_config, entries, _operation), do: Syntax.dictionary(entries)

@@ -6,7 +6,8 @@ defmodule EXLA.StableHLO.Host do
   not their results are used. See [Feeds, callbacks and concurrency](concurrency.md).
 
       iex> alias EXLA.{Client, Executable, StableHLO, Typespec}
-      iex> {client, byte} = {Client.fetch!(:other_host), Typespec.tensor({:u, 8}, {})}
+      iex> client = Client.fetch!(:other_host)
+      iex> byte = Typespec.tensor({:u, 8}, {})
       iex> program = StableHLO.program([], fn [] ->
       ...>   [x] = StableHLO.infeed([byte])
       ...>   StableHLO.outfeed([StableHLO.add(x, 1)])
@@ -18,14 +19,14 @@ defmodule EXLA.StableHLO.Host do
       {<<42>>, [[]]}
   """
 
-  alias EXLA.Graph.Syntax
-  alias EXLA.StableHLO.{Builder, Control, Value}
+  alias EXLA.StableHLO.{Builder, Kernels, Value}
   alias EXLA.Typespec
 
   @doc """
   Waits for the values of one `EXLA.Client.to_infeed/3`.
 
-      iex> {client, byte} = {EXLA.Client.fetch!(:other_host), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> client = EXLA.Client.fetch!(:other_host)
+      iex> byte = EXLA.Typespec.tensor({:u, 8}, {})
       iex> program = EXLA.StableHLO.program([], fn [] -> EXLA.StableHLO.infeed([byte, byte]) end)
       iex> EXLA.Client.to_infeed(client, 0, [{<<1>>, byte}, {<<2>>, byte}])
       iex> [fed] = EXLA.Executable.run(EXLA.Executable.compile(client, program), [[]])
@@ -39,7 +40,8 @@ defmodule EXLA.StableHLO.Host do
   @doc """
   Queues the values for `EXLA.Client.from_outfeed/5`, and returns `[]`.
 
-      iex> {client, byte} = {EXLA.Client.fetch!(:other_host), EXLA.Typespec.tensor({:u, 8}, {})}
+      iex> client = EXLA.Client.fetch!(:other_host)
+      iex> byte = EXLA.Typespec.tensor({:u, 8}, {})
       iex> executable = EXLA.Executable.compile(client, EXLA.StableHLO.program([byte], &EXLA.StableHLO.outfeed/1))
       iex> [[]] = EXLA.Executable.run(executable, [[EXLA.BinaryBuffer.from_binary(<<5>>, byte)]])
       iex> EXLA.Client.from_outfeed(client, 0, [byte], self(), :sent)
@@ -65,18 +67,15 @@ defmodule EXLA.StableHLO.Host do
   @spec callback(atom() | String.t(), [Value.t()], [Typespec.t()]) :: [Value.t()]
   def callback(name, operands, typespecs)
       when (is_atom(name) or is_binary(name)) and is_list(operands) and is_list(typespecs) do
-    opts = [
-      config: [name: IO.iodata_to_binary(Syntax.string(to_string(name)))],
-      side_effect: true
-    ]
+    opts = [config: [name: to_string(name)], side_effect: true]
 
-    Builder.effect(
-      &Control.custom_call(
+    Builder.effect(fn token ->
+      Kernels.runtime(
         "exla_host_callback",
-        operands ++ [&1],
-        typespecs ++ [&1.typespec],
+        operands ++ [token],
+        typespecs ++ [token.typespec],
         opts
       )
-    )
+    end)
   end
 end

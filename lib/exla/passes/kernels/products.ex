@@ -1,0 +1,29 @@
+defmodule EXLA.Passes.Kernels.Products do
+  @moduledoc false
+  # Chooses the kernel of each product. The first of these that fits takes it:
+  #
+  #   1. `Fused`, for a product with weights and the elementwise work that follows it
+  #   2. `GEMV`, for a large matrix and a vector
+  #   3. `GEMM`, for other large products
+
+  @behaviour EXLA.Pass
+
+  alias EXLA.{Fusion, Pass}
+  alias EXLA.Pass.Weights
+  alias EXLA.Passes.Kernels.Products.{Fused, GEMM, GEMV}
+
+  @impl true
+  def run(graph, target) do
+    weights = Weights.new(graph, target)
+
+    graph
+    |> each_product(&Fused.weights_to_right(&1, &2, weights))
+    |> Fusion.run(:dot_general, __MODULE__, &Fused.plan(&1, &2, weights))
+    |> each_product(fn product, _graph ->
+      GEMV.call(product, target) || GEMM.call(product, target)
+    end)
+  end
+
+  defp each_product(graph, rewrite),
+    do: Pass.rewrite_each(graph, [:dot_general], __MODULE__, rewrite)
+end
