@@ -100,7 +100,8 @@ fn read<const STREAMS: usize>(piece: &[Vector], ahead: usize) {
 
     for step in 0..PIECE / (sums.len() * LINE) {
         for (index, sum) in sums.iter_mut().enumerate() {
-            let (stream, line) = (index / lines_per_stream, index % lines_per_stream);
+            let stream = index / lines_per_stream;
+            let line = index % lines_per_stream;
             let start = stream * (PIECE / STREAMS) + (step * lines_per_stream + line) * LINE;
             if ahead > 0 {
                 prefetch(piece.as_ptr().wrapping_add(start).wrapping_byte_add(ahead));

@@ -10,7 +10,11 @@ defmodule EXLA.Pass do
   alias EXLA.Graph.{Operation, Region}
   alias EXLA.StableHLO.{Builder, Value}
 
-  @type answer :: Value.t() | [Value.t()] | nil | false
+  @typedoc """
+  A map has the new value of each old one. It may also replace values of earlier operations, if
+  nothing that stays has used them yet.
+  """
+  @type answer :: Value.t() | [Value.t()] | %{Value.t() => Value.t()} | nil | false
 
   @callback run(Graph.t(), EXLA.Target.t()) :: Graph.t()
 
@@ -69,9 +73,10 @@ defmodule EXLA.Pass do
   defp visit(operation, {done, replaced}, context) do
     {operation, replaced} = visit_regions(operation, replaced, context)
 
-    if values = operation.name in context.names && ask(operation, context) do
+    if pairs = operation.name in context.names && ask(operation, context) do
+      {old, new} = Enum.unzip(pairs)
       added = Enum.map(Builder.take_operations(), &replace_within(&1, replaced))
-      {Enum.reverse(added, done), bind(replaced, operation.results, replace(values, replaced))}
+      {Enum.reverse(added, done), bind(replaced, old, replace(new, replaced))}
     else
       {[replace_operands(operation, replaced) | done], replaced}
     end
@@ -87,10 +92,14 @@ defmodule EXLA.Pass do
   end
 
   defp ask(operation, %{pass: pass, rewrite: rewrite, graph: graph}) do
-    if values = Builder.from(operation.source, fn -> rewrite.(operation, graph) end) do
-      values = List.wrap(values)
-      Builder.expect!(values, Enum.map(operation.results, & &1.typespec), "the results")
-      values
+    if answer = Builder.from(operation.source, fn -> rewrite.(operation, graph) end) do
+      {old, new} =
+        if is_map(answer) and not is_struct(answer),
+          do: Enum.unzip(answer),
+          else: {operation.results, List.wrap(answer)}
+
+      Builder.expect!(new, Enum.map(old, & &1.typespec), "the results")
+      Enum.zip(old, new)
     else
       Builder.take_operations()
       nil

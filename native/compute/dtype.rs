@@ -76,7 +76,7 @@ pub trait Element: Pod + Send + Sync {
 
 impl DType {
     /// Whether several elements share a byte.
-    pub const fn is_packed(self) -> bool {
+    pub const fn is_sub_byte(self) -> bool {
         matches!(self.bits(), 2 | 4)
     }
 

@@ -80,7 +80,8 @@ impl Layout {
 
     /// Copies the elements, which begin at `start` of `source`, into `dense`.
     pub(crate) fn read<T: Copy>(&self, start: isize, source: &[T], dense: &mut [T]) {
-        let ((size, stride), mut rest) = (self.innermost(), dense);
+        let (size, stride) = self.innermost();
+        let mut rest = dense;
         self.for_each_line(start, |start| {
             let line = rest.split_off_mut(..size).expect("room for every element");
             match stride {

@@ -252,7 +252,8 @@ impl<'a> MatrixMut<'a> {
     #[inline(always)]
     pub fn write_row<V: Vector>(&mut self, zero: V, row: usize, values: &[f32]) {
         assert!(row < self.0.sizes[0] && values.len() == self.0.sizes[1]);
-        let (to, len) = (self.0.address(row, 0).cast_mut(), values.len());
+        let to = self.0.address(row, 0).cast_mut();
+        let len = values.len();
         // SAFETY: the row has `len` elements of the matrix's type, and is ours alone.
         unsafe {
             match self.0.dtype {

@@ -1,6 +1,7 @@
 //! A tensor that is read or written where it lies, by a stride for each axis. A stride of zero
 //! broadcasts. Kernels take it as a stack of the matrices in its last two axes.
 
+use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Range;
 
@@ -57,6 +58,14 @@ impl<'a> View<'a> {
     pub(crate) fn matrix(&self, index: usize) -> Matrix<'a> {
         let (start, sizes, strides) = self.layout.matrix(index);
         Matrix::new(&self.bytes[start * self.dtype.size()..], self.dtype, sizes, strides)
+    }
+}
+
+/// Written as the dense tensor that it stands for.
+impl fmt::Display for View<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.dtype.fmt(f)?;
+        self.layout.sizes().try_for_each(|size| write!(f, "[{size}]"))
     }
 }
 

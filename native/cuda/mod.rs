@@ -111,7 +111,9 @@ pub struct Gpu(pub &'static Driver, pub c_int);
 impl Gpu {
     /// The major number of its compute capability.
     pub fn generation(self) -> Result<i32> {
-        let (Self(driver, ordinal), mut device, mut major) = (self, 0, 0);
+        let Self(driver, ordinal) = self;
+        let mut device = 0;
+        let mut major = 0;
         let failure = "cannot ask for the GPU's compute capability";
         // SAFETY: the driver only writes the two numbers.
         unsafe {
@@ -133,7 +135,8 @@ impl Gpu {
 
     /// The driver's allocation that holds `address`. XLA cuts many buffers from one.
     pub fn allocation(self, address: usize) -> Result<Range<usize>> {
-        let (mut start, mut size) = (0, 0);
+        let mut start = 0;
+        let mut size = 0;
         // SAFETY: the driver only looks the address up.
         self.call("the address is not in the device's memory", || unsafe {
             (self.0.allocation)(&mut start, &mut size, address)
@@ -148,7 +151,9 @@ impl Gpu {
     ///
     /// `source` must be memory of this device that nothing writes meanwhile.
     pub unsafe fn export(self, source: Range<usize>) -> Result<Exported> {
-        let (driver, failure, mut start) = (self.0, "unable to get an IPC handle", 0);
+        let driver = self.0;
+        let failure = "unable to get an IPC handle";
+        let mut start = 0;
         // SAFETY: the driver only writes the address.
         self.call(failure, || unsafe { (driver.allocate)(&mut start, source.len()) })?;
         let extent = start..start + source.len();
@@ -173,7 +178,9 @@ impl Gpu {
 
     /// Makes a call in the device's primary context, which is the one that XLA uses.
     fn call(self, failure: &str, call: impl FnOnce() -> Status) -> Result<()> {
-        let (Self(driver, ordinal), mut device, mut context) = (self, 0, 0);
+        let Self(driver, ordinal) = self;
+        let mut device = 0;
+        let mut context = 0;
         // SAFETY: the context is retained while it is current, and both steps are undone.
         unsafe {
             driver.check(failure, (driver.device)(&mut device, ordinal))?;

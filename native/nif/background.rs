@@ -32,7 +32,8 @@ static COMPILING: Mutex<(VecDeque<Call>, usize)> = Mutex::new((VecDeque::new(), 
 
 impl Call {
     pub fn new(tag: Tag, arguments: Term, work: Work) -> Self {
-        let (caller, env) = (arguments.get_env().pid(), OwnedEnv::new());
+        let caller = arguments.get_env().pid();
+        let env = OwnedEnv::new();
         Self { caller, tag, arguments: env.save(arguments), env, work }
     }
 

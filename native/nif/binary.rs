@@ -105,7 +105,8 @@ pub fn from_outgoing(env: Env, Outgoing { shape, data }: Outgoing) -> Term {
         return from_contents(env, data).to_term(env);
     }
     // A NIF can make a bitstring only from the external term format.
-    let (version, bit_binary) = (131, 77);
+    let version = 131;
+    let bit_binary = 77;
     let len = (data.len() as u32).to_be_bytes();
     let encoded = [&[version, bit_binary][..], &len, &[last_bits], &data].concat();
     env.binary_to_term(&encoded).expect("a valid encoding").0

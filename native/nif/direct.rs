@@ -87,9 +87,9 @@ fn run(
 ) -> Result<Buffer, Stop> {
     client.pool.check_running()?;
     let need = if only_relabels(step) { Need::shared } else { Need::fresh };
-    let room = client.pool.reserve(need(shape.bytes()))?;
+    let reservation = client.pool.reserve(need(shape.bytes()))?;
     let result = without_subnormals(|| evaluator.array(step))?;
-    Ok(Buffer::from_host_bytes(room, device, shape, result.bytes)?)
+    Ok(Buffer::from_host_bytes(reservation, device, shape, result.bytes)?)
 }
 
 /// Whether the result is an operand's memory under another shape or type.

@@ -16,7 +16,8 @@ fn dry_run(tag: Tag, arguments: Term) -> NifResult<Atom> {
         let (worker, device, program, timeout): (_, _, _, Option<_>) = arguments.decode()?;
         let (compiler, plugin, flags): (Binary, Binary, _) = worker;
         let (description, custom_calls) = device;
-        let (compiler, plugin) = (terms::path(&compiler).into(), terms::path(&plugin).into());
+        let compiler = terms::path(&compiler).into();
+        let plugin = terms::path(&plugin).into();
         let dry_run = DryRun { compiler, plugin, flags, description, custom_calls };
         let patience = Patience { timeout: timeout.map(Duration::from_millis), check };
         Ok(named(dry_run.compile(&program, &patience)?).encode(arguments.get_env()))

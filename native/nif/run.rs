@@ -146,7 +146,8 @@ fn run_inline<'a>(
     else {
         return Ok(None);
     };
-    let (mut arguments, mut results) = (Few::<Argument<Binary>>::new(), empty);
+    let mut arguments = Few::<Argument<Binary>>::new();
+    let mut results = empty;
     for argument in list.decode::<ListIterator>()? {
         arguments.push(argument.decode()?);
     }
@@ -196,8 +197,11 @@ fn run_start_wide(executable: Live<ExecutableHandle>, arguments: Term, start: St
 }
 
 fn begin(executable: Live<ExecutableHandle>, arguments: Term, start: Start) -> Started {
-    let (env, device, depth) = (arguments.get_env(), start.device, start.depth);
-    let (owner, watch) = (env.pid(), ResourceArc::new(Watch(OnceLock::new())));
+    let env = arguments.get_env();
+    let device = start.device;
+    let depth = start.depth;
+    let owner = env.pid();
+    let watch = ResourceArc::new(Watch(OnceLock::new()));
     let caller = Arc::new(Processes { owner, start, _watch: watch.clone() });
     let arguments: Arguments<PinnedBinary> = arguments.decode()?;
     let (run, admitted) = executable.start(device, arguments, depth, caller)?;

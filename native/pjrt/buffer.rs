@@ -156,7 +156,8 @@ impl Buffer {
 
     /// Copies the buffer to another device of the same client.
     pub fn copy_to(&self, device: &Device) -> Result<Self> {
-        let (buffer, dst_device) = (self.raw, device.raw);
+        let buffer = self.raw;
+        let dst_device = device.raw;
         // SAFETY: both handles are live, and the copy is ours.
         unsafe {
             let out = call!(self.plugin(), PJRT_Buffer_CopyToDevice { buffer, dst_device })?;
@@ -166,7 +167,8 @@ impl Buffer {
 
     /// Copies the buffer to another memory space of the same client.
     pub fn copy_to_space(&self, space: &MemorySpace) -> Result<Self> {
-        let (buffer, dst_memory) = (self.raw, space.raw);
+        let buffer = self.raw;
+        let dst_memory = space.raw;
         // SAFETY: both handles are live, and the copy is ours.
         unsafe {
             let out = call!(self.plugin(), PJRT_Buffer_CopyToMemory { buffer, dst_memory })?;
@@ -206,7 +208,8 @@ impl Buffer {
 
     /// Where the buffer lies in its device's memory.
     pub fn extent(&self) -> Result<Range<usize>> {
-        let (plugin, buffer) = (self.plugin(), self.raw);
+        let plugin = self.plugin();
+        let buffer = self.raw;
         // SAFETY: the buffer is live.
         unsafe {
             let size = call!(plugin, PJRT_Buffer_OnDeviceSizeInBytes { buffer })?;

@@ -13,7 +13,8 @@ pub struct DmaMapping<M: HostMemory> {
 
 impl<M: HostMemory> DmaMapping<M> {
     pub fn new(client: &Arc<Client>, memory: M) -> Result<Self> {
-        let (data, size) = (memory.as_ptr().cast_mut().cast(), memory.len());
+        let data = memory.as_ptr().cast_mut().cast();
+        let size = memory.len();
         // SAFETY: the memory stays in place until it is unmapped, and mapping does not write to it.
         unsafe { call!(client.plugin, PJRT_Client_DmaMap { client: client.raw, data, size }) }?;
         Ok(Self { client: client.clone(), memory })
@@ -22,7 +23,8 @@ impl<M: HostMemory> DmaMapping<M> {
 
 impl<M: HostMemory> Drop for DmaMapping<M> {
     fn drop(&mut self) {
-        let (client, data) = (&self.client, self.memory.as_ptr().cast_mut().cast());
+        let client = &self.client;
+        let data = self.memory.as_ptr().cast_mut().cast();
         // SAFETY: this is the mapping's only owner, and the memory is dropped after it.
         let _ = unsafe { call!(client.plugin, PJRT_Client_DmaUnmap { client: client.raw, data }) };
     }

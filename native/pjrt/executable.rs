@@ -133,14 +133,17 @@ impl Executable {
             Target::Device(device) => (1, device.raw),
             Target::Assigned(count) => (count, null_mut()),
         };
-        let (num_args, num_results) = (self.arity, self.signature.results.len());
+        let num_args = self.arity;
+        let num_results = self.signature.results.len();
         let mut inputs = Few::new();
         arguments.for_each(|buffer| inputs.push(buffer.raw));
         assert_eq!(inputs.len(), num_devices * num_args);
         let mut outputs: Few<*mut sys::PJRT_Buffer> =
             smallvec![null_mut(); num_devices * num_results];
-        let (first_input, first_output) = (inputs.as_ptr(), outputs.as_mut_ptr());
-        let (mut input_lists, mut output_lists) = (PerDevice::new(), PerDevice::new());
+        let first_input = inputs.as_ptr();
+        let first_output = outputs.as_mut_ptr();
+        let mut input_lists = PerDevice::new();
+        let mut output_lists = PerDevice::new();
         for n in 0..num_devices {
             input_lists.push(first_input.wrapping_add(n * num_args));
             output_lists.push(first_output.wrapping_add(n * num_results));
@@ -220,7 +223,8 @@ unsafe impl Sync for Loaded {}
 
 impl Drop for Loaded {
     fn drop(&mut self) {
-        let (plugin, executable) = (self.client.plugin, self.raw);
+        let plugin = self.client.plugin;
+        let executable = self.raw;
         // SAFETY: this is the handle's only owner, and no run is borrowing it.
         let _ =
             exit::busy(|| unsafe { call!(plugin, PJRT_LoadedExecutable_Destroy { executable }) });

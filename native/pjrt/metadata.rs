@@ -57,7 +57,8 @@ impl Metadata {
     }
 
     pub(super) fn signature(&self) -> Result<Signature> {
-        let (executable, mut program) = (self.raw, sized!(PJRT_Program {}));
+        let executable = self.raw;
+        let mut program = sized!(PJRT_Program {});
         // SAFETY: the first call reports the size, and the second fills that many bytes.
         unsafe {
             let fetch = |program| {
@@ -94,8 +95,10 @@ impl Metadata {
         on_large_stack(|| unsafe {
             let executable = self.raw;
             let out = call!(self.plugin, PJRT_Executable_GetCompiledMemoryStats { executable })?;
-            let (arguments, outputs) = (out.argument_size_in_bytes, out.output_size_in_bytes);
-            let (aliased, temporaries) = (out.alias_size_in_bytes, out.temp_size_in_bytes);
+            let arguments = out.argument_size_in_bytes;
+            let outputs = out.output_size_in_bytes;
+            let aliased = out.alias_size_in_bytes;
+            let temporaries = out.temp_size_in_bytes;
             // The CPU plugin leaves the temporaries out of its own figure.
             let peak = out.peak_memory_in_bytes.max(arguments + outputs - aliased + temporaries);
             let code = out.generated_code_size_in_bytes;

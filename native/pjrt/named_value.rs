@@ -48,7 +48,8 @@ pub(super) unsafe fn from_raw(
 ) -> Vec<(String, Value)> {
     // SAFETY: `type_` says which member of the union is set, and `value_size` how long it is.
     let copy = |pair: &sys::PJRT_NamedValue| unsafe {
-        let (payload, size) = (pair.__bindgen_anon_1, pair.value_size);
+        let payload = pair.__bindgen_anon_1;
+        let size = pair.value_size;
         let value = match pair.type_ {
             sys::PJRT_NamedValue_kBool => Value::Bool(payload.bool_value),
             sys::PJRT_NamedValue_kInt64 => Value::Int(payload.int64_value),

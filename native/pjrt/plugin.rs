@@ -139,7 +139,8 @@ impl Plugin {
             return lend(value);
         }
         let mut longer = MaybeUninit::<Longer<T>>::zeroed();
-        let (ours, theirs) = (ptr::from_mut(value).cast::<u8>(), longer.as_mut_ptr().cast::<u8>());
+        let ours = ptr::from_mut(value).cast::<u8>();
+        let theirs = longer.as_mut_ptr().cast::<u8>();
         // SAFETY: both hold at least the declared size, and only that much is copied.
         unsafe {
             let size = ours.cast::<usize>().read();

@@ -36,7 +36,8 @@ impl Signature {
     }
 
     pub(super) fn of(module: &Module) -> Result<Self> {
-        let (parameters, result) = (&module.entry.parameters, &module.entry.result);
+        let parameters = &module.entry.parameters;
+        let result = &module.entry.result;
         let results =
             if result.element == TUPLE { &result.members } else { std::slice::from_ref(result) };
         let is_row_major =

@@ -49,7 +49,8 @@ impl Topology {
 
 impl Drop for Topology {
     fn drop(&mut self) {
-        let (plugin, topology) = (self.plugin, self.raw);
+        let plugin = self.plugin;
+        let topology = self.raw;
         // SAFETY: this is the handle's only owner.
         let _ = unsafe { call!(plugin, PJRT_TopologyDescription_Destroy { topology }) };
     }

@@ -39,7 +39,8 @@ impl Upload {
                 }
             )
         }?;
-        let (client, raw) = (client.clone(), out.transfer_manager);
+        let client = client.clone();
+        let raw = out.transfer_manager;
         Ok(Self { client, raw, written: 0, size: shape.bytes() })
     }
 
@@ -66,7 +67,8 @@ impl Upload {
 
     pub fn finish(self) -> Result<Buffer> {
         assert_eq!(self.written, self.size);
-        let (plugin, transfer_manager) = (self.client.plugin, self.raw);
+        let plugin = self.client.plugin;
+        let transfer_manager = self.raw;
         // SAFETY: the transfer is live, and its one buffer is taken only here.
         unsafe {
             let out = call!(
@@ -80,7 +82,9 @@ impl Upload {
 
 impl Drop for Upload {
     fn drop(&mut self) {
-        let (plugin, transfer_manager, reason) = (self.client.plugin, self.raw, "abandoned");
+        let plugin = self.client.plugin;
+        let transfer_manager = self.raw;
+        let reason = "abandoned";
         // SAFETY: this is the handle's only owner, and no chunk is under way.
         unsafe {
             // A buffer that is neither complete nor failed would be waited for when it is freed.

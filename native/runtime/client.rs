@@ -84,7 +84,8 @@ impl Client {
 
     /// The major compute capability of each device, on CUDA.
     pub fn gpu_generations(&self) -> Result<Vec<i32>> {
-        let (driver, engine) = (Driver::get()?, self.pool.engine()?);
+        let driver = Driver::get()?;
+        let engine = self.pool.engine()?;
         engine.pjrt.devices().iter().map(|gpu| Gpu(driver, gpu.hardware_id).generation()).collect()
     }
 

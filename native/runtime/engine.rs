@@ -36,12 +36,14 @@ pub struct Engine {
 
 impl Engine {
     pub fn compute(plugin: &'static Plugin, settings: &Settings) -> Result<Self> {
-        let (cores, role) = (Cores::new(settings.threads), Role::Compute);
+        let cores = Cores::new(settings.threads);
+        let role = Role::Compute;
         if let Some(devices) = settings.host_devices {
             return Self::host(plugin, cores, role, devices, (cores.count / devices).clamp(2, 8));
         }
         let pjrt = create(plugin, &settings.plugin_options, cores)?;
-        let (devices, tuning) = (pjrt.devices().len(), Some(Tuning::of(pjrt.platform)));
+        let devices = pjrt.devices().len();
+        let tuning = Some(Tuning::of(pjrt.platform));
         // A lane waits for its run, so it takes another to hand the device the next one meanwhile.
         let lanes = if settings.asynchronous { 4 } else { 1 };
         Ok(Self { devices, pjrt, role, cores, on_host: false, lanes, tuning })
@@ -53,7 +55,8 @@ impl Engine {
         if self.on_host {
             return Self::host(self.pjrt.plugin, self.cores, Role::HostIo, self.devices, lanes);
         }
-        let (pjrt, tuning) = (Deferred::new(Arc::clone(&self.pjrt)), self.tuning.clone());
+        let pjrt = Deferred::new(Arc::clone(&self.pjrt));
+        let tuning = self.tuning.clone();
         Ok(Self { pjrt, role: Role::HostIo, lanes, tuning, ..*self })
     }
 

@@ -113,7 +113,8 @@ impl Executable {
             Err(error) if error.code() == Code::UNIMPLEMENTED => 0,
             analysis => analysis?.temporaries.max(0) as usize,
         };
-        let (pjrt, width) = (Deferred::new(pjrt), program.width());
+        let pjrt = Deferred::new(pjrt);
+        let width = program.width();
         let loaded = Loaded { pjrt, scheduler, width, temporaries, stop_flag };
         let loaded = Arc::new(Revocable::new(loaded));
         let registry_key = client.executables.lock().insert(loaded.clone());
@@ -256,7 +257,7 @@ fn is_tiny(executable: &pjrt::Executable) -> bool {
     };
     signature.plain_kernels.is_some_and(|kernels| kernels <= 8)
         && buffers().count() <= 32
-        && buffers().all(|shape| shape.bytes() <= 16 << 10 && !shape.dtype().is_packed())
+        && buffers().all(|shape| shape.bytes() <= 16 << 10 && !shape.dtype().is_sub_byte())
         && executable.metadata.cost_analysis().is_ok_and(is_cheap)
 }
 
@@ -313,7 +314,8 @@ impl Program {
         available: usize,
         plugin_id: impl Fn(usize) -> i32,
     ) -> Result<CompileOptions> {
-        let (replicas, partitions) = (self.replicas, self.partitions);
+        let replicas = self.replicas;
+        let partitions = self.partitions;
         require!(
             (1..=available).contains(&self.width()),
             "{replicas} replica(s) of {partitions} partition(s) do not fit on {available} device(s)"

@@ -58,7 +58,8 @@ impl Handler for Callback {
 
     fn call(call: &Call) -> Result<()> {
         Context::enter(call, |context| {
-            let ((reply, answer), mut results) = (Reply::channel(), call.results()?);
+            let (reply, answer) = Reply::channel();
+            let mut results = call.results()?;
             context.run.caller()?.call(Request {
                 name: call.string("name")?.to_vec(),
                 device: context.device,
@@ -104,7 +105,8 @@ impl Context {
     }
 
     fn retry<T>(&self, mut attempt: impl FnMut(&Feeds, Waker) -> Result<Option<T>>) -> Result<T> {
-        let (feeds, (ring, rung)) = (&self.run.feeds[self.device], bounded(1));
+        let feeds = &self.run.feeds[self.device];
+        let (ring, rung) = bounded(1);
         loop {
             match attempt(feeds, Waker(ring.clone(), Arc::downgrade(&self.run)))? {
                 Some(value) => return Ok(value),

@@ -44,8 +44,10 @@ impl<H: Handler> Handler for Staged<H> {
 
     fn call(call: &Call) -> Result<()> {
         let access = Access::of(call, Platform::Cuda)?;
-        let (operands, mut results) = (call.operands()?, call.results()?);
-        let (mut inputs, mut outputs) = (room_for(&operands)?, room_for(&results)?);
+        let operands = call.operands()?;
+        let mut results = call.results()?;
+        let mut inputs = room_for(&operands)?;
+        let mut outputs = room_for(&results)?;
         operands.iter().zip(&mut inputs).try_for_each(|(x, input)| access.read(x, input))?;
 
         let starts = |all: &mut [AlignedBytes]| all.iter_mut().map(|x| x.as_mut_ptr()).collect();

@@ -17,7 +17,8 @@ pub fn rewrite(source: &[u8]) -> Cow<'_, [u8]> {
         return source.into();
     }
     let mut tokens = Lexer::new(source).peekable();
-    let (mut output, mut copied) = (Vec::new(), 0);
+    let mut output = Vec::new();
+    let mut copied = 0;
     while let Some((text, name)) = tokens.next() {
         let target = match text {
             b"\"stablehlo.infeed\"" => INFEED,

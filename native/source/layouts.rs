@@ -19,7 +19,9 @@ pub fn constrain(source: &[u8]) -> Cow<'_, [u8]> {
     if find(source, CUSTOM_CALL).is_none() {
         return source.into();
     }
-    let (mut tokens, mut output, mut copied) = (Lexer::new(source), Vec::new(), 0);
+    let mut tokens = Lexer::new(source);
+    let mut output = Vec::new();
+    let mut copied = 0;
     while tokens.any(|(text, _)| text == CUSTOM_CALL) {
         if let Some((place, layouts)) = missing_layouts(source, &mut tokens) {
             output.extend(&source[copied..place]);
@@ -33,7 +35,8 @@ pub fn constrain(source: &[u8]) -> Cow<'_, [u8]> {
 
 /// Reads the rest of a call in MLIR's generic syntax. Gives the attributes to add, and where.
 fn missing_layouts(source: &[u8], tokens: &mut Lexer) -> Option<(usize, String)> {
-    let (mut attributes, mut place) = (Vec::new(), None);
+    let mut attributes = Vec::new();
+    let mut place = None;
     until_closed(source, tokens, b":", |text, span| {
         place = place.or((text == b"{").then_some(span.end));
         attributes.extend(text.iter().take(32));
@@ -45,7 +48,8 @@ fn missing_layouts(source: &[u8], tokens: &mut Lexer) -> Option<(usize, String)>
     (tokens.next()?.0 == b"-" && tokens.next()?.0 == b">").then_some(())?;
     let results = ranks(source, tokens)?;
     operands.iter().chain(&results).any(|&rank| rank > 1).then_some(())?;
-    let (operands, results) = (row_major(&operands), row_major(&results));
+    let operands = row_major(&operands);
+    let results = row_major(&results);
     Some((place?, format!("operand_layouts = [{operands}], result_layouts = [{results}], ")))
 }
 
@@ -59,7 +63,8 @@ fn ranks(source: &[u8], tokens: &mut Lexer) -> Option<Vec<usize>> {
         let (_, bracket) = tokens.take(b"ensor<".len()).find(|(text, _)| *text == b"<")?;
         return Some(vec![rank(&source[span.start..bracket.start], bracket.end)?]);
     }
-    let (mut ranks, mut depth) = (Vec::new(), 0);
+    let mut ranks = Vec::new();
+    let mut depth = 0;
     until_closed(source, tokens, b")", |text, span| {
         match text {
             b"!" if depth == 0 => ranks.push(Some(0)),

@@ -19,7 +19,8 @@ impl<'a> Iterator for Lexer<'a> {
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
-            let (start, rest) = (self.position, &self.source[self.position..]);
+            let start = self.position;
+            let rest = &self.source[self.position..];
             let (len, significant) = match rest {
                 [] => return None,
                 [b'/', b'/', ..] => {

@@ -11,7 +11,9 @@ pub fn check_size(bytes: usize) -> Result<(), String> {
 
 /// An error comes with its offset in the text.
 pub fn check(source: &[u8]) -> Result<(), (usize, String)> {
-    let (mut depth, mut operations, mut in_result) = (0_usize, 0, false);
+    let mut depth = 0_usize;
+    let mut operations = 0;
+    let mut in_result = false;
     for (token, span) in Lexer::new(source) {
         let refuse = |why| Err((span.start, why));
         match token[0] {

@@ -11,7 +11,8 @@ pub fn to_ascii(source: &[u8]) -> Cow<'_, [u8]> {
     if source.is_ascii() {
         return source.into();
     }
-    let (mut output, mut copied) = (Vec::with_capacity(source.len()), 0);
+    let mut output = Vec::with_capacity(source.len());
+    let mut copied = 0;
     for (token, span) in Lexer::new(source) {
         if !token[0].is_ascii() && span.start >= copied {
             output.extend(&source[copied..span.start]);

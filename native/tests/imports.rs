@@ -1,4 +1,5 @@
-//! No two modules of the NIF, files or folders, import each other, directly or through others.
+//! Each layer uses only those below it, and no two files or folders import each other, directly or
+//! through others.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -57,7 +58,8 @@ struct Crate(BTreeMap<Name, Module>);
 
 impl Crate {
     fn read(source: impl Fn(&Name) -> String) -> Self {
-        let (mut modules, mut unread) = (BTreeMap::new(), vec![Name::new()]);
+        let mut modules = BTreeMap::new();
+        let mut unread = vec![Name::new()];
         while let Some(name) = unread.pop() {
             let mut module = Module::default();
             module.visit_file(&syn::parse_file(&source(&name)).unwrap());
@@ -115,17 +117,36 @@ impl Crate {
     }
 }
 
-#[test]
-fn the_nif_has_no_circle() {
-    let nif = Crate::read(|name| {
-        let path = Path::new("native").join(name.join("/"));
+/// From the top.
+const LAYERS: [&str; 11] = [
+    "nif", "direct", "runtime", "handlers", "source", "pjrt", "cuda", "library", "exit", "os",
+    "error",
+];
+
+fn at(folder: &str) -> Crate {
+    Crate::read(|name| {
+        let path = Path::new(folder).join(name.join("/"));
         let files = [path.join("lib.rs"), path.join("mod.rs"), path.with_extension("rs")];
         files.iter().find_map(|file| std::fs::read_to_string(file).ok()).unwrap()
-    });
-    assert_eq!(nif.circles(), [].into());
-    let import = |from: &str, to: &str| nif.imports().contains(&(from.into(), to.into()));
-    assert!(import("runtime/scheduling", "runtime/memory") && import("runtime", "pjrt"));
-    assert!(!import("pjrt", "source"));
+    })
+}
+
+#[test]
+fn neither_crate_has_a_circle() {
+    assert_eq!(at("native").circles(), [].into());
+    assert_eq!(at("native/compute").circles(), [].into());
+    assert!(
+        at("native").imports().contains(&("runtime/scheduling".into(), "runtime/memory".into()))
+    );
+}
+
+#[test]
+fn each_layer_of_the_nif_uses_only_those_below_it() {
+    let imports = at("native").imports();
+    let depth = |name: &str| LAYERS.iter().position(|layer| *layer == name).unwrap_or(LAYERS.len());
+    let upward = imports.iter().filter(|(from, to)| !from.contains('/') && depth(to) < depth(from));
+    assert_eq!(upward.collect::<Vec<_>>(), Vec::<&(String, String)>::new());
+    assert!(imports.contains(&("handlers".into(), "pjrt".into())));
 }
 
 #[test]

@@ -100,7 +100,8 @@ fn a_wheel_is_installed_only_with_its_own_checksum() -> Result<()> {
         let source = format!("--no-index\n--find-links {}", root.path().display());
         pip::install(&format!("{source}\ntiny==1 --hash=sha256:{sha256}"), "aarch64", root.path())
     };
-    let (sha256, library) = (wheel::sha256(&file)?, root.path().join("plugins/tiny/tiny.so"));
+    let sha256 = wheel::sha256(&file)?;
+    let library = root.path().join("plugins/tiny/tiny.so");
 
     let error = install(&"0".repeat(64)).unwrap_err().to_string();
     assert!(error.contains(&sha256) && !library.exists(), "{error}");

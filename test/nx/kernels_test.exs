@@ -128,7 +128,7 @@ defmodule EXLA.NxKernelsTest do
                                                                              trace,
                                                                              opts ->
       assert EXLA.Defn.Program.build(vars, trace, EXLA.Defn.Options.new!(opts)).text =~
-               "exla_rows"
+               "exla_formula"
     end)
   end
 

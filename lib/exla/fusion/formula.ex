@@ -8,11 +8,17 @@ defmodule EXLA.Fusion.Formula do
   alias EXLA.Graph.{Operation, Region}
   alias EXLA.StableHLO.Value
 
-  @enforce_keys [:code, :operands]
+  @enforce_keys [:code, :operands, :results]
   defstruct @enforce_keys
 
-  @typedoc "Each operand has an element for each of the matrix's, or for each row."
-  @type t :: %__MODULE__{code: [non_neg_integer()], operands: [Value.t()]}
+  @typedoc """
+  Each operand has an element for each of the matrix's, or for each row. `:results` are indices of steps.
+  """
+  @type t :: %__MODULE__{
+          code: [non_neg_integer()],
+          operands: [Value.t()],
+          results: [non_neg_integer()]
+        }
   @typedoc "A value, a constant, or a step's name and its arguments."
   @type expression :: Value.t() | float() | {atom(), [expression()]}
 
@@ -92,18 +98,18 @@ defmodule EXLA.Fusion.Formula do
   defp express(_name, _operands, _type, _operation, _graph), do: nil
 
   @doc """
-  The formula of `root`, from the `expressions` of values by their ids, or `nil` if it is too long.
+  The formula of `roots`, from the `expressions` of values by their ids, or `nil` if it is too long.
   A kernel computes the `given` values itself. They are numbered before the operands.
   """
-  @spec new(Value.t(), %{Value.id() => expression()}, [Value.t()], Graph.t()) :: t() | nil
-  def new(root, expressions, given, graph) do
+  @spec new([Value.t()], %{Value.id() => expression()}, [Value.t()], Graph.t()) :: t() | nil
+  def new(roots, expressions, given, graph) do
     state = %{steps: %{}, known: %{}, operands: given, expressions: expressions, graph: graph}
-    {_last, state} = step(root, state)
+    {results, state} = Enum.map_reduce(roots, state, &step/2)
 
     if map_size(state.steps) <= @most_steps do
       steps = for {step, _index} <- List.keysort(Map.to_list(state.steps), 1), do: step
       code = Enum.flat_map(steps, fn {name, arguments} -> [@codes[name] | arguments] end)
-      %__MODULE__{code: code, operands: state.operands -- given}
+      %__MODULE__{code: code, operands: state.operands -- given, results: results}
     end
   end
 

@@ -41,6 +41,18 @@ defmodule EXLA.Fusion.View do
   @spec new(Value.t()) :: t()
   def new(value), do: new(value, Value.axes(value))
 
+  @doc "The factors by which what is left after reducing `axes` of a value is spread back over it."
+  @spec spread([pos_integer()], [Value.axis()]) :: [{pos_integer(), stride()}]
+  def spread(dims, axes) do
+    kept = dense(Enum.with_index(dims, &if(&2 in axes, do: 1, else: &1)))
+
+    Enum.zip(dims, kept)
+    |> Enum.with_index(fn {dim, {_one, stride}}, axis ->
+      {dim, if(axis in axes, do: 0, else: stride)}
+    end)
+    |> merged()
+  end
+
   @doc "This view and those into what its source is made from, the deepest first."
   @spec all(t(), Graph.t()) :: [t(), ...]
   def all(view, graph) do

@@ -128,8 +128,10 @@ impl Image {
 
     /// Where the window of a pixel of the result starts, in the padded images.
     fn start(&self, pixel: usize) -> usize {
-        let (line, column) = (pixel / self.positions[1], pixel % self.positions[1]);
-        let (image, row) = (line / self.positions[0], line % self.positions[0]);
+        let line = pixel / self.positions[1];
+        let column = pixel % self.positions[1];
+        let image = line / self.positions[0];
+        let row = line % self.positions[0];
         self.offset(image * self.padded[0] + row * self.strides[0], column * self.strides[1])
     }
 

@@ -114,7 +114,9 @@ impl<T: Float> Task<T> for Convolve<'_, T> {
     fn run(self, zero: impl Lanes<T>) {
         let Self { layer: &Layer { ref geometry, channels, span, .. }, x, kernel, first, mut out } =
             self;
-        let (axis, interior, width) = (geometry.last, geometry.last.interior(), span * channels);
+        let axis = geometry.last;
+        let interior = geometry.last.interior();
+        let width = span * channels;
         let mut starts = Vec::new();
         for (line, mut positions) in geometry.lines(first..first + out.len() / channels) {
             geometry.sources(line, &mut starts);
@@ -143,7 +145,8 @@ impl<T: Float> Task<T> for Convolve<'_, T> {
 }
 
 fn correlate<T: Float>(threads: Threads, layer: &Layer, x: &[T], gradient: &[T], out: &mut [T]) {
-    let (pixels, size) = (layer.geometry.pixels(), out.len() * layer.span);
+    let pixels = layer.geometry.pixels();
+    let size = out.len() * layer.span;
     let step = pixels.div_ceil(threads.parts(layer.multiplications(), MIN_TASK)).min(LONGEST_PART);
     let mut parts = vec![T::ZERO; pixels.div_ceil(step) * size];
     threads.each(parts.chunks_mut(size).enumerate(), |(part, sums)| {
@@ -171,8 +174,11 @@ impl<T: Float> Task<T> for Correlate<'_, T> {
     fn run(self, zero: impl Lanes<T>) {
         let Self { layer: &Layer { ref geometry, channels, span, .. }, x, gradient, pixels, sums } =
             self;
-        let (axis, swapped, width) = (geometry.last, geometry.last.swapped(), span * channels);
-        let (block, mut sources) = ((BLOCK / channels).max(64), Vec::new());
+        let axis = geometry.last;
+        let swapped = geometry.last.swapped();
+        let width = span * channels;
+        let block = (BLOCK / channels).max(64);
+        let mut sources = Vec::new();
         let mut partial = vec![T::ZERO; width];
         for (line, positions) in geometry.lines(pixels) {
             geometry.sources(line, &mut sources);
@@ -180,7 +186,8 @@ impl<T: Float> Task<T> for Correlate<'_, T> {
                 let positions = first..positions.end.min(first + block);
                 for tap in 0..axis.taps {
                     let run = swapped.within(swapped.run(tap), &positions);
-                    let (whole, rest) = (run.count / span, run.count % span);
+                    let whole = run.count / span;
+                    let rest = run.count % span;
                     let pieces = [(0, whole, width), (whole * width, 1, rest * channels)];
                     for &(input, window) in &sources {
                         let x = &x[(input * axis.size + run.index) * channels..];

@@ -179,7 +179,8 @@ impl Geometry {
     pub fn sources(&self, mut line: usize, pairs: &mut Vec<(usize, usize)>) {
         pairs.clear();
         pairs.push((0, 0));
-        let (mut input_lines, mut window_lines) = (1, 1);
+        let mut input_lines = 1;
+        let mut window_lines = 1;
         for axis in self.outer.iter().rev() {
             let run = axis.run(line % axis.positions);
             let inner = pairs.len();
@@ -199,7 +200,8 @@ impl Geometry {
 
     /// The line of the input that one line of the window meets, for a line of the output.
     pub fn source(&self, mut line: usize, mut window_line: usize) -> Option<usize> {
-        let (mut input, mut input_lines) = (0, 1);
+        let mut input = 0;
+        let mut input_lines = 1;
         for axis in self.outer.iter().rev() {
             input += axis.meets(line % axis.positions, window_line % axis.taps)? * input_lines;
             (line, window_line) = (line / axis.positions, window_line / axis.taps);

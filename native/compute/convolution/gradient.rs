@@ -109,7 +109,9 @@ fn gather<T: Float>(
     elements: &Range<usize>,
     mut windows: &mut [T],
 ) {
-    let (axis, swapped, width) = (geometry.last, geometry.last.swapped(), elements.len());
+    let axis = geometry.last;
+    let swapped = geometry.last.swapped();
+    let width = elements.len();
     for (line, positions) in geometry.lines(pixels) {
         let here;
         (here, windows) = windows.split_at_mut(positions.len() * width);

@@ -59,7 +59,8 @@ impl<T: Float> Products<'_, T> {
         while let Some(out) = out[column..].get_mut(..width) {
             let mut sums = [zero; N];
             for (left, right) in self.starts {
-                let (mut left, mut right) = (left + column, right + column);
+                let mut left = left + column;
+                let mut right = right + column;
                 for _ in 0..self.count {
                     let a = &self.factors.0[left..left + width];
                     let b = &self.factors.1[right..right + width];

@@ -72,7 +72,8 @@ pub fn log<V: Lanes>(x: V) -> V {
     let moved = x.add_integers(x.bits(1f32.to_bits() - LEAST));
     let n = moved.shift_right(23).integers_to_floats() - x.splat(127.0);
     let f = (moved & x.bits(0x007F_FFFF)).add_integers(x.bits(LEAST)) - x.splat(1.0);
-    let (s, half_square) = (f / (x.splat(2.0) + f), x.splat(0.5) * f * f);
+    let s = f / (x.splat(2.0) + f);
+    let half_square = x.splat(0.5) * f * f;
     let tail = polynomial(s * s, SERIES).mul_add(s * s, half_square);
     let small = s.mul_add(tail, n * x.splat(LN_2_LOW)) - half_square;
     let value = n.mul_add(x.splat(LN_2_HIGH), small + f);
@@ -93,7 +94,9 @@ pub fn tanh<V: Lanes>(x: V) -> V {
     const NEAR_ZERO: [f32; 5] =
         [-0.005_704_908_6, 0.020_639_021, -0.053_739_697, 0.133_314_42, -0.333_332_8];
 
-    let (one, size, square) = (x.splat(1.0), abs(x), x * x);
+    let one = x.splat(1.0);
+    let size = abs(x);
+    let square = x * x;
     let near = (polynomial(square, NEAR_ZERO) * square).mul_add(size, size);
     let far = one - x.splat(2.0) / (exp(size + size) + one);
     with_sign_of(x, V::select(x.splat(0.625).less(size), far, near))

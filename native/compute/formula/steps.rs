@@ -9,7 +9,7 @@ use super::operations::Operation;
 use super::registers::Chain;
 use crate::error::{Error, Result, require};
 use crate::matrix::{Matrix, MatrixMut};
-use crate::simd::Instructions;
+use crate::simd::{Instructions, Set};
 use crate::view::View;
 
 const MOST_STEPS: usize = 128;
@@ -89,14 +89,21 @@ impl Formula {
         Ok(())
     }
 
-    /// What computes a part of the result tile by tile, if the formula is that simple.
+    /// What computes a part of the result tile by tile, if the formula is that simple. The tiles
+    /// are whole vectors of `set`.
     pub(crate) fn in_registers<'a>(
         &self,
+        set: Set,
         others: &[Matrix<'a>],
         (rows, columns): (&Range<usize>, &Range<usize>),
         out: &'a mut MatrixMut,
     ) -> Option<Chain<'a>> {
-        Chain::new(&self.steps, |index| others[index].part(rows, columns), out, self.instructions)
+        Chain::new(
+            &self.steps,
+            |index| others[index].part(rows, columns),
+            out,
+            self.instructions.limited_to(set),
+        )
     }
 
     /// Computes a part of the one result. `first` is that part of the first operand, and `others` are whole.

@@ -34,10 +34,11 @@ pub fn batched(context: Context, left: &View, right: &View, out: Output) -> Resu
     let sizes @ [_, _, columns] = right.stack()?;
     let dtype = out.shape.dtype();
     require!(
-        sizes == [count, depth, columns] && [left.dtype(), right.dtype()] == [dtype; 2],
-        "{count} matrices of {}[{rows}][{depth}] times {}{sizes:?} are not {}",
-        left.dtype(),
-        right.dtype(),
+        sizes == [count, depth, columns]
+            && [left.dtype(), right.dtype()] == [dtype; 2]
+            && [count, rows, columns].iter().try_fold(1, |all: usize, &size| all.checked_mul(size))
+                == Some(out.shape.count()),
+        "{left} times {right} is not {}",
         out.shape
     );
     let out = ViewMut::new(out, Layout::dense(&[count, rows, columns]))?;

@@ -112,7 +112,8 @@ unsafe fn multiply<V: Vector, F: Format, const PANELS: usize, const HEIGHT: usiz
     // SAFETY: the caller's promise.
     unsafe {
         for &segment in tile.segments {
-            let (mut word, end) = (segment + tile.skipped, segment + tile.skipped + tile.length);
+            let mut word = segment + tile.skipped;
+            let end = segment + tile.skipped + tile.length;
             while word + UNROLLED <= end {
                 // Left to itself, the compiler keeps a loop here for all but the cheapest steps.
                 macro_rules! steps {

@@ -120,7 +120,12 @@ impl<Start: Fn(usize) -> usize + Sync> Tasks<'_, Start> {
 
         let is_plain = rows.len() > 1 && columns.len() == stride && self.extents.is_empty();
         if is_plain
-            && let Some(mut epilogue) = self.formula.in_registers(others, (rows, columns), &mut out)
+            && let Some(mut epilogue) = self.formula.in_registers(
+                self.gemm.microkernel().needs,
+                others,
+                (rows, columns),
+                &mut out,
+            )
         {
             return self.gemm.multiply(left, panels, &mut sums, |tile| epilogue.apply(tile));
         }

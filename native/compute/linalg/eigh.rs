@@ -29,7 +29,8 @@ fn eigh_in<T: Scalar>(
                 (a[(i, j)], a[(j, i)]) = (mean, mean.conjugate());
             }
         }
-        let (mut values, mut vectors) = (Diag::<T>::zeros(n), Matrix::identity(n, n)?);
+        let mut values = Diag::<T>::zeros(n);
+        let mut vectors = Matrix::identity(n, n)?;
         let (mut order, signs): (Vec<_>, _) = if n <= jacobi::LARGEST {
             let order = jacobi::diagonalise(&mut a, &mut vectors);
             values.copy_from(a.view().diagonal());

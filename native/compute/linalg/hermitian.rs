@@ -31,7 +31,8 @@ pub fn solve<T: Scalar>(
     values: &mut Diag<T>,
     vectors: &mut Matrix<T>,
 ) -> Result<bool> {
-    let (n, yes) = (a.rows, ComputeEigenvectors::Yes);
+    let n = a.rows;
+    let yes = ComputeEigenvectors::Yes;
     let (mut memory, _charge) =
         scratch(self_adjoint_evd_scratch::<T>(n, yes, Par::Seq, Default::default()))?;
     let stack = MemStack::new(&mut memory);
@@ -47,8 +48,9 @@ pub fn solve<T: Scalar>(
     tridiag_in_place(by_columns, triangles.as_mut(), Par::Seq, stack, Default::default());
 
     // The reflections are multiplied out on one thread while another solves the tridiagonal matrix.
-    let (a, mut q, mut inner) =
-        (a.view().transpose(), Matrix::identity(n, n)?, Matrix::zeros(n, n)?);
+    let a = a.view().transpose();
+    let mut q = Matrix::identity(n, n)?;
+    let mut inner = Matrix::zeros(n, n)?;
     let mut converged = false;
     let mut solve = || converged = tridiagonal(a, values, &mut inner, stack);
     let mut multiply_out = || multiply_out(a.get(1.., ..n - 1), triangles.as_ref(), &mut q);
@@ -65,13 +67,15 @@ pub fn solve<T: Scalar>(
 
 /// Turns the identity into the product, by columns. Going backwards, each panel meets only a corner.
 fn multiply_out<T: Scalar>(reflections: MatRef<T>, triangles: MatRef<T>, q: &mut Matrix<T>) {
-    let (count, panel) = (reflections.ncols(), triangles.nrows());
+    let count = reflections.ncols();
+    let panel = triangles.nrows();
     let mut memory = MemBuffer::new(reflection_scratch::<T>(count, panel, count));
     for start in (0..count).step_by(panel).rev() {
-        let (end, stack) = (count.min(start + panel), MemStack::new(&mut memory));
+        let end = count.min(start + panel);
+        let stack = MemStack::new(&mut memory);
         let corner = q.view_mut().transpose_mut().get_mut(start + 1.., start + 1..);
-        let (basis, triangle) =
-            (reflections.get(start.., start..end), triangles.get(..end - start, start..end));
+        let basis = reflections.get(start.., start..end);
+        let triangle = triangles.get(..end - start, start..end);
         apply_reflections(basis, triangle, Conj::No, corner, Par::Seq, stack);
     }
 }
@@ -82,7 +86,8 @@ fn small<T: Scalar>(
     vectors: &mut Matrix<T>,
     stack: &mut MemStack,
 ) -> Result<bool> {
-    let (n, mut sums) = (a.rows, Vec::new());
+    let n = a.rows;
+    let mut sums = Vec::new();
     let mut reflections = Matrix::zeros(n - 2, n)?;
     for column in 0..n - 2 {
         let vector = &mut reflections.row_mut(column)[column + 1..];
@@ -106,8 +111,10 @@ fn tridiagonal<T: Scalar>(
     vectors: &mut Matrix<T>,
     stack: &mut MemStack,
 ) -> bool {
-    let (on, below) = (a.diagonal(), a.get(1.., ..).diagonal());
-    let (values, vectors) = (values.as_mut(), Some(vectors.view_mut().transpose_mut()));
+    let on = a.diagonal();
+    let below = a.get(1.., ..).diagonal();
+    let values = values.as_mut();
+    let vectors = Some(vectors.view_mut().transpose_mut());
     tridiagonal_self_adjoint_evd(on, below, values, vectors, Par::Seq, stack, Default::default())
         .is_ok()
 }

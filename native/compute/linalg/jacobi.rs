@@ -10,7 +10,8 @@ const SWEEPS: usize = 30;
 /// Makes the Hermitian `a` diagonal, and rotates the rows of `vectors` along with its columns.
 /// Returns the indices in the order in which Nx would be left with them.
 pub fn diagonalise<T: Scalar>(a: &mut Matrix<T>, vectors: &mut Matrix<T>) -> Vec<usize> {
-    let (n, half) = (a.rows, a.rows.div_ceil(2));
+    let n = a.rows;
+    let half = a.rows.div_ceil(2);
     let (mut seats, mut order): (Vec<_>, _) = ((0..2 * half).collect(), None);
     for _ in 0..SWEEPS {
         if order.is_none() && share_off_diagonal(a) <= 1e-4 {
@@ -51,7 +52,9 @@ fn share_off_diagonal<T: Scalar>(a: &Matrix<T>) -> f64 {
 
 /// Clears the elements at `(p, q)` and `(q, p)`, by the smaller of the two angles that do.
 fn rotate<T: Scalar>(a: &mut Matrix<T>, vectors: &mut Matrix<T>, p: usize, q: usize) {
-    let (first, last, off) = (a[(p, p)].parts().0, a[(q, q)].parts().0, a[(p, q)]);
+    let first = a[(p, p)].parts().0;
+    let last = a[(q, q)].parts().0;
+    let off = a[(p, q)];
     if off.size() == 0.0 {
         return;
     }
@@ -62,8 +65,10 @@ fn rotate<T: Scalar>(a: &mut Matrix<T>, vectors: &mut Matrix<T>, p: usize, q: us
     let secant = |x: f64| round(round(1.0 + round(x * x)).sqrt());
     let tau = round(round(last - first) / (2.0 * size));
     let tangent = round(round(tau + secant(tau) * if tau >= 0.0 { 1.0 } else { -1.0 }).recip());
-    let (cosine, shift) = (round(secant(tangent).recip()), round(tangent * size));
-    let (c, s) = (real::<T>(cosine), real::<T>(tangent * cosine) * turn);
+    let cosine = round(secant(tangent).recip());
+    let shift = round(tangent * size);
+    let c = real::<T>(cosine);
+    let s = real::<T>(tangent * cosine) * turn;
     let mix = |x: T, y: T, s: T| (x * c - y * s, x * s.conjugate() + y * c);
     for k in 0..a.rows {
         (a[(p, k)], a[(q, k)]) = mix(a[(p, k)], a[(q, k)], s.conjugate());

@@ -103,7 +103,8 @@ fn factor<T: Scalar>(threads: Threads, a: &mut Matrix<T>) -> Vec<usize> {
 /// Clears `column` below the diagonal, as far right as `end`, and returns the pivot's row.
 #[inline(always)]
 fn eliminate<T: Scalar>(a: &mut Matrix<T>, column: usize, end: usize) -> usize {
-    let (mut best, mut largest) = (column, 0.0);
+    let mut best = column;
+    let mut largest = 0.0;
     for row in column..a.rows {
         let size = a[(row, column)].size();
         if size > largest {

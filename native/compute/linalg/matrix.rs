@@ -41,13 +41,15 @@ pub trait Scalar:
         if Self::IS_REAL {
             return self / divisor;
         }
-        let ((re, im), size) = ((self * divisor.phase().conjugate()).parts(), divisor.size());
+        let (re, im) = (self * divisor.phase().conjugate()).parts();
+        let size = divisor.size();
         Self::new(re / size, im / size)
     }
 
     /// The number of size 1 that points the same way.
     fn phase(self) -> Self {
-        let ((re, im), size) = (self.parts(), self.size());
+        let (re, im) = self.parts();
+        let size = self.size();
         if size == 0.0 { Self::new(1.0, 0.0) } else { Self::new(re / size, im / size) }
     }
 }
@@ -117,7 +119,8 @@ impl<T: Scalar> Matrix<T> {
         // Rows a power of two apart would share a few sets of the cache.
         let stride = if columns.is_multiple_of(64) { columns + 16 } else { columns };
         let slack = if columns >= 64 { 16 } else { 0 };
-        let (mut data, len) = (Vec::<T>::new(), rows.saturating_mul(stride).saturating_add(slack));
+        let mut data = Vec::<T>::new();
+        let len = rows.saturating_mul(stride).saturating_add(slack);
         let bytes = len.saturating_mul(size_of::<T>());
         let _charge = Charge::of(bytes)?;
         data.try_reserve_exact(len).map_err(|_| Error::OutOfMemory(bytes))?;
@@ -206,7 +209,8 @@ pub fn in_strips<T: Scalar>(
     task: impl Fn(usize, MatMut<T>) + Sync,
 ) {
     let parts = threads.parts(matrix.nrows() * matrix.ncols() * work, 1 << 19);
-    let (width, mut rest) = (matrix.ncols().div_ceil(parts).next_multiple_of(16), Some(matrix));
+    let width = matrix.ncols().div_ceil(parts).next_multiple_of(16);
+    let mut rest = Some(matrix);
     let strips = std::iter::from_fn(|| {
         let whole = rest.take().filter(|rest| rest.ncols() > 0)?;
         let cut = width.min(whole.ncols());

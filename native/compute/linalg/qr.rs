@@ -47,11 +47,13 @@ fn factor<T: Scalar>(threads: Threads, a: &mut Matrix<T>, k: usize) -> Result<Ma
     let steps = if a.rows == a.columns { a.rows - 1 } else { a.rows.min(a.columns) };
     let mut panels = Vec::new();
     for start in (0..steps).step_by(PANEL) {
-        let (width, mut sums) = (PANEL.min(steps - start), Vec::new());
+        let width = PANEL.min(steps - start);
+        let mut sums = Vec::new();
         let end = if a.columns - start <= PANEL { a.columns } else { start + width };
         let mut vectors = Matrix::zeros(width, a.rows - start)?;
         for index in 0..width {
-            let (column, vector) = (start + index, &mut vectors.row_mut(index)[index..]);
+            let column = start + index;
+            let vector = &mut vectors.row_mut(index)[index..];
             reflector(a, column, column, vector);
             reflect(vector, a, column..end, &mut sums);
         }
@@ -85,7 +87,8 @@ struct Panel<T> {
 impl<T: Scalar> Panel<T> {
     fn new(start: usize, vectors: Matrix<T>, blocked: bool) -> Self {
         let triangle = blocked.then(|| {
-            let (v, mut t) = (vectors.view().transpose(), Mat::zeros(vectors.rows, vectors.rows));
+            let v = vectors.view().transpose();
+            let mut t = Mat::zeros(vectors.rows, vectors.rows);
             matmul(&mut t, Accum::Replace, v.adjoint(), v, real(1.0), Par::Seq);
             t.diagonal_mut().fill(real(0.5));
             t

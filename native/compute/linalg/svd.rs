@@ -42,8 +42,8 @@ fn svd_in<T: Scalar>(
     rounding: f64,
 ) -> Result<()> {
     let (m, n) = batch::sizes(&inputs[0].shape)?;
-    let (k, inner) =
-        (m.min(n), (batch::sizes(&outputs[0].shape)?.1, batch::sizes(&outputs[2].shape)?.0));
+    let k = m.min(n);
+    let inner = (batch::sizes(&outputs[0].shape)?.1, batch::sizes(&outputs[2].shape)?.0);
     let full = inner == (m, n);
     let (left, right) = if full { (m, n) } else { (k, k) };
     let single = T::IS_REAL && rounding > T::EPSILON && m.max(n) <= SINGLE;
@@ -115,7 +115,8 @@ impl<T: Scalar> Factors<T> {
     /// elements moves one by up to `noise · |u|ᵀ|A||v|`. That bound, unlike a share
     /// of the largest value, is small where the vectors meet only small elements.
     fn clear_noise(&mut self, a: &Matrix<T>, noise: f64) -> Result<()> {
-        let (first, largest) = (self.certain(noise), self.values[0].size());
+        let first = self.certain(noise);
+        let largest = self.values[0].size();
         let count = self.values.dim() - first;
         if count == 0 {
             return Ok(());
@@ -123,7 +124,8 @@ impl<T: Scalar> Factors<T> {
         let images = images_of(&self.v, first, count, a)?;
         let bounds = images_of(&self.v.mapped(T::size)?, first, count, &a.mapped(T::size)?)?;
         for (row, index) in (first..first + count).enumerate() {
-            let (u, value) = (self.u.row(index).iter(), self.values[index]);
+            let u = self.u.row(index).iter();
+            let value = self.values[index];
             // Elements this small add nothing to a true value, but all of one that is made up.
             let terms =
                 u.clone().zip(images.row(row)).filter(|(u, _)| u.size().powi(2) > T::EPSILON);
@@ -137,12 +139,14 @@ impl<T: Scalar> Factors<T> {
     }
 
     fn write(self, scale: f64, [u_out, values_out, v_out]: [Target; 3]) -> Result<()> {
-        let (Self { u, values, v }, k) = (&self, self.values.dim());
+        let Self { u, values, v } = &self;
+        let k = self.values.dim();
         // A value that was cleared may stand before one that was not.
         let mut order: Vec<_> = (0..u.rows.max(v.rows)).collect();
         order[..k].sort_by_key(|&index| values[index].size() == 0.0);
         // A pair of vectors has one sign, which the shorter decides.
-        let (mut u_signs, mut v_signs) = (signs(u), signs(v));
+        let mut u_signs = signs(u);
+        let mut v_signs = signs(v);
         let (longer, shorter) =
             if u.columns < v.columns { (&mut v_signs, &u_signs) } else { (&mut u_signs, &v_signs) };
         longer[..k].copy_from_slice(&shorter[..k]);
@@ -159,7 +163,8 @@ fn images_of<T: Scalar>(
     count: usize,
     a: &Matrix<T>,
 ) -> Result<Matrix<T>> {
-    let (mut images, rows) = (Matrix::zeros(count, a.rows)?, vectors.view().subrows(first, count));
+    let mut images = Matrix::zeros(count, a.rows)?;
+    let rows = vectors.view().subrows(first, count);
     matmul(images.view_mut(), Accum::Replace, rows, a.view().transpose(), real(1.0), Par::Seq);
     Ok(images)
 }

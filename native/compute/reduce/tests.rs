@@ -6,7 +6,8 @@ use crate::{Context, DType, Instructions};
 
 #[test]
 fn totals_running_totals_and_positions_agree_with_plain_loops() {
-    let folds: [(Fold, fn(f64, f64) -> f64); 3] =
+    type Combine = fn(f64, f64) -> f64;
+    let folds: [(Fold, Combine); 3] =
         [(Fold::Sum, |x, y| x + y), (Fold::Max, f64::max), (Fold::Min, f64::min)];
     let all_sizes = [[3, 1, 1], [9, 5, 1], [4, 700, 1], [2, 30, 7], [300, 20, 24]];
     for (sizes @ [outer, length, inner], dtype) in
@@ -50,7 +51,7 @@ fn totals_running_totals_and_positions_agree_with_plain_loops() {
                     let place = |cell| {
                         let best = total(cell);
                         let mut places = line(cell).enumerate().filter(|&(_, x)| x == best);
-                        if last { places.last() } else { places.next() }.unwrap().0 as f64
+                        if last { places.next_back() } else { places.next() }.unwrap().0 as f64
                     };
                     check(out, &place, &format!("position of {fold:?}"));
                 }

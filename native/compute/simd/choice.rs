@@ -53,7 +53,11 @@ impl Instructions {
     /// The best, or at most the set of this name.
     pub fn at_most(name: &[u8]) -> Option<Self> {
         let (set, _name) = SETS.iter().find(|(_, known)| known.as_bytes() == name)?;
-        Some(Self(Self::best().0.min(*set)))
+        Some(Self::best().limited_to(*set))
+    }
+
+    pub(crate) fn limited_to(self, set: Set) -> Self {
+        Self(self.0.min(set))
     }
 
     #[cfg(test)]

@@ -178,7 +178,8 @@ impl Vector for Portable {
 
     #[inline(always)]
     fn zip(self, other: Self) -> [Self; 2] {
-        let ([a, b, c, d], [e, f, g, h]) = (self.0, other.0);
+        let [a, b, c, d] = self.0;
+        let [e, f, g, h] = other.0;
         [Self([a, e, b, f]), Self([c, g, d, h])]
     }
 }

@@ -51,7 +51,8 @@ pub trait Vector: Lanes {
     /// Adds the two products of each lane's pairs of bf16 to the lane.
     #[inline(always)]
     fn add_bf16_products(self, x: Self, y: Self) -> Self {
-        let ([x_low, x_high], [y_low, y_high]) = (x.bf16_halves(), y.bf16_halves());
+        let [x_low, x_high] = x.bf16_halves();
+        let [y_low, y_high] = y.bf16_halves();
         x_low.mul_add(y_low, x_high.mul_add(y_high, self))
     }
 

@@ -222,7 +222,9 @@ impl<const PART: u8> Vector for Avx512<PART> {
         rounded_to_f16(self) -> Self =
             Self(_mm512_cvtph_ps(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0)));
         add_i16_products(self, x: Self, y: Self) -> Self = {
-            let (sums, x, y) = (self.integers(), x.integers(), y.integers());
+            let sums = self.integers();
+            let x = x.integers();
+            let y = y.integers();
             self.with_integers(match PART {
                 VNNI => _mm512_dpwssd_epi32(sums, x, y),
                 _ => _mm512_add_epi32(sums, _mm512_madd_epi16(x, y)),

@@ -24,7 +24,8 @@ impl CoreSet {
         let allowed = sched_getaffinity(Some(getpid())).ok()?;
         let allowed: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
         (count < allowed.len()).then(|| {
-            let (first, mut chosen) = (NEXT.fetch_add(count, Relaxed), CpuSet::new());
+            let first = NEXT.fetch_add(count, Relaxed);
+            let mut chosen = CpuSet::new();
             (first..first + count).for_each(|n| chosen.set(allowed[n % allowed.len()]));
             Self(chosen)
         })

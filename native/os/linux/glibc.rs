@@ -67,7 +67,8 @@ fn free_in_every_arena() {
 
     // Each thread stays until the last has been, or its arena would go to the next.
     let (going_on, over) = bounded::<()>(0);
-    let (mut seen, mut repeats) = (BTreeSet::new(), 0);
+    let mut seen = BTreeSet::new();
+    let mut repeats = 0;
     while repeats <= seen.len() {
         let (report, reported) = bounded(1);
         let over = over.clone();

@@ -39,7 +39,8 @@ impl<T> Versioned<T> {
 pub unsafe fn checked<'a, T>(theirs: *const T) -> Result<&'a T> {
     // SAFETY: the caller vouches for the size, and the size for the rest.
     unsafe {
-        let (found, expected) = (theirs.cast::<usize>().read(), size_of::<T>());
+        let found = theirs.cast::<usize>().read();
+        let expected = size_of::<T>();
         if found < expected {
             return Err(mismatch(&format!("a struct has {found} bytes, not {expected}")));
         }

@@ -28,7 +28,8 @@ static TAKEN: Mutex<BTreeMap<(usize, Platform, String), usize>> = Mutex::new(BTr
 impl Plugin {
     /// The names that have been registered here.
     pub fn targets(&self, platform: Platform) -> Vec<String> {
-        let (taken, wanted) = (TAKEN.lock(), (std::ptr::from_ref(self).addr(), platform));
+        let taken = TAKEN.lock();
+        let wanted = (std::ptr::from_ref(self).addr(), platform);
         let ours = taken.keys().filter(|(plugin, platform, _)| (*plugin, *platform) == wanted);
         ours.map(|(_, _, name)| name.clone()).collect()
     }
@@ -48,8 +49,8 @@ impl Plugin {
         platform: Platform,
         handler: Foreign,
     ) -> Result<()> {
-        let (mut taken, key) =
-            (TAKEN.lock(), (std::ptr::from_ref(self).addr(), platform, name.into()));
+        let mut taken = TAKEN.lock();
+        let key = (std::ptr::from_ref(self).addr(), platform, name.into());
         if let Some(&first) = taken.get(&key) {
             require!(first == handler as usize, "the target {name} has another handler already");
             return Ok(());

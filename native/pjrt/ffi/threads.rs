@@ -113,7 +113,8 @@ impl Call<'_> {
             return (0..count).for_each(task);
         }
         let task: &(dyn Fn(usize) + Sync) = &task;
-        let (lingering, mut posted) = (LINGERING.load(SeqCst), POSTED.lock());
+        let lingering = LINGERING.load(SeqCst);
+        let mut posted = POSTED.lock();
         let shared = Arc::new(Loop {
             // SAFETY: only the lifetime is erased, and `Loop::work` observes it.
             task: unsafe {

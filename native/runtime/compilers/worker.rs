@@ -108,7 +108,8 @@ impl Worker {
 
     /// The process shares the file's position, so it writes from the start again.
     fn take_output(&self) -> Vec<u8> {
-        let (mut file, mut output) = (&self.output, Vec::new());
+        let mut file = &self.output;
+        let mut output = Vec::new();
         let _ = (file.rewind(), file.read_to_end(&mut output), file.set_len(0), file.rewind());
         output
     }

@@ -40,7 +40,7 @@ impl Access {
     pub unsafe fn write(&self, result: &mut Tensor, source: &[u8]) -> Result<()> {
         assert_eq!(source.len(), result.shape.bytes());
         let mut source = Cow::from(source);
-        if result.shape.dtype().is_packed() {
+        if result.shape.dtype().is_sub_byte() {
             packing::reverse(source.to_mut(), result.shape.dtype().bits());
         }
         match self {

@@ -34,7 +34,8 @@ impl Incoming {
         let expected = || results.iter().map(|result| &result.shape);
         let found = || values.iter().map(|value| &value.shape);
         if !expected().eq(found()) {
-            let (expected, found) = (list(expected()), list(found()));
+            let expected = list(expected());
+            let found = list(found());
             let message = format!("the program expects ({expected}), but was given ({found})");
             return Err(Code::INVALID_ARGUMENT.error(operation, message));
         }

@@ -31,7 +31,8 @@ pub fn trim_when_idle(large: bool) {
 fn trim_if_quiet() -> Option<Instant> {
     /// When to look next, and how many times in a row there has been large work.
     static WATCH: Mutex<Option<(Instant, u32)>> = Mutex::new(None);
-    let (mut watch, now) = (WATCH.lock(), Instant::now());
+    let mut watch = WATCH.lock();
+    let now = Instant::now();
     *watch = match *watch {
         Some((due, _)) if due > now => return Some(due),
         None => {

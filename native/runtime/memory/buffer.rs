@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Gone, Pool, Room, Slot, Storage, allocator, deferred_free};
+use super::{Gone, Pool, Reservation, Slot, Storage, allocator, deferred_free};
 use crate::error::Error;
 use crate::pjrt::Shape;
 use crate::runtime::cleanup;
@@ -19,17 +19,18 @@ pub struct Buffer {
 
 impl Buffer {
     pub(in crate::runtime) fn new(
-        room: &mut Room,
+        reservation: &mut Reservation,
         device: usize,
         shape: Arc<Shape>,
         storage: Storage,
     ) -> Self {
-        Self::of(room, Slot::new(device, shape, storage))
+        Self::of(reservation, Slot::new(device, shape, storage))
     }
 
-    pub(super) fn of(room: &mut Room, slot: Slot) -> Self {
-        let (pool, device) = (room.pool, slot.device);
-        room.fill(device, slot.counted_bytes());
+    pub(super) fn of(reservation: &mut Reservation, slot: Slot) -> Self {
+        let pool = reservation.pool;
+        let device = slot.device;
+        reservation.fill(device, slot.counted_bytes());
         if pool.budget.has_limit() {
             pool.trim_copies();
         }
@@ -86,7 +87,8 @@ impl Drop for Buffer {
         if let Some(storage) = self.slot.close(&self.pool.statistics) {
             self.release(storage);
         }
-        let (device, key) = (self.device(), self.registry_key);
+        let device = self.device();
+        let key = self.registry_key;
         if let Some(mut registry) = self.pool.slots[device].try_lock() {
             registry.remove(key);
         } else {

@@ -1,21 +1,20 @@
 //! Buffers on the host as the operands and results of operations that bypass the plugin.
 
-use super::storage::Origin;
-use super::{Buffer, HostBytes, Pool, Room, Storage};
+use super::{Buffer, HostBytes, Pool, Reservation, Storage};
 use crate::error::{Error, Result, require};
 use crate::pjrt::Shape;
 
 impl Buffer {
     pub fn from_host_bytes(
-        mut room: Room,
+        mut reservation: Reservation,
         device: usize,
         shape: Shape,
         bytes: HostBytes,
     ) -> Result<Self> {
-        room.pool.check_device(device)?;
+        reservation.pool.check_device(device)?;
         shape.check_size(&bytes)?;
-        check_on_host(room.pool, &shape)?;
-        Ok(Self::new(&mut room, device, shape.into(), Storage::of_host_bytes(bytes)))
+        check_on_host(reservation.pool, &shape)?;
+        Ok(Self::new(&mut reservation, device, shape.into(), Storage::of_host_bytes(bytes)))
     }
 
     /// The buffer's bytes. If it has a pointer they may change, so this takes a copy, or is `None`.
@@ -26,7 +25,7 @@ impl Buffer {
             Err(Error::Pending) if !may_copy => return Ok(None),
             storage => storage?,
         };
-        if matches!(storage.origin, Origin::Shared(_)) {
+        if storage.allocation().is_some() {
             let copy = || storage.read_elements(self.shape()).map(HostBytes::Own);
             return may_copy.then(copy).transpose();
         }
@@ -36,7 +35,7 @@ impl Buffer {
 }
 
 fn check_on_host(pool: &Pool, shape: &Shape) -> Result<()> {
-    let is_plain = pool.on_host && !shape.dtype().is_packed() && shape.bytes() > 0;
+    let is_plain = pool.on_host && !shape.dtype().is_sub_byte() && shape.bytes() > 0;
     require!(is_plain, "{shape} does not lie in the host's memory as whole bytes");
     Ok(())
 }

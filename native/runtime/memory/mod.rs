@@ -25,7 +25,7 @@ pub use budget::Need;
 pub use buffer::{Buffer, FREE_IN_PLACE};
 pub use packed::Copies;
 pub use pointer::Pointer;
-pub use pool::{Pool, Room, settle};
+pub use pool::{Pool, Reservation, settle};
 pub use promise::{Promise, Stage};
 pub use slot::{Gone, Slot};
 pub use storage::{HostBytes, HostData, Storage};

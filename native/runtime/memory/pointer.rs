@@ -9,8 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::sharing::{Allocation, Object, Owner};
-use super::storage::Origin;
-use super::{Buffer, Pool, Room, Storage};
+use super::{Buffer, Pool, Reservation, Storage};
 use crate::cuda::{Driver, Gpu, IPC_HANDLE_SIZE, IpcHandle};
 use crate::error::{Error, Result, require};
 use crate::os;
@@ -70,25 +69,29 @@ impl Buffer {
             (Pointer::Ipc(_), Platform::Rocm | Platform::Other) => return Err(no_ipc()),
         };
         let storage = Storage::within(lane, &shape, allocation, address)?;
-        Ok(Self::new(&mut Room::none(pool), device, shape.into(), storage))
+        Ok(Self::new(&mut Reservation::none(pool), device, shape.into(), storage))
     }
 
     fn check_exportable(&self) -> Result<()> {
-        let is_aside = self.storage_for("to_pointer")?.is_aside();
-        require!(!is_aside, "only a buffer in its device's own memory space has a pointer");
+        let is_in_other_space = self.storage_for("to_pointer")?.is_in_other_space();
+        require!(
+            !is_in_other_space,
+            "only a buffer in its device's own memory space has a pointer"
+        );
         check_shareable(self.shape())
     }
 
     /// The buffer's allocation and its address there, if it has one.
     fn shared(&self) -> Result<Option<(Arc<Allocation>, usize)>> {
         let storage = self.storage_for("to_pointer")?;
-        let Origin::Shared(allocation) = &storage.origin else { return Ok(None) };
-        Ok(Some((allocation.clone(), storage.buffer().extent()?.start)))
+        let Some(allocation) = storage.allocation() else { return Ok(None) };
+        Ok(Some((allocation.clone(), storage.buffer()?.extent()?.start)))
     }
 
     /// Makes an allocation of the buffer's memory, or of a copy if a binary may be sharing it.
     fn expose(&self) -> Result<(Arc<Allocation>, usize)> {
-        let (shape, engine) = (self.shape(), self.pool.engine()?);
+        let shape = self.shape();
+        let engine = self.pool.engine()?;
         self.check_exportable()?;
         let lane = engine.lane(self.device(), 0);
         let view_of = |storage: Arc<Storage>| {
@@ -119,7 +122,8 @@ impl Buffer {
             return Ok(object.name());
         }
         let object = Object::create(&self.read(usize::MAX)?, permissions)?;
-        let (name, extent) = (object.name(), object.extent());
+        let name = object.name();
+        let extent = object.extent();
         let allocation = Allocation::new(lane, extent.clone(), Owner::Object(object))?;
         let view = Storage::within(lane, self.shape(), allocation, extent.start)?;
         self.slot.replace(|_| Ok(Some(view))).map(|()| name)
@@ -136,7 +140,8 @@ impl Buffer {
         let source = dense_extent(&storage, self.shape())?;
         // SAFETY: the buffer is ready, and a donation does not overwrite storage that is held.
         let exported = unsafe { gpu(lane)?.export(source) }?;
-        let (handle, extent) = (exported.handle.0.to_vec(), exported.extent.clone());
+        let handle = exported.handle.0.to_vec();
+        let extent = exported.extent.clone();
         let allocation = Allocation::new(lane, extent.clone(), Owner::Exported(exported))?;
         let view = Storage::within(lane, self.shape(), allocation, extent.start)?;
         self.slot.replace(|_| Ok(Some(view))).map(|()| handle)
@@ -150,14 +155,14 @@ fn cannot_move() -> Error {
 }
 
 fn dense_extent(storage: &Storage, shape: &Shape) -> Result<Range<usize>> {
-    let extent = storage.buffer().extent()?;
+    let extent = storage.buffer()?.extent()?;
     require!(extent.len() == shape.bytes(), "the device does not keep {shape} densely");
     Ok(extent)
 }
 
 fn check_shareable(shape: &Shape) -> Result<()> {
     require!(shape.bytes() > 0, "{shape} holds no data, so it has no pointer");
-    require!(!shape.dtype().is_packed(), "{shape} has no pointer: its elements share bytes");
+    require!(!shape.dtype().is_sub_byte(), "{shape} has no pointer: its elements share bytes");
     Ok(())
 }
 
@@ -179,7 +184,8 @@ fn foreign(
 
 /// Where the system cannot tell, only the null pointer is refused.
 fn check_readable(wanted: &Range<usize>) -> Result<()> {
-    let (address, len) = (wanted.start, wanted.len());
+    let address = wanted.start;
+    let len = wanted.len();
     let readable = os::is_readable(wanted).unwrap_or(address != 0);
     require!(readable, "this process has no {len} readable bytes at the pointer {address:#x}");
     Ok(())

@@ -72,17 +72,17 @@ impl Pool {
     }
 
     /// Sets room aside for buffers that are about to be made, and for what a run needs meanwhile.
-    pub fn reserve(self: &Arc<Self>, need: Need) -> Result<Room<'_>> {
+    pub fn reserve(self: &Arc<Self>, need: Need) -> Result<Reservation<'_>> {
         // A GPU's plugin would wait ten seconds for room before it gave up.
         if let Some(capacity) = self.capacity.filter(|&capacity| need.fresh > capacity) {
             return Err(Error::OverCapacity { asked: need.fresh, capacity });
         }
         if !self.budget.concerns(need) {
-            return Ok(Room::none(self));
+            return Ok(Reservation::none(self));
         }
         self.budget.grant(need, || self.held())?;
         self.trim_copies();
-        Ok(Room { pool: self, granted: need })
+        Ok(Reservation { pool: self, granted: need })
     }
 
     fn held(&self) -> Held {
@@ -138,12 +138,12 @@ impl Pool {
 }
 
 /// Bytes that count against the budget, though no buffer has them yet.
-pub struct Room<'a> {
+pub struct Reservation<'a> {
     pub(super) pool: &'a Arc<Pool>,
     granted: Need,
 }
 
-impl<'a> Room<'a> {
+impl<'a> Reservation<'a> {
     /// For a buffer that the budget does not refuse.
     pub(super) fn none(pool: &'a Arc<Pool>) -> Self {
         Self { pool, granted: Need::default() }
@@ -169,7 +169,7 @@ impl<'a> Room<'a> {
 
         impl Drop for Detached {
             fn drop(&mut self) {
-                drop(Room { pool: &self.0, granted: self.1 });
+                drop(Reservation { pool: &self.0, granted: self.1 });
             }
         }
 
@@ -181,7 +181,7 @@ impl<'a> Room<'a> {
     }
 }
 
-impl Drop for Room<'_> {
+impl Drop for Reservation<'_> {
     fn drop(&mut self) {
         if !self.is_empty() {
             self.pool.budget.lock().release(self.granted);

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::Promise;
 use super::packed::Copies;
 use super::statistics::Statistics;
-use super::storage::{Origin, Storage};
+use super::storage::Storage;
 use crate::error::Error;
 use crate::pjrt::Shape;
 use crate::runtime::cleanup;
@@ -64,7 +64,7 @@ impl Slot {
     /// Takes no reference to the storage, which would have a donation copy it.
     pub(super) fn shares_binary(&self) -> Result<bool, Gone> {
         let held = self.storage.lock();
-        held.as_ref().map(|storage| matches!(storage.origin, Origin::Binary)).map_err(|&gone| gone)
+        held.as_ref().map(|storage| storage.shares_binary()).map_err(|&gone| gone)
     }
 
     /// This too takes no reference to the storage.

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::sharing::Allocation;
 use super::{AlignedBytes, Promise, packing};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::pjrt::{self, HOST_ALIGNMENT, HostMemory, Shape};
 use crate::runtime::engine::{Lane, LaneId, Role};
 
@@ -27,14 +27,13 @@ pub struct Storage {
     views: Mutex<Vec<(LaneId, Arc<pjrt::Buffer>)>>,
     memory: Memory,
     lane: LaneId,
-    pub(super) origin: Origin,
     pub(super) is_result: bool,
     /// Where the plugin's buffer lies on the host. To ask takes longer than a tiny operation.
     span: OnceLock<(usize, usize)>,
 }
 
 enum Memory {
-    Plugin(pjrt::Buffer),
+    Plugin(pjrt::Buffer, Origin),
     /// Most results of direct operations never reach the plugin, so it is not told of them.
     Host(HostBytes),
     /// The buffer and its lane come later.
@@ -67,30 +66,32 @@ impl Deref for HostBytes {
     }
 }
 
-/// Whose memory it is. A program may overwrite only the buffer's own.
-pub enum Origin {
+/// Whose memory a buffer of the plugin has. A program may overwrite only the buffer's own.
+enum Origin {
     Own,
     Binary,
-    /// The result of a direct operation, which programs see through views only.
-    Direct,
     /// In another memory space than the one where programs look.
-    Aside,
+    OtherSpace,
     /// Memory that has a pointer, through which it may change at any time.
     Shared(Arc<Allocation>),
 }
 
 impl Storage {
     pub(super) fn new(lane: Lane, buffer: pjrt::Buffer) -> Self {
-        Self::of(Memory::Plugin(buffer), lane.id(), Origin::Own)
+        Self::with_origin(Origin::Own, lane, buffer)
+    }
+
+    fn with_origin(origin: Origin, lane: Lane, buffer: pjrt::Buffer) -> Self {
+        Self::of(Memory::Plugin(buffer, origin), lane.id())
     }
 
     pub(super) fn of_host_bytes(bytes: HostBytes) -> Self {
-        Self::of(Memory::Host(bytes), (Role::Compute, 0), Origin::Direct)
+        Self::of(Memory::Host(bytes), (Role::Compute, 0))
     }
 
-    fn of(memory: Memory, lane: LaneId, origin: Origin) -> Self {
+    fn of(memory: Memory, lane: LaneId) -> Self {
         let (views, span) = Default::default();
-        Self { views, memory, lane, origin, is_result: false, span }
+        Self { views, memory, lane, is_result: false, span }
     }
 
     pub fn result(lane: Lane, buffer: pjrt::Buffer) -> Self {
@@ -99,7 +100,7 @@ impl Storage {
 
     pub fn promised(promise: Arc<Promise>) -> Self {
         let memory = Memory::Promised(promise, Box::default());
-        Self { is_result: true, ..Self::of(memory, (Role::Compute, 0), Origin::Own) }
+        Self { is_result: true, ..Self::of(memory, (Role::Compute, 0)) }
     }
 
     pub fn fulfil(&self, lane: Lane, buffer: pjrt::Buffer) {
@@ -120,22 +121,35 @@ impl Storage {
         }
     }
 
-    pub(super) fn aside(lane: Lane, buffer: pjrt::Buffer) -> Self {
-        Self { origin: Origin::Aside, ..Self::new(lane, buffer) }
+    pub(super) fn in_other_space(lane: Lane, buffer: pjrt::Buffer) -> Self {
+        Self::with_origin(Origin::OtherSpace, lane, buffer)
     }
 
-    pub fn is_aside(&self) -> bool {
-        matches!(self.origin, Origin::Aside)
+    pub fn is_in_other_space(&self) -> bool {
+        matches!(self.memory, Memory::Plugin(_, Origin::OtherSpace))
     }
 
     pub fn is_own(&self) -> bool {
-        matches!(self.origin, Origin::Own)
+        matches!(self.memory, Memory::Plugin(_, Origin::Own) | Memory::Promised(..))
+    }
+
+    pub(super) fn shares_binary(&self) -> bool {
+        matches!(self.memory, Memory::Plugin(_, Origin::Binary))
+    }
+
+    /// What it is a view of, if it has a pointer.
+    pub(super) fn allocation(&self) -> Option<&Arc<Allocation>> {
+        if let Memory::Plugin(_, Origin::Shared(allocation)) = &self.memory {
+            Some(allocation)
+        } else {
+            None
+        }
     }
 
     /// Whether freeing it frees no more than its own bytes.
     pub(super) fn holds_nothing_else(&self) -> bool {
         let owner = self.lender().map_or(self, |lender| lender);
-        matches!(owner.origin, Origin::Own | Origin::Direct)
+        owner.is_own() || matches!(owner.memory, Memory::Host(_))
     }
 
     /// The storage whose bytes this one has under another shape or type.
@@ -145,17 +159,15 @@ impl Storage {
 
     pub(super) fn plugin_buffer(&self) -> Option<&pjrt::Buffer> {
         match &self.memory {
-            Memory::Plugin(buffer) => Some(buffer),
+            Memory::Plugin(buffer, _) => Some(buffer),
             Memory::Promised(_, place) => place.get().map(|(buffer, _)| buffer),
             Memory::Host(_) => None,
         }
     }
 
-    /// # Panics
-    ///
-    /// If its origin is [`Origin::Direct`], or its run has not been launched.
-    pub fn buffer(&self) -> &pjrt::Buffer {
-        self.plugin_buffer().expect("memory that the plugin knows of")
+    /// The plugin has none for a run that it has not begun, or for the result of a direct operation.
+    pub fn buffer(&self) -> Result<&pjrt::Buffer> {
+        self.plugin_buffer().ok_or(Error::Pending)
     }
 
     /// Whether a run has consumed it.
@@ -172,7 +184,7 @@ impl Storage {
                 Some(&(address, len)) => Ok(Some(unsafe {
                     std::slice::from_raw_parts(std::ptr::with_exposed_provenance(address), len)
                 })),
-                None => Ok(self.buffer().host_bytes()?.inspect(|bytes| {
+                None => Ok(self.buffer()?.host_bytes()?.inspect(|bytes| {
                     self.span.get_or_init(|| (bytes.as_ptr().expose_provenance(), bytes.len()));
                 })),
             },
@@ -184,14 +196,14 @@ impl Storage {
         let mut elements = AlignedBytes::new(shape.unpacked_bytes())?;
         match &self.memory {
             Memory::Host(bytes) => elements.copy_from_slice(bytes),
-            _ => self.buffer().copy_into(shape, &mut elements)?,
+            _ => self.buffer()?.copy_into(shape, &mut elements)?,
         }
         Ok(elements)
     }
 
     /// The address and length of its bytes on the host, if only a donation can change them.
     pub fn constant_span(&self) -> Option<(usize, usize)> {
-        if matches!(self.origin, Origin::Shared(_)) {
+        if self.allocation().is_some() {
             return None;
         }
         let bytes = self.host_bytes().ok()?.filter(|bytes| !bytes.is_empty())?;
@@ -208,20 +220,22 @@ impl Storage {
         allocation.check_holds(lane, address, shape)?;
         // SAFETY: the allocation has that memory, and is dropped after the view.
         let buffer = unsafe { pjrt::Buffer::view(lane.client(), lane.pjrt(), shape, address) }?;
-        Ok(Self { origin: Origin::Shared(allocation), ..Self::new(lane, buffer) })
+        Ok(Self::with_origin(Origin::Shared(allocation), lane, buffer))
     }
 
     /// Whether the host can compute on these bytes where they lie.
     pub fn can_share(shape: &Shape, data: &[u8]) -> bool {
         let aligned = data.as_ptr().addr().is_multiple_of(HOST_ALIGNMENT);
-        aligned && !shape.dtype().is_packed() && !data.is_empty()
+        aligned && !shape.dtype().is_sub_byte() && !data.is_empty()
     }
 
     /// A buffer of the plugin with the same contents, which nothing else can see.
     pub fn duplicate(&self, lane: Lane, shape: &Shape) -> Result<pjrt::Buffer> {
-        let (client, device) = (lane.client(), lane.pjrt());
+        let client = lane.client();
+        let device = lane.pjrt();
         let elements = self.read_elements(shape)?;
-        if lane.engine.on_host && !shape.dtype().is_packed() && elements.len() > PLUGIN_COPY_LIMIT {
+        if lane.engine.on_host && !shape.dtype().is_sub_byte() && elements.len() > PLUGIN_COPY_LIMIT
+        {
             return pjrt::Buffer::adopt(client, device, shape, elements);
         }
         pjrt::Buffer::copy_from(client, device, shape, &elements)
@@ -232,7 +246,7 @@ impl Storage {
         let shareable = lane.engine.on_host && Self::can_share(shape, data);
         if let Some(pinned) = shareable.then(|| data.pin()).flatten() {
             let buffer = pjrt::Buffer::adopt(lane.client(), lane.pjrt(), shape, pinned)?;
-            return Ok(Self { origin: Origin::Binary, ..Self::new(lane, buffer) });
+            return Ok(Self::with_origin(Origin::Binary, lane, buffer));
         }
         Self::copy_of(lane, shape, data)
     }
@@ -243,8 +257,9 @@ impl Storage {
 
     /// A buffer of the plugin that holds a copy of `data`.
     pub(super) fn buffer_with(lane: Lane, shape: &Shape, data: &[u8]) -> Result<pjrt::Buffer> {
-        let (client, device) = (lane.client(), lane.pjrt());
-        if shape.dtype().is_packed() {
+        let client = lane.client();
+        let device = lane.pjrt();
+        if shape.dtype().is_sub_byte() {
             let mut elements = AlignedBytes::new(shape.unpacked_bytes())?;
             packing::unpack(data, shape.dtype().bits(), &mut elements);
             pjrt::Buffer::copy_from(client, device, shape, &elements)
@@ -267,7 +282,7 @@ impl Storage {
         if let Some((_, view)) = self.views.lock().iter().find(|(id, _)| *id == lane.id()) {
             return Ok(Some(view.clone()));
         }
-        let viewable = !shape.dtype().is_packed() && shape.bytes() > 0;
+        let viewable = !shape.dtype().is_sub_byte() && shape.bytes() > 0;
         let view = match self.host_bytes()?.filter(|_| viewable) {
             // SAFETY: the caller vouches for the shape and holds the storage, which bars a donation.
             Some(memory) => unsafe {

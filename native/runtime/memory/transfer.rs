@@ -3,9 +3,8 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::storage::Origin;
 use super::{
-    AlignedBytes, Buffer, HostData, Need, Pool, Promise, Room, Slot, Stage, Storage, packing,
+    AlignedBytes, Buffer, HostData, Need, Pool, Promise, Reservation, Slot, Stage, Storage, packing,
 };
 use crate::error::{Error, Result, require};
 use crate::pjrt::Shape;
@@ -42,9 +41,9 @@ impl Buffer {
     ) -> Result<Self> {
         pool.check_device(device)?;
         let need = if Storage::can_share(&shape, data) { Need::shared } else { Need::fresh };
-        let mut room = pool.reserve(need(shape.bytes()))?;
+        let mut reservation = pool.reserve(need(shape.bytes()))?;
         let storage = Storage::place(pool.engine()?.lane(device, 0), &shape, data)?;
-        Ok(Self::new(&mut room, device, shape.into(), storage))
+        Ok(Self::new(&mut reservation, device, shape.into(), storage))
     }
 
     /// For the small data of a program, which counts against nothing, as if it were in its code.
@@ -52,19 +51,19 @@ impl Buffer {
         pool.check_device(device)?;
         shape.check_size(data)?;
         let storage = Storage::copy_of(pool.engine()?.lane(device, 0), &shape, data)?;
-        Ok(Self::of(&mut Room::none(pool), Slot::constant(device, shape.into(), storage)))
+        Ok(Self::of(&mut Reservation::none(pool), Slot::constant(device, shape.into(), storage)))
     }
 
     /// The first `limit` bytes where they lie, or `None` if reading takes a copy or a wait.
     pub fn read_in_place(&self, limit: usize) -> Result<Option<Contents>> {
-        if !self.pool.on_host || self.shape().dtype().is_packed() {
+        if !self.pool.on_host || self.shape().dtype().is_sub_byte() {
             return Ok(None);
         }
         let storage = match self.storage_for("read") {
             Err(Error::Pending) => return Ok(None),
             storage => Deferred::new(storage?),
         };
-        if matches!(storage.origin, Origin::Shared(_)) {
+        if storage.allocation().is_some() {
             return Ok(None);
         }
         let whole = storage.host_bytes()?.is_some_and(|all| all.len() == self.shape().bytes());
@@ -76,9 +75,10 @@ impl Buffer {
         if let Some(contents) = self.read_in_place(limit)? {
             return Ok(contents);
         }
-        let (shape, storage) = (self.shape(), self.storage_for("read")?);
+        let shape = self.shape();
+        let storage = self.storage_for("read")?;
         let mut bytes = storage.read_elements(shape)?;
-        if shape.dtype().is_packed() {
+        if shape.dtype().is_sub_byte() {
             packing::pack(&mut bytes, shape.dtype().bits());
         }
         Ok(Contents::Copied(Deferred::new(bytes), limit.min(shape.bytes())))
@@ -87,33 +87,35 @@ impl Buffer {
     /// Copies to a device's own memory, or to the memory space of that `kind`.
     pub fn copy_to(&self, pool: &Arc<Pool>, device: usize, kind: Option<&str>) -> Result<Self> {
         pool.check_device(device)?;
-        let mut room = pool.reserve(Need::fresh(self.shape().bytes()))?;
-        let (source, engine) = (self.storage_for("copy_to_device")?, pool.engine()?);
+        let mut reservation = pool.reserve(Need::fresh(self.shape().bytes()))?;
+        let source = self.storage_for("copy_to_device")?;
+        let engine = pool.engine()?;
         let lane = engine.lane(device, 0);
         let own = lane.pjrt().own_memory();
         let space = kind.map(|kind| lane.pjrt().memory_space(kind)).transpose()?;
-        let aside = space.filter(|space| own.is_none_or(|own| own.kind != space.kind));
+        let other = space.filter(|space| own.is_none_or(|own| own.kind != space.kind));
         let by_plugin = Arc::ptr_eq(pool, &self.pool) && !pool.on_host;
         let by_host = || Storage::buffer_with(lane, self.shape(), &self.read(usize::MAX)?);
 
-        let storage = match (aside, own) {
-            (Some(space), _) if by_plugin && !source.is_aside() => {
-                Storage::aside(lane, source.buffer().copy_to_space(space)?)
+        let storage = match (other, own) {
+            (Some(space), _) if by_plugin && !source.is_in_other_space() => {
+                Storage::in_other_space(lane, source.buffer()?.copy_to_space(space)?)
             }
-            (Some(space), _) => Storage::aside(lane, by_host()?.copy_to_space(space)?),
-            (None, Some(own)) if by_plugin && source.is_aside() => {
-                Storage::new(lane, source.buffer().copy_to_space(own)?)
+            (Some(space), _) => Storage::in_other_space(lane, by_host()?.copy_to_space(space)?),
+            (None, Some(own)) if by_plugin && source.is_in_other_space() => {
+                Storage::new(lane, source.buffer()?.copy_to_space(own)?)
             }
             _ if by_plugin && device != self.device() => {
-                Storage::new(lane, source.buffer().copy_to(lane.pjrt())?)
+                Storage::new(lane, source.buffer()?.copy_to(lane.pjrt())?)
             }
             _ => Storage::new(lane, by_host()?),
         };
-        Ok(Self::new(&mut room, device, self.shape().clone(), storage))
+        Ok(Self::new(&mut reservation, device, self.shape().clone(), storage))
     }
 
     pub fn memory_kind(&self) -> Result<String> {
-        let (storage, engine) = (self.storage_for("memory_space")?, self.pool.engine()?);
+        let storage = self.storage_for("memory_space")?;
+        let engine = self.pool.engine()?;
         match storage.plugin_buffer() {
             Some(buffer) => buffer.memory_kind(),
             None => {

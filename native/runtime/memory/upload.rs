@@ -33,7 +33,7 @@ impl Sink {
     }
 
     fn chunked(lane: Lane, shape: &Shape) -> Result<Self> {
-        if lane.engine.on_host || shape.dtype().is_packed() || shape.bytes() == 0 {
+        if lane.engine.on_host || shape.dtype().is_sub_byte() || shape.bytes() == 0 {
             return Self::host(shape);
         }
         // Any other device may keep its arrays in tiles.
@@ -57,16 +57,17 @@ impl Upload {
         sink: fn(Lane, &Shape) -> Result<Sink>,
     ) -> Result<Self> {
         pool.check_device(device)?;
-        let mut room = pool.reserve(Need::fresh(shape.bytes()))?;
+        let mut reservation = pool.reserve(Need::fresh(shape.bytes()))?;
         let sink = sink(pool.engine()?.lane(device, 0), &shape)?;
         let promise = Arc::<Promise>::default();
         let buffer =
-            Buffer::new(&mut room, device, shape.into(), Storage::promised(promise.clone()));
+            Buffer::new(&mut reservation, device, shape.into(), Storage::promised(promise.clone()));
         Ok(Self { sink, written: 0, promise, buffer })
     }
 
     pub fn write(&mut self, chunk: &[u8]) -> Result<()> {
-        let (shape, end) = (self.buffer.shape(), self.written + chunk.len());
+        let shape = self.buffer.shape();
+        let end = self.written + chunk.len();
         require!(
             end <= shape.bytes(),
             "{shape} takes {} bytes, but the chunks have {end} or more",
@@ -84,7 +85,8 @@ impl Upload {
 
     pub fn finish(self) -> Result<Buffer> {
         let Self { sink, written, promise, buffer } = self;
-        let (shape, engine) = (buffer.shape(), buffer.pool.engine()?);
+        let shape = buffer.shape();
+        let engine = buffer.pool.engine()?;
         require!(
             written == shape.bytes(),
             "{shape} takes {} bytes, but the chunks have {written}",
@@ -93,7 +95,7 @@ impl Upload {
         let lane = engine.lane(buffer.device(), 0);
         let filled = match sink {
             Sink::Plugin(upload) => upload.finish(),
-            Sink::Host(bytes) if engine.on_host && !shape.dtype().is_packed() => {
+            Sink::Host(bytes) if engine.on_host && !shape.dtype().is_sub_byte() => {
                 pjrt::Buffer::adopt(lane.client(), lane.pjrt(), shape, bytes)
             }
             Sink::Host(bytes) => Storage::buffer_with(lane, shape, &bytes),
@@ -112,7 +114,8 @@ impl Buffer {
         path: &Path,
         offset: u64,
     ) -> Result<Self> {
-        let (name, size) = (path.display(), shape.bytes());
+        let name = path.display();
+        let size = shape.bytes();
         let failed = |source| Error::Io { action: format!("cannot read {name}"), source };
         // Opening a pipe would wait for a writer, so the kind of file is checked first.
         let metadata = path.metadata().map_err(failed)?;

@@ -47,7 +47,7 @@ impl<Data: HostData> Argument<'_, Data> {
             return misplaced(format!("device {}", buffer.device()));
         }
         require!(
-            !storage.is_aside(),
+            !storage.is_in_other_space(),
             "argument {index} is not in its device's own memory space: copy it to the device first"
         );
         Ok(Held::Device(buffer.slot.clone(), storage))

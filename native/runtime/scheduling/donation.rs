@@ -63,7 +63,11 @@ impl Operand {
     pub fn buffer(&self) -> &pjrt::Buffer {
         match &self.donation {
             Donation::Copied(copy) => copy,
-            _ => self.view.as_deref().unwrap_or_else(|| self.storage.buffer()),
+            _ => self.view.as_deref().unwrap_or_else(|| {
+                self.storage
+                    .buffer()
+                    .expect("a run waits for its operands, and has views of the host's")
+            }),
         }
     }
 }
@@ -145,7 +149,8 @@ pub fn donate(
 
     let mut keep = Vec::new();
     for place in places(signature, operands.len()) {
-        let (lane, index) = (lanes[place / count], place % count);
+        let lane = lanes[place / count];
+        let index = place % count;
         if !matches!(operands[place].donation, Donation::Kept) {
             continue;
         }

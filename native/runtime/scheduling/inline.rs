@@ -24,7 +24,8 @@ pub fn run<'a, Data: HostData>(
     mut deliver: impl FnMut(Buffer),
 ) -> Result<bool> {
     pool.check_device(device)?;
-    let (signature, scheduler) = (&loaded.pjrt.signature, &loaded.scheduler);
+    let signature = &loaded.pjrt.signature;
+    let scheduler = &loaded.scheduler;
     let idle = (0..scheduler.engine.lanes)
         .find_map(|lane| Some((lane, scheduler.lock(device, lane).try_read()?)));
     let Some((lane, _guard)) = idle.filter(|_| arguments.len() == signature.parameters.len())
@@ -40,7 +41,7 @@ pub fn run<'a, Data: HostData>(
             return Ok(false);
         }
     }
-    let mut room =
+    let mut reservation =
         pool.reserve(need(signature, &held, signature.result_bytes(), loaded.temporaries))?;
     deferred_free::make_way(lane.client(), signature.results.len());
     let mut operands = Few::new();
@@ -49,7 +50,8 @@ pub fn run<'a, Data: HostData>(
     }
 
     let keep = donate(pool, signature, &[lane], &mut operands)?;
-    let (target, buffers) = (Target::Device(lane.pjrt()), operands.iter().map(Operand::buffer));
+    let target = Target::Device(lane.pjrt());
+    let buffers = operands.iter().map(Operand::buffer);
     let mut outputs = Few::new();
     let outcome = exit::busy(|| {
         // SAFETY: `hold` checked the shapes, `keep` lists all donated memory that others can see,
@@ -61,7 +63,12 @@ pub fn run<'a, Data: HostData>(
     })?;
 
     for (shape, output) in signature.results.iter().zip(outputs.drain(..)).rev() {
-        deliver(Buffer::new(&mut room, device, shape.clone(), Storage::result(lane, output)));
+        deliver(Buffer::new(
+            &mut reservation,
+            device,
+            shape.clone(),
+            Storage::result(lane, output),
+        ));
     }
     Ok(true)
 }

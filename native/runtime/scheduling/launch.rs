@@ -9,8 +9,8 @@ use super::arguments::{Argument, Held, awaited};
 use super::borrowed::Borrowed;
 use super::donation::{Operand, donate, donors, give_back, need};
 use super::operands::Operands;
-use super::pledge::Pledge;
 use super::queue::Job;
+use super::resolver::Resolver;
 use super::run::{Caller, Outputs, Run};
 use super::{Scheduler, StopFlag};
 use crate::cuda::{Driver, Gpu};
@@ -64,7 +64,8 @@ impl<Data: HostData> Launch<Data> {
         arguments: Vec<Vec<Argument<Data>>>,
     ) -> Result<Self> {
         pool.check_device(first_device)?;
-        let (width, lists) = (loaded.width, arguments.len());
+        let width = loaded.width;
+        let lists = arguments.len();
         require!(
             lists == width,
             "expected {width} list(s) of arguments, one for each device, got {lists}"
@@ -73,7 +74,8 @@ impl<Data: HostData> Launch<Data> {
         let parameters = &loaded.pjrt.signature.parameters;
         let mut held = Vec::with_capacity(width * parameters.len());
         for (list, device) in arguments.into_iter().zip(devices.clone()) {
-            let (expected, found) = (parameters.len(), list.len());
+            let expected = parameters.len();
+            let found = list.len();
             require!(expected == found, "the program takes {expected} argument(s), got {found}");
             for (index, argument) in list.into_iter().enumerate() {
                 held.push(argument.hold(&pool, device, index, &parameters[index])?);
@@ -128,23 +130,28 @@ impl<Data: HostData> Launch<Data> {
     where
         Data: Send + 'static,
     {
-        let (pool, signature) = (&self.pool, &self.loaded.pjrt.signature);
+        let pool = &self.pool;
+        let signature = &self.loaded.pjrt.signature;
         // The results count from now on, but take their memory when the run starts.
         let counted = signature.result_bytes().saturating_mul(self.devices.len());
         let replaced = donors(signature, &self.arguments).map(|(slot, _)| slot.shape.bytes()).sum();
-        let mut room = pool.reserve(Need { counted, replaced, fresh: 0 })?;
+        let mut reservation = pool.reserve(Need { counted, replaced, fresh: 0 })?;
         donors(signature, &self.arguments)
             .for_each(|(slot, _)| drop(slot.take(&pool.statistics, Gone::Donated)));
 
         let promise = Arc::<Promise>::default();
-        let mut pledge = Pledge::new(name, &promise);
+        let mut resolver = Resolver::new(name, &promise);
         let results = |device| {
-            signature.results.iter().map(|shape| pledge.result(&mut room, device, shape)).collect()
+            signature
+                .results
+                .iter()
+                .map(|shape| resolver.result(&mut reservation, device, shape))
+                .collect()
         };
         let outputs = self.devices.clone().map(results).collect();
-        drop(room);
+        drop(reservation);
 
-        let (run, admitted) = self.enqueue(feeds, 0, caller, Some(pledge));
+        let (run, admitted) = self.enqueue(feeds, 0, caller, Some(resolver));
         let run = Arc::downgrade(&run);
         promise
             .if_abandoned(move || drop(run.upgrade().inspect(|run| run.cancel(Run::cancelled()))));
@@ -156,23 +163,24 @@ impl<Data: HostData> Launch<Data> {
         feeds: Arc<[Feeds]>,
         depth: usize,
         caller: Arc<dyn Caller>,
-        pledge: Option<Pledge>,
+        resolver: Option<Resolver>,
     ) -> (Arc<Run>, bool)
     where
         Data: Send + 'static,
     {
         // Any other run may have effects, which must not come from the results of a failure.
         let after =
-            if pledge.is_some() && !self.pool.on_host { Stage::Launched } else { Stage::Settled };
+            if resolver.is_some() && !self.pool.on_host { Stage::Launched } else { Stage::Settled };
         let scheduler = &self.loaded.scheduler;
         let queue = scheduler.queue(self.device()).clone();
         // Only lanes that wait for the host can be held by the runs that this one is nested in.
         let depth = if scheduler.engine.role == Role::HostIo { depth } else { 0 };
         let weak = Arc::downgrade(&queue);
         let withdraw = move |ticket| drop(weak.upgrade().and_then(|queue| queue.withdraw(ticket)));
-        let run = Run::register(self.pool.clone(), feeds, depth, caller, pledge, withdraw);
+        let run = Run::register(self.pool.clone(), feeds, depth, caller, resolver, withdraw);
 
-        let (launch_id, awaited) = (run.launch_id(), self.awaited.clone());
+        let launch_id = run.launch_id();
+        let awaited = self.awaited.clone();
         let donor = self.donor().map_or_else(Weak::new, Arc::downgrade);
         let launch = Self { run: Some(run.clone()), ..self };
         let execute = Box::new(move |lane| launch.execute(lane, launch_id));
@@ -213,15 +221,15 @@ impl<Data: HostData> Launch<Data> {
     fn execute_on(self, lane: usize, launch_id: i32) -> Result<Outputs> {
         let Self { pool, loaded, devices, arguments, awaited, run } = self;
         awaited.iter().try_for_each(|promise| promise.check_unbroken())?;
-        let (signature, pledge) =
-            (&loaded.pjrt.signature, run.as_ref().and_then(|run| run.pledge.as_ref()));
+        let signature = &loaded.pjrt.signature;
+        let resolver = run.as_ref().and_then(|run| run.resolver.as_ref());
         let [results, temporaries] = [signature.result_bytes(), loaded.temporaries]
             .map(|bytes| bytes.saturating_mul(devices.len()));
         let mut need = need(signature, &arguments, results, temporaries);
-        if pledge.is_some() {
+        if resolver.is_some() {
             need.counted -= results;
         }
-        let mut room = pool.reserve(need)?;
+        let mut reservation = pool.reserve(need)?;
         let lanes: PerDevice<_> =
             devices.map(|device| loaded.scheduler.engine.lane(device, lane)).collect();
         let target = match lanes[..] {
@@ -229,8 +237,8 @@ impl<Data: HostData> Launch<Data> {
             _ => Target::Assigned(lanes.len()),
         };
 
-        let (mut operands, count) =
-            (Vec::with_capacity(arguments.len()), signature.parameters.len());
+        let mut operands = Vec::with_capacity(arguments.len());
+        let count = signature.parameters.len();
         for (n, held) in arguments.into_iter().enumerate() {
             operands.push(Operand::new(held, lanes[n / count], &signature.parameters[n % count])?);
         }
@@ -255,7 +263,7 @@ impl<Data: HostData> Launch<Data> {
             // see. The operands outlive the wait, and until then a promise keeps readers away.
             let running =
                 unsafe { loaded.pjrt.execute(target, buffers, &keep, launch_id, &mut outputs) }?;
-            pledge.inspect(|pledge| pledge.hand_over(&lanes, std::mem::take(&mut outputs)));
+            resolver.inspect(|resolver| resolver.hand_over(&lanes, std::mem::take(&mut outputs)));
             if lanes[0].client().misses_device_errors() {
                 running.wait_while(|| check_alive(&lanes))
             } else {
@@ -275,7 +283,7 @@ impl<Data: HostData> Launch<Data> {
         let mut outputs = outputs.into_iter();
         let register = |&lane: &Lane| {
             let own = |(shape, raw)| {
-                Buffer::new(&mut room, lane.device, shape, Storage::result(lane, raw))
+                Buffer::new(&mut reservation, lane.device, shape, Storage::result(lane, raw))
             };
             signature.results.iter().cloned().zip(&mut outputs).map(own).collect()
         };

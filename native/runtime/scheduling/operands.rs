@@ -51,7 +51,7 @@ impl RunState for Operands {
 impl Memory for Operands {
     fn reserve(&self, bytes: usize) -> exla_compute::Result<Box<dyn Send + Sync>> {
         match self.pool.reserve(Need::fresh(bytes)) {
-            Ok(room) => Ok(Box::new(room.detach())),
+            Ok(reservation) => Ok(Box::new(reservation.detach())),
             Err(refusal) => Err(exla_compute::Error::Refused(refusal.into())),
         }
     }
@@ -59,11 +59,11 @@ impl Memory for Operands {
     /// There is one only of the whole of an argument that is not donated and has no pointer, and only
     /// within the client's limits. Whoever asks while it is being filled gets none, rather than wait.
     fn packed_copy(&self, operand: &[u8], wanted: Wanted, fill: Fill) -> Option<Arc<Packed>> {
-        let room = || self.pool.room_for_copies();
+        let reservation = || self.pool.room_for_copies();
         let mut fill = |bytes: &mut [u8]| {
             pressure::watch(&self.pool);
             fill(bytes);
         };
-        self.holding(operand)?.copies().get(&self.pool.packed, room, wanted, &mut fill)
+        self.holding(operand)?.copies().get(&self.pool.packed, reservation, wanted, &mut fill)
     }
 }

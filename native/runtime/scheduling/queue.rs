@@ -76,7 +76,8 @@ impl RunQueue {
             };
             promise.when(job.after, look_again);
         }
-        let (ticket @ (Reverse(depth), _), mut state) = (job.run.ticket, self.state.lock());
+        let ticket @ (Reverse(depth), _) = job.run.ticket;
+        let mut state = self.state.lock();
         if depth > self.reserve && state.idle() == 0 {
             let lanes = state.lanes.len();
             let message = format!(

@@ -12,7 +12,7 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use parking_lot::Mutex;
 
 use super::StopFlag;
-use super::pledge::Pledge;
+use super::resolver::Resolver;
 use crate::error::{Code, Error, Result};
 use crate::runtime::cleanup;
 use crate::runtime::host_io::{Feeds, Request};
@@ -61,7 +61,7 @@ pub struct Run {
     pub(in crate::runtime) over: Receiver<Infallible>,
     pub(super) stop_flag: StopFlag,
     /// With one, the outcome goes to the results, and is never collected.
-    pub(super) pledge: Option<Pledge>,
+    pub(super) resolver: Option<Resolver>,
     /// The marks that a profiled program has passed.
     pub timeline: Mutex<Timeline>,
     /// Takes the run out of its queue, if it is still there.
@@ -100,7 +100,7 @@ impl Run {
         feeds: Arc<[Feeds]>,
         depth: usize,
         caller: Arc<dyn Caller>,
-        pledge: Option<Pledge>,
+        resolver: Option<Resolver>,
         withdraw: impl Fn(Ticket) + Send + Sync + 'static,
     ) -> Arc<Self> {
         let (going, over) = bounded(0);
@@ -112,7 +112,7 @@ impl Run {
             ticket: (Reverse(depth), serial),
             over,
             stop_flag: StopFlag::new(),
-            pledge,
+            resolver,
             timeline: Mutex::default(),
             withdraw: Box::new(withdraw),
             submitted: Instant::now(),
@@ -213,10 +213,10 @@ impl Run {
             finished => return *state = finished,
         };
         RUNS.lock().0.remove(&self.launch_id());
-        if let Some(pledge) = &self.pledge {
+        if let Some(resolver) = &self.resolver {
             // This starts the runs that were waiting, which takes the locks of queues.
             drop(state);
-            return pledge.settle(outcome.as_ref().err());
+            return resolver.settle(outcome.as_ref().err());
         }
         *state = State::Done(if effects { outcome.map_err(Error::after_effects) } else { outcome });
         // Under the lock, so that whoever sees the run finished can flush the message.

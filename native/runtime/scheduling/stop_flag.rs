@@ -37,7 +37,8 @@ impl StopFlag {
     ///
     /// The argument must not be used once the flag is gone.
     pub(super) unsafe fn argument(&self, lane: Lane, shape: &Shape) -> Result<pjrt::Buffer> {
-        let (client, device) = (lane.client(), lane.pjrt());
+        let client = lane.client();
+        let device = lane.pjrt();
         if !lane.engine.on_host || shape.unpacked_bytes() != SIZE {
             let zeros = vec![0; shape.unpacked_bytes()];
             return pjrt::Buffer::copy_from(client, device, shape, &zeros);

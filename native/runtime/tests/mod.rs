@@ -145,8 +145,10 @@ fn a_donation_leaves_what_was_read_or_shared_unchanged() -> Result<()> {
 
 #[test]
 fn another_lane_sees_the_same_memory_and_never_writes_it() -> Result<()> {
-    let (client, data) = (client()?, Shared::sevens(0));
-    let (input, engine) = (place(&client, &data)?, client.pool.engine()?);
+    let client = client()?;
+    let data = Shared::sevens(0);
+    let input = place(&client, &data)?;
+    let engine = client.pool.engine()?;
     let storage = input.slot.storage().ok().unwrap();
     // SAFETY: it is the buffer's shape, and the storage outlives the view.
     let view = unsafe { storage.view(engine.lane(0, 1), input.shape()) }?.unwrap();
@@ -194,7 +196,8 @@ fn a_pointer_keeps_its_memory_beyond_the_first_buffer() -> Result<()> {
 #[test]
 fn each_kernel_fills_its_results() -> Result<()> {
     let client = client()?;
-    let (m, v) = ("tensor<70x70xf32>", "tensor<70xf32>");
+    let m = "tensor<70x70xf32>";
+    let v = "tensor<70xf32>";
     let axes = "lhs_batch = array<i64>, rhs_batch = array<i64>, \
         lhs_contract = array<i64: 1>, rhs_contract = array<i64: 0>";
     for (target, operands, results, config) in [
@@ -210,8 +213,11 @@ fn each_kernel_fills_its_results() -> Result<()> {
         ("exla_lu", &[m], &[m, m, m], ""),
     ] {
         let names = operands.iter().map(|&kind| if kind == m { "%m" } else { "%v" });
-        let (names, count) = (names.collect::<Vec<_>>().join(", "), results.len());
-        let (first, operands, results) = (results[0], operands.join(", "), results.join(", "));
+        let names = names.collect::<Vec<_>>().join(", ");
+        let count = results.len();
+        let first = results[0];
+        let operands = operands.join(", ");
+        let results = results.join(", ");
         let source = format!(
             "func.func @main() -> {first} {{
                %m = stablehlo.iota dim = 1 : {m}
@@ -232,7 +238,8 @@ fn each_kernel_fills_its_results() -> Result<()> {
 
 #[test]
 fn a_plugin_knows_that_its_file_has_been_replaced() -> Result<()> {
-    let (plugin, directory) = (client()?.plugin, tempfile::tempdir().unwrap());
+    let plugin = client()?.plugin;
+    let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("plugin");
     std::os::unix::fs::symlink(env!("INSTALLED_PLUGIN"), &path).unwrap();
     assert!(plugin.is_at(&path));

@@ -40,7 +40,8 @@ impl Handler for Probe {
 }
 
 fn client(memory_limit: Option<usize>, packed_limit: usize) -> Result<Arc<Client>> {
-    let (plugin, host_devices) = (env!("INSTALLED_PLUGIN").into(), Some(1));
+    let plugin = env!("INSTALLED_PLUGIN").into();
+    let host_devices = Some(1);
     let settings = Settings { plugin, host_devices, memory_limit, packed_limit, ..<_>::default() };
     let client = Client::create(settings)?;
     client.plugin.register::<Probe>(Probe::NAME, Platform::Cpu)?;
@@ -120,7 +121,8 @@ fn a_loop_reuses_its_argument_even_if_that_is_placed_for_the_one_run() -> Result
          return %r#1 : tensor<ui8>",
         probe_of("%w", "")
     );
-    let (looping, buffer) = (program(&client, &body)?, weights(&client)?);
+    let looping = program(&client, &body)?;
+    let buffer = weights(&client)?;
     let from_host = Argument::Host((**buffer.shape()).clone(), Shared::sevens(8));
     assert_eq!(run(&looping, from_host, 0)?, NONE + MADE + 3 * KEPT);
     assert_eq!(client.pool.packed.bytes(), 0);
@@ -148,7 +150,8 @@ fn a_donated_argument_has_no_copy_and_leaves_none_at_its_address() -> Result<()>
          }}",
         probe_of("%x", "at_once = true")
     );
-    let (donating, probe) = (compile(&client, &source)?, probe(&client, "at_once = true")?);
+    let donating = compile(&client, &source)?;
+    let probe = probe(&client, "at_once = true")?;
     let from_host = Argument::Host((**weights(&client)?.shape()).clone(), Shared::sevens(8));
     assert_eq!(run(&donating, from_host, 0)?, NONE);
     assert_eq!(answers(&donating, &weights(&client)?), [NONE]);
@@ -170,7 +173,8 @@ fn a_pointer_ends_copying_for_good() -> Result<()> {
     for export in [Buffer::local_pointer, |buffer: &Buffer| buffer.ipc_pointer(0o600)] {
         let buffer = weights(&client)?;
         assert_eq!(answers(&probe, &buffer), [MADE]);
-        let (shape, pointer) = ((**buffer.shape()).clone(), export(&buffer)?);
+        let shape = (**buffer.shape()).clone();
+        let pointer = export(&buffer)?;
         // SAFETY: the pointer is a buffer's.
         let imported = unsafe { Buffer::from_pointer(&client.pool, 0, shape, &pointer) }?;
         assert_eq!([&buffer, &imported].map(|buffer| answers(&probe, buffer)), [[NONE; 2]; 2]);
@@ -201,7 +205,9 @@ fn a_run_keeps_the_copies_of_a_collected_buffer_but_not_of_a_deallocated_one() -
 fn the_longest_unused_copy_gives_way_to_a_buffer() -> Result<()> {
     // The one byte is for the answer.
     let client = client(Some(4 * SIZE + 1), usize::MAX)?;
-    let (probe, old, new) = (probe(&client, "")?, weights(&client)?, weights(&client)?);
+    let probe = probe(&client, "")?;
+    let old = weights(&client)?;
+    let new = weights(&client)?;
     assert_eq!([&new, &old].map(|buffer| answers(&probe, buffer)), [[NONE, MADE]; 2]);
     assert_eq!(answers(&probe, &new), [KEPT]);
     let third = weights(&client)?;

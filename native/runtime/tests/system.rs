@@ -109,7 +109,8 @@ fn small_requests_are_refused_too_once_they_add_up() -> Result<()> {
 #[test]
 fn packed_copies_take_half_of_what_is_free_and_give_way() -> Result<()> {
     let service = Service::using(892)?;
-    let (copies, packed) = (Copies::default(), || service.1.pool.packed.bytes());
+    let copies = Copies::default();
+    let packed = || service.1.pool.packed.bytes();
     assert!(!service.pack(&Copies::default(), 51) && service.pack(&copies, 50));
     service.uses(942);
     assert!(!service.refuses(90) && packed() == 0);

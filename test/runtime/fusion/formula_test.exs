@@ -15,7 +15,7 @@ defmodule EXLA.Passes.FormulaTest do
     end
 
     wanted = run(inputs, program, platform: nil)
-    assert operations(inputs, program) == ["exla_rows"], "#{name}"
+    assert operations(inputs, program) == ["exla_formula"], "#{name}"
 
     for {instructions, found} <- every_way(inputs, program),
         {x, y, found, wanted} <- Enum.zip([xs, ys, found, wanted]),
@@ -63,7 +63,7 @@ defmodule EXLA.Passes.FormulaTest do
   end
 
   test "a call that does not fit its operands is an error" do
-    valid = [sizes: [4, 8], batch: [], strides: [8, 1, 8, 1], formula: [0, 0, 8, 0]]
+    valid = [sizes: [4, 8], reduced: [1], strides: [8, 1], results: [1], formula: [0, 0, 8, 0]]
 
     call = fn target, changes ->
       config =
@@ -78,20 +78,25 @@ defmodule EXLA.Passes.FormulaTest do
       run([counting({4, 8})], &HLO.custom_call(target, [&1], [&1.typespec], config: config))
     end
 
-    assert call.("exla_rows", []) == Enum.map(0..31, &(-&1))
+    assert call.("exla_formula", []) == Enum.map(0..31, &(-&1))
 
     for {target, changes, message} <- [
-          {"exla_rows", [sizes: [5, 8]], ~r/do not fit/},
-          {"exla_rows", [sizes: [4, -8]], ~r/positive/},
-          {"exla_rows", [sizes: [3, 8]], ~r/do not fill/},
-          {"exla_rows", [strides: [8, 1, 0, 1]], ~r/do not fill/},
-          {"exla_rows", [strides: [2 ** 62, 1, 8, 1]], ~r/do not fit/},
-          {"exla_rows", [strides: [8, 1]], ~r/not the strides/},
-          {"exla_rows", [formula: [0, 1]], ~r/step 0/},
-          {"exla_rows", [formula: [0, 0, 2, 0, 1]], ~r/step 1/},
-          {"exla_rows", [formula: [0, 0, 99]], ~r/step 1/},
-          {"exla_rows", [formula: []], ~r/1 to 128 steps/},
-          {"exla_product", [sizes: [4, 8, 8]], ~r/more operands/},
+          {"exla_formula", [sizes: [5, 8]], ~r/do not fit/},
+          {"exla_formula", [sizes: [4, -8]], ~r/do not fit/},
+          {"exla_formula", [sizes: [3, 8]], ~r/do not fill/},
+          {"exla_formula", [reduced: [2]], ~r/cannot reduce/},
+          {"exla_formula", [reduced: []], ~r/cannot reduce/},
+          {"exla_formula", [results: [2]], ~r/as its results/},
+          {"exla_formula", [results: [0, 1]], ~r/2 results/},
+          {"exla_formula", [strides: [2 ** 62, 1]], ~r/do not fit/},
+          {"exla_formula", [strides: [8]], ~r/not the strides/},
+          {"exla_formula", [formula: [0, 1]], ~r/step 0/},
+          {"exla_formula", [formula: [0, 0, 2, 0, 1]], ~r/step 1/},
+          {"exla_formula", [formula: [0, 0, 99]], ~r/step 1/},
+          {"exla_formula", [formula: []], ~r/1 to 128 steps/},
+          {"exla_product", [sizes: [4, 8, 8], batch: [], strides: [8, 1, 8, 1]],
+           ~r/more operands/},
+          {"exla_rows", [batch: [], strides: [8, 1, 0, 1]], ~r/do not fill/},
           {"exla_attention", [], ~r/4 positive/},
           {"exla_convolution", [], ~r/image/}
         ],

@@ -130,7 +130,7 @@ defmodule EXLA.KernelsTest do
           ],
           normalise <- [&HLO.divide(&1, sums(&1)), &HLO.multiply(HLO.divide(1, sums(&1)), &1)] do
         close? = &(&1 == &2 or abs(&1 - &2) <= 1.0e-5 * &2)
-        assert_as_plain("exla_rows", [x], &normalise.(powers(hd(&1))), close?)
+        assert_as_plain("exla_formula", [x], &normalise.(powers(hd(&1))), close?)
       end
     end
 
@@ -152,7 +152,7 @@ defmodule EXLA.KernelsTest do
               HLO.program([f32({64, 64})], &other.(hd(&1)),
                 platform: :host,
                 disabled_passes: [:rows]
-              ) =~ "exla_rows"
+              ) =~ "exla_formula"
             )
     end
   end
@@ -172,7 +172,7 @@ defmodule EXLA.KernelsTest do
     for target <- targets,
         {input, output} <- [
           {f32({2, 2}), f32({3, 5})},
-          {u8({2, 2}), u8({2, 2})},
+          {Typespec.tensor({:f, 8}, {2, 2}), Typespec.tensor({:f, 8}, {2, 2})},
           {f32({}), s32({7})}
         ] do
       operands = if target in ~w(exla_solve exla_matvec), do: 2, else: 1

@@ -42,7 +42,7 @@ defmodule EXLA.MatmulTest do
           {{1, 90_001}, {3, 90_001}, {[1], [1]}}
         ] do
       inputs = [random(left, {:f, 32}), random(right, {:f, 32})]
-      assert_as_plain("exla_matvec", inputs, fn [x, y] -> HLO.dot(x, y, contract: contract) end)
+      assert_as_plain("exla_matmul", inputs, fn [x, y] -> HLO.dot(x, y, contract: contract) end)
     end
   end
 

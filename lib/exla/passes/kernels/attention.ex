@@ -30,7 +30,7 @@ defmodule EXLA.Passes.Kernels.Attention do
     with true <- depth in depths and length >= Target.least(target, @least_keys, 2),
          true <- depth * Value.size(scores) >= Target.least(target, @least),
          true <- floats?(first),
-         [group | _smaller] = Group.grow(first, {heads * rows, length, :whole_rows}, scope),
+         [group | _smaller] = Group.grow(first, Group.along([heads * rows, length], [1]), scope),
          true <- Enum.any?(group.operations, &(&1.name == :reduce)),
          %{name: :dot_general} = second <- only_user(Group.root(group), scope),
          {weights, values} = Factor.pair(second),

@@ -1,16 +1,13 @@
 defmodule EXLA.Passes.Kernels.Products do
   @moduledoc false
-  # Chooses the kernel of each product. The first of these that fits takes it:
-  #
-  #   1. `Fused`, for a product with weights and the elementwise work that follows it
-  #   2. `GEMV`, for a large matrix and a vector
-  #   3. `GEMM`, for other large products
+  # Chooses the kernel of each product: the fused one for a product with weights and the elementwise
+  # work that follows it, and the plain one for any other that is large.
 
   @behaviour EXLA.Pass
 
   alias EXLA.{Fusion, Pass}
   alias EXLA.Pass.Weights
-  alias EXLA.Passes.Kernels.Products.{Fused, GEMM, GEMV}
+  alias EXLA.Passes.Kernels.Products.{Fused, Plain}
 
   @impl true
   def run(graph, target) do
@@ -19,9 +16,7 @@ defmodule EXLA.Passes.Kernels.Products do
     graph
     |> each_product(&Fused.weights_to_right(&1, &2, weights))
     |> Fusion.run(:dot_general, __MODULE__, &Fused.plan(&1, &2, weights))
-    |> each_product(fn product, _graph ->
-      GEMV.call(product, target) || GEMM.call(product, target)
-    end)
+    |> each_product(fn product, _graph -> Plain.call(product, target) end)
   end
 
   defp each_product(graph, rewrite),

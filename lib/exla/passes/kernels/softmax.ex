@@ -7,7 +7,7 @@ defmodule EXLA.Passes.Kernels.Softmax do
   use EXLA.Pass, operations: [:divide, :multiply], target: true
 
   alias EXLA.{Graph, Target}
-  alias EXLA.Fusion.{Call, Formula, View}
+  alias EXLA.Fusion.{Formula, Group, Reduction}
   alias EXLA.Graph.Region
   alias EXLA.StableHLO.Value
 
@@ -24,25 +24,17 @@ defmodule EXLA.Passes.Kernels.Softmax do
   defp call(logits, result, graph) do
     powers = {:exponential, [{:subtract, [logits, {:row_maximum, [logits]}]}]}
     softmax = {:multiply, [powers, {:divide, [1.0, {:row_sum, [powers]}]}]}
-    columns = List.last(Value.dims(result))
-    sizes = [div(Value.size(result), columns), columns]
+    matrix = Group.along(Value.dims(result), [List.last(Value.axes(result))])
 
-    with %Formula{operands: [_]} = formula <-
-           Formula.new(result, %{result.id => softmax}, [], graph) do
-      Call.emit(
-        %Call{
-          target: "exla_rows",
-          config: [sizes: sizes],
-          replaces: [],
-          factors: [],
-          formula: formula,
-          matrix: sizes,
-          result: {View.new(result), sizes}
-        },
+    with {_rows, columns, _spread} when columns > 1 <- matrix,
+         %Formula{operands: [_]} = formula <-
+           Formula.new([result], %{result.id => softmax}, [], graph) do
+      Reduction.emit(
+        %Reduction{formula: formula, matrix: matrix, results: [result], least_block: @least},
         graph
       )
     else
-      _constant -> nil
+      _other -> nil
     end
   end
 

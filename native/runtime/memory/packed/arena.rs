@@ -61,7 +61,8 @@ impl Piece {
 
     /// Gives up the first `len` bytes, and the rest of their last page.
     fn cut(&mut self, len: usize) -> Self {
-        let (front, pages) = (self.start, len.next_multiple_of(page_size()));
+        let front = self.start;
+        let pages = len.next_multiple_of(page_size());
         self.len = self.len.checked_sub(pages).expect("what is cut from has whole pages");
         self.start = front.wrapping_add(pages);
         Self { start: front, len }

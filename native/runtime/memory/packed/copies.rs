@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::store::{Answer, Shelf, Store};
+use super::store::{Answer, BufferEntries, Store};
 use exla_compute::memory::{Fill, Packed, Wanted};
 
 #[derive(Default)]
@@ -15,7 +15,7 @@ pub struct Copies(Mutex<State>);
 enum State {
     #[default]
     Unasked,
-    Open(Shelf),
+    Open(BufferEntries),
     Closed,
 }
 
@@ -30,10 +30,10 @@ impl Copies {
     ) -> Option<Arc<Packed>> {
         let mut state = self.0.lock();
         if matches!(*state, State::Unasked) {
-            *state = State::Open(Shelf::new(store));
+            *state = State::Open(BufferEntries::new(store));
         }
-        let State::Open(shelf) = &*state else { return None };
-        let answer = shelf.ask(wanted, room)?;
+        let State::Open(entries) = &*state else { return None };
+        let answer = entries.ask(wanted, room)?;
         drop(state);
         match answer {
             Answer::Kept(copy) => Some(copy),

@@ -1,4 +1,4 @@
-//! All the packed copies of one client, on a shelf for each buffer that has been asked for.
+//! All the packed copies of one client, with entries for each buffer that has been asked for.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
@@ -25,7 +25,7 @@ pub struct Store {
 
 #[derive(Default)]
 struct Contents {
-    shelves: Slab<Vec<Entry>>,
+    by_buffer: Slab<Vec<Entry>>,
     /// How many times a copy has been asked for.
     clock: u64,
 }
@@ -48,11 +48,11 @@ impl Store {
 
     /// Drops copies, the longest unused first, until they take no more than `room`.
     pub fn trim(&self, room: usize) {
-        let Contents { shelves, .. } = &mut *self.contents.lock();
+        let Contents { by_buffer, .. } = &mut *self.contents.lock();
         if self.bytes() <= room {
             return;
         }
-        let entries = shelves.iter_mut().flat_map(|(_, shelf)| shelf);
+        let entries = by_buffer.iter_mut().flat_map(|(_, entries)| entries);
         let mut kept: Vec<_> = entries.filter(|entry| entry.copy.is_some()).collect();
         kept.sort_unstable_by_key(|entry| entry.last_asked);
         for entry in kept {
@@ -91,7 +91,7 @@ impl Entry {
 }
 
 /// The copies of one buffer. They go when it is dropped.
-pub struct Shelf {
+pub struct BufferEntries {
     store: Arc<Store>,
     key: usize,
 }
@@ -102,23 +102,23 @@ pub enum Answer {
     Make(Claim),
 }
 
-impl Shelf {
+impl BufferEntries {
     pub fn new(store: &Arc<Store>) -> Self {
-        Self { store: store.clone(), key: store.contents.lock().shelves.insert(Vec::new()) }
+        Self { store: store.clone(), key: store.contents.lock().by_buffer.insert(Vec::new()) }
     }
 
     /// `room` says how much all copies may take. It is read under the lock, so that
     /// a buffer that is made meanwhile is either counted in it, or trims the store afterwards.
     pub fn ask(&self, wanted: Wanted, room: impl FnOnce() -> usize) -> Option<Answer> {
         let Wanted { form, keep, size } = wanted;
-        let Contents { shelves, clock } = &mut *self.store.contents.lock();
-        let shelf = &mut shelves[self.key];
-        let seen = shelf.iter().position(|entry| (entry.form, entry.size) == (form, size));
+        let Contents { by_buffer, clock } = &mut *self.store.contents.lock();
+        let entries = &mut by_buffer[self.key];
+        let seen = entries.iter().position(|entry| (entry.form, entry.size) == (form, size));
         let index = seen.unwrap_or_else(|| {
-            shelf.push(Entry { form, size, last_asked: 0, copy: None });
-            shelf.len() - 1
+            entries.push(Entry { form, size, last_asked: 0, copy: None });
+            entries.len() - 1
         });
-        let entry = &mut shelf[index];
+        let entry = &mut entries[index];
         *clock += 1;
         entry.last_asked = *clock;
         if let Some(place) = &entry.copy {
@@ -133,14 +133,14 @@ impl Shelf {
     }
 }
 
-impl Drop for Shelf {
+impl Drop for BufferEntries {
     fn drop(&mut self) {
-        let Contents { shelves, .. } = &mut *self.store.contents.lock();
-        shelves.remove(self.key).iter_mut().for_each(|entry| entry.discard(&self.store));
+        let Contents { by_buffer, .. } = &mut *self.store.contents.lock();
+        by_buffer.remove(self.key).iter_mut().for_each(|entry| entry.discard(&self.store));
     }
 }
 
-/// Room for a copy. If its entry is discarded meanwhile, the copy serves its maker alone.
+/// Reservation for a copy. If its entry is discarded meanwhile, the copy serves its maker alone.
 pub struct Claim {
     store: Arc<Store>,
     place: Place,
@@ -158,8 +158,8 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         if self.place.get().is_none() {
-            let Contents { shelves, .. } = &mut *self.store.contents.lock();
-            let entries = shelves.iter_mut().flat_map(|(_, shelf)| shelf);
+            let Contents { by_buffer, .. } = &mut *self.store.contents.lock();
+            let entries = by_buffer.iter_mut().flat_map(|(_, entries)| entries);
             entries
                 .filter(|entry| entry.copy.as_ref().is_some_and(|p| Arc::ptr_eq(p, &self.place)))
                 .for_each(|entry| entry.discard(&self.store));

@@ -18,13 +18,13 @@ defmodule EXLA.Passes.KernelsTest do
   # Each has inputs that the kernel takes, and some that it does not.
   defp cases do
     [
-      {{:softmax, "exla_rows"}, &softmax/1, [blank({64, 64})], [blank({8, 8})]},
+      {{:softmax, "exla_formula"}, &softmax/1, [blank({64, 64})], [blank({8, 8})]},
       {{:products, "exla_matmul"}, &HLO.dot/2, [blank({40, 40}), blank({40, 40})],
        [blank({8, 8}), blank({8, 8})]},
       {{:products, "exla_matmul"}, &HLO.dot(&1, &1), [blank({40, 40}, {:f, 64})],
        [blank({40, 40}, {:s, 32})]},
       {{:products, "exla_matmul"}, &HLO.dot(&1, &1), [blank({40_000})], [blank({500})]},
-      {{:products, "exla_matvec"}, &HLO.dot(HLO.negate(&1), &2),
+      {{:products, "exla_matmul"}, &HLO.dot(HLO.negate(&1), &2),
        [blank({600, 512}), blank({512})], [blank({60, 60}), blank({60})]},
       {{:sort, "exla_sort"}, op(:sort, axis: 0), [blank({9})], [blank({9}, {:pred, 8})]},
       {{:scan, "exla_scan"}, op(:cumulative_sum, axis: 0), [blank({64})], [blank({63})]}

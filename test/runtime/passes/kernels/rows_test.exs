@@ -1,7 +1,7 @@
 defmodule EXLA.Passes.RowsTest do
   use EXLA.FusionCase
 
-  @kernel "exla_rows"
+  @kernel "exla_formula"
   @close [within: 1.0e-6]
 
   defp mean(x), do: HLO.divide(row_sum(x), List.last(Tuple.to_list(x.typespec.shape)))
@@ -101,10 +101,64 @@ defmodule EXLA.Passes.RowsTest do
     assert_fuses(@kernel, [noise({9, 61})], &HLO.subtract(&1, log_sum_exp(&1)), @close)
   end
 
-  test "it holds back for columns, short rows, other reductions, and a sum alone" do
-    columns = &HLO.subtract(&1, HLO.sum(&1, [0]))
+  describe "along any axes" do
+    defp mean(x, axes) do
+      shape = Enum.reduce(axes, x.typespec.shape, &put_elem(&2, &1, 1))
+      count = div(Tuple.product(x.typespec.shape), Tuple.product(shape))
+      HLO.divide(HLO.reshape(HLO.sum(x, axes), shape), count)
+    end
 
-    refute fires?(:rows, [noise({64, 64})], columns)
+    defp batch_norm(x, axes) do
+      mean = mean(x, axes)
+      centred = HLO.subtract(x, mean)
+      variance = mean(HLO.multiply(centred, centred), axes)
+      [HLO.multiply(centred, HLO.rsqrt(HLO.add(variance, 1.0e-5))), mean, variance]
+    end
+
+    @spaces [{{70, 40}, [0]}, {{3, 9, 1100}, [1]}, {{5, 17, 6, 7}, [0, 2, 3]}, {{2, 70_000}, [1]}]
+
+    test "a norm is one call" do
+      for {shape, axes} <- @spaces, norm = &hd(batch_norm(&1, axes)) do
+        assert operations([noise(shape)], norm) == [@kernel]
+        assert_fuses(@kernel, [noise(shape)], norm, @close)
+      end
+    end
+
+    test "a norm gives its statistics too" do
+      for {shape, axes} <- [{{40, 70}, [1]} | @spaces], norm = &batch_norm(&1, axes) do
+        assert operations([noise(shape)], norm) == [@kernel]
+        assert_fuses(@kernel, [noise(shape)], norm, @close)
+      end
+    end
+
+    test "a statistic that is needed before the norm is complete stays outside" do
+      early = fn x ->
+        mean = mean(x, [0])
+        HLO.multiply(HLO.subtract(x, mean), HLO.sine(mean))
+      end
+
+      inputs = [noise({70, 40})]
+      assert_near(run(inputs, early), run(inputs, early, platform: nil), 1.0e-6, "early")
+    end
+  end
+
+  test "a broadcast along any axis is read where it lies" do
+    pairs = &variance(HLO.subtract(HLO.reshape(&1, {30, 1, 32}), HLO.reshape(&2, {1, 20, 32})))
+    scaled = &HLO.multiply(rms_norm(&1), &2)
+    grouped = &HLO.multiply(hd(batch_norm(&1, [1, 2])), &2)
+
+    for {fun, inputs} <- [
+          {pairs, [noise({30, 32}), noise({20, 32})]},
+          {scaled, [noise({3, 20, 64}), noise({3, 1, 64})]},
+          {grouped, [noise({3, 8, 70}), noise({8, 1})]}
+        ] do
+      assert operations(inputs, fun) == [@kernel]
+      assert_fuses(@kernel, inputs, fun, @close)
+    end
+  end
+
+  test "it holds back for short rows, few columns, other reductions, and a sum alone" do
+    refute fires?(:rows, [noise({64, 31})], &HLO.subtract(&1, HLO.sum(&1, [0])))
     refute fires?(:rows, [noise({64, 31})], &rms_norm/1)
     refute fires?(:rows, [noise({64, 64})], &row_sum/1)
 

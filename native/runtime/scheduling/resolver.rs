@@ -5,10 +5,10 @@ use std::sync::{Arc, Weak};
 use crate::error::Error;
 use crate::pjrt::{self, Shape};
 use crate::runtime::engine::Lane;
-use crate::runtime::memory::{Buffer, Promise, Room, Stage, Storage};
+use crate::runtime::memory::{Buffer, Promise, Reservation, Stage, Storage};
 
 /// It keeps nothing alive, so that dropping the results cancels the run, and donating them copies nothing.
-pub struct Pledge {
+pub struct Resolver {
     /// What a failure calls the run.
     name: String,
     promise: Weak<Promise>,
@@ -16,15 +16,20 @@ pub struct Pledge {
     results: Vec<Weak<Storage>>,
 }
 
-impl Pledge {
+impl Resolver {
     pub fn new(name: String, promise: &Arc<Promise>) -> Self {
         Self { name, promise: Arc::downgrade(promise), results: Vec::new() }
     }
 
     /// The next result, as yet without contents.
-    pub fn result(&mut self, room: &mut Room, device: usize, shape: &Arc<Shape>) -> Buffer {
+    pub fn result(
+        &mut self,
+        reservation: &mut Reservation,
+        device: usize,
+        shape: &Arc<Shape>,
+    ) -> Buffer {
         let promise = self.promise.upgrade().expect("held until the run is queued");
-        let buffer = Buffer::new(room, device, shape.clone(), Storage::promised(promise));
+        let buffer = Buffer::new(reservation, device, shape.clone(), Storage::promised(promise));
         self.results
             .push(buffer.slot.storage().as_ref().map_or_else(|_| Weak::new(), Arc::downgrade));
         buffer
