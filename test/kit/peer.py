@@ -35,4 +35,6 @@ pixels = torch.randn(32, 224, 224, 3, device="cuda").permute(0, 3, 1, 2)
 for form, dtype in [("f32", torch.float32), ("tf32", torch.float32), ("bf16", torch.bfloat16)]:
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = form != "f32"
     print(f"BERT base, 32x128, {form}: {milliseconds(bert.to(dtype), tokens):.2f} ms")
-    print(f"ResNet-50, 32 images, {form}: {milliseconds(resnet.to(dtype), pixels.to(dtype)):.2f} ms")
+    print(
+        f"ResNet-50, 32 images, {form}: {milliseconds(resnet.to(dtype), pixels.to(dtype)):.2f} ms"
+    )

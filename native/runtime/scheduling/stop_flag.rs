@@ -1,4 +1,4 @@
-//! How a cancellation reaches a loop. `EXLA.Passes.StoppableLoops` has each one read a last
+//! How a cancellation reaches a loop. `EXLA.Passes.Control.StoppableLoops` has each one read a last
 //! parameter, which callers do not see. It is a view of this flag, so the loop sees it change.
 
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
