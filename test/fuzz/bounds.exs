@@ -2,13 +2,14 @@ defmodule EXLA.Fuzz.Bounds do
   @moduledoc """
   Gives each element of a result its `EXLA.Fuzz.Radius`, by the kind of the operation.
 
-  Operations have the names and arguments of `EXLA.Ops`. `run` computes one, without radii.
+  Operations have the names and arguments of `EXLA.Ops`. The `:aid` of an `EXLA.Fuzz.Reference`
+  computes one, without radii.
   """
 
   import EXLA.Fuzz.Number, except: [finite?: 1]
   import EXLA.Fuzz.Radius
 
-  alias EXLA.Fuzz.Bounds.{Accumulation, Elementwise}
+  alias EXLA.Fuzz.Bounds.{Accumulation, Elementwise, Sums}
   alias EXLA.Fuzz.Tensor
 
   @elementwise Elementwise.names()
@@ -35,7 +36,8 @@ defmodule EXLA.Fuzz.Bounds do
                      %{window_scatter_max: 0, window_scatter_min: 0}
                    )
 
-  def attach(result, name, args, run) do
+  def attach(result, name, args, %{aid: run, options: options}) do
+    error = options && Sums.error(name, result, args)
     {indices, data} = List.pop_at(args, Map.get(@index_positions, name, length(args)), [])
 
     rerun = fn name, measure ->
@@ -47,12 +49,26 @@ defmodule EXLA.Fuzz.Bounds do
 
     radii =
       cond do
-        not Enum.all?(Tensor.all_in([indices]), &Tensor.exact?/1) -> everywhere(result, :infinity)
-        name in @elementwise -> Elementwise.radii(name, result, args, run)
-        name in [:select, :clip] -> radii(name, result, args, nil)
-        name in @moving -> moved(name, result, Tensor.all_in(data), rerun)
-        is_integral(result.type) or name in @choosing -> all_or_nothing(result, args)
-        true -> radii(name, result, Tensor.all_in(data), &rerun.(@extremes[name] || name, &1))
+        not Enum.all?(Tensor.all_in([indices]), &Tensor.exact?/1) ->
+          everywhere(result, :infinity)
+
+        name in @elementwise ->
+          Elementwise.radii(name, result, args, run)
+
+        name in [:select, :clip] ->
+          radii(name, result, args, nil)
+
+        name in @moving ->
+          moved(name, result, Tensor.all_in(data), rerun)
+
+        is_integral(result.type) or name in @choosing ->
+          all_or_nothing(result, args)
+
+        error ->
+          Accumulation.sum(result, Tensor.all_in(data), kind(name), &rerun.(name, &1), error)
+
+        true ->
+          radii(name, result, Tensor.all_in(data), &rerun.(@extremes[name] || name, &1))
       end
 
     radii = if undefined?(name, result, args), do: everywhere(result, :infinity), else: radii
@@ -61,6 +77,9 @@ defmodule EXLA.Fuzz.Bounds do
 
   def settled(%{type: type} = tensor),
     do: %{tensor | radii: Enum.zip_with(tensor.radii, tensor.values, &settled(&1, &2, type))}
+
+  @doc "The arguments of an operation, as if their elements were exact."
+  def without_radii(args), do: Tensor.map_in(args, &settled(Tensor.new(&1.values, &1)))
 
   @doc "For a solver, whose error depends on how well the matrix is conditioned."
   def solved(result, operands) do
@@ -158,11 +177,8 @@ defmodule EXLA.Fuzz.Bounds do
       else: everywhere(result, :infinity)
   end
 
-  defp radii(name, result, operands, rerun) when name in @sums,
-    do: Accumulation.sum(result, operands, :linear, rerun)
-
-  defp radii(name, result, operands, rerun) when name in [:dot, :conv],
-    do: Accumulation.sum(result, operands, :bilinear, rerun)
+  defp radii(name, result, operands, rerun) when name in @sums or name in [:dot, :conv],
+    do: Accumulation.sum(result, operands, kind(name), rerun)
 
   defp radii(name, result, operands, rerun) when name in @products,
     do: Accumulation.product(result, operands, rerun)
@@ -175,6 +191,8 @@ defmodule EXLA.Fuzz.Bounds do
   end
 
   defp radii(:triangular_solve, result, operands, _rerun), do: solved(result, operands).radii
+
+  defp kind(name), do: if(name in [:dot, :conv], do: :bilinear, else: :linear)
 
   # As if every element went into every result.
   defp total(result, operands, measure) do

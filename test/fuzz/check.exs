@@ -3,20 +3,26 @@ defmodule EXLA.Fuzz.Check do
 
   import EXLA.Fuzz.Radius, only: [is_exact: 1]
 
-  alias EXLA.Fuzz.{Direct, Program, Tensor}
+  alias EXLA.Fuzz.{Direct, Ops, Program, Reach, Repeat, Tensor}
 
   @typedoc """
   `:same` comes with the number of elements that had to be `:exact`, were `:bounded`, or could be
-  anything, and of the operations that were also `:direct`. A finding has a kind, a cause that like findings share, and a description.
+  anything, and of the operations that were also `:direct`. Each mark of `EXLA.Fuzz.Reach` that the
+  program has met counts as 1. A finding has a kind, a cause that like findings share, and a description.
   """
-  @type outcome :: {:same, %{atom() => non_neg_integer()}} | :refused | finding()
+  @type outcome :: {:same, %{(atom() | Reach.mark()) => non_neg_integer()}} | :refused | finding()
   @type finding :: {:finding, kind :: atom(), cause :: term(), String.t()}
 
   @doc "A `:quick` check becomes a `:thorough` one unless it finds the results right."
   def run(layer, program, effort) do
-    case layer.infer(program, elem(Program.arguments(program), 0)) do
-      {:ok, _specs} -> compare(layer, program, layer.whole(program), effort)
-      :error -> :refused
+    {vars, tensors} = Program.arguments(program)
+
+    case layer.infer(program, vars) do
+      {:ok, _specs} ->
+        compare(layer, program, Repeat.runs(tensors, layer.compile(program)), effort)
+
+      :error ->
+        :refused
     end
   rescue
     error ->
@@ -30,17 +36,24 @@ defmodule EXLA.Fuzz.Check do
       {:finding, :operation, name,
        "eager #{name}, against the binary backend: " <> describe(expected, found)}
 
+    {:rounding, name, expected, found} ->
+      {:finding, :rounding, name, "compiled #{name}, against f64: " <> describe(expected, found)}
+
     # The binary backend is itself off in places, so only the compiled operation has the last word.
     {:direct, _name, _expected, _found} when effort == :quick ->
       run(layer, program, :thorough)
 
     {:direct, name, expected, found} ->
-      {:finding, :direct, name, "direct #{name}, against compiled: " <> describe(expected, found)}
+      {:finding, :direct, name,
+       "direct #{name}, against the reference: " <> describe(expected, found)}
   end
 
   @doc "Compares a program of `EXLA.Fuzz.Ops` on any client with what the reference gave earlier."
   def on_client(name, program, expected) do
-    pairs = Enum.zip(expected, EXLA.Fuzz.Ops.whole(program, EXLA.Client.fetch!(name)))
+    {_vars, tensors} = Program.arguments(program)
+    run = Ops.compile(program, EXLA.Client.fetch!(name))
+    outputs = run.(Enum.map(tensors, &Tensor.to_buffer/1))
+    pairs = Enum.zip(expected, Enum.map(outputs, &Tensor.from_buffer/1))
 
     case Enum.find(pairs, fn {expected, found} -> differs?(expected, found) end) do
       nil -> :same
@@ -50,22 +63,33 @@ defmodule EXLA.Fuzz.Check do
     error -> {:finding, :error, nil, Exception.message(error)}
   end
 
-  defp compare(layer, program, results, effort) do
+  defp compare(layer, program, runs, effort) do
     expected = layer.one_by_one(program, effort)
-    pairs = Enum.with_index(Enum.zip(expected, results))
 
-    case Enum.find(pairs, fn {{expected, found}, _index} -> differs?(expected, found) end) do
-      nil ->
-        counts = expected |> Enum.flat_map(& &1.radii) |> Enum.frequencies_by(&strictness/1)
-        {:same, Map.put(counts, :direct, Direct.take_count())}
-
-      _pair when effort == :quick ->
-        compare(layer, program, results, :thorough)
-
-      {{expected, found}, index} ->
+    differences =
+      for {run, results} <- runs,
+          {{expected, found}, index} <- Enum.with_index(Enum.zip(expected, results)),
+          differs?(expected, found) do
         {:finding, :difference, nature(expected, found),
-         "result #{index}: " <> describe(expected, found)}
+         "result #{index}#{in_run(run)}: " <> describe(expected, found)}
+      end
+
+    case differences do
+      [] -> {:same, counts(expected)}
+      _some when effort == :quick -> compare(layer, program, runs, :thorough)
+      [first | _others] -> first
     end
+  end
+
+  defp in_run(1), do: ""
+  defp in_run(run), do: ", in run #{run - 1} with the arguments on the device"
+
+  defp counts(expected) do
+    expected
+    |> Enum.flat_map(& &1.radii)
+    |> Enum.frequencies_by(&strictness/1)
+    |> Map.put(:direct, Direct.take_count())
+    |> Map.merge(Map.from_keys(Reach.take(), 1))
   end
 
   defp differs?(expected, found),

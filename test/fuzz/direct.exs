@@ -1,7 +1,7 @@
 defmodule EXLA.Fuzz.Direct do
   @moduledoc "Computes each operation of a reference with `EXLA.Direct` too, and compares them."
 
-  alias EXLA.{BinaryBuffer, Client, DeviceBuffer, Direct}
+  alias EXLA.{Client, Direct}
   alias EXLA.Fuzz.{Bounds, Tensor}
 
   @doc """
@@ -9,23 +9,20 @@ defmodule EXLA.Fuzz.Direct do
   the compiled operation's, the two must be identical, unless the direct one says that it rounds.
   """
   def check(result, name, args, reference) do
-    args = Tensor.map_in(args, &Bounds.settled(Tensor.new(&1.values, &1)))
+    args = Bounds.without_radii(args)
 
-    buffers =
-      Tensor.map_in(args, &BinaryBuffer.from_binary(Tensor.to_binary(&1), Tensor.typespec(&1)))
-
+    buffers = Tensor.map_in(args, &Tensor.to_buffer/1)
     out = Tensor.typespec(result)
 
     with [] <- Application.get_env(:exla, :disabled_passes, []),
          %{} = steps <- Direct.plan(name, out, buffers) do
-      buffer = Direct.take(steps, out, {Client.fetch!(:host), 0})
-      found = Tensor.from_binary(DeviceBuffer.read(buffer), out)
+      found = Tensor.from_buffer(Direct.take(steps, out, {Client.fetch!(:host), 0}))
       Process.put(__MODULE__, Process.get(__MODULE__, 0) + 1)
 
       cond do
         found.values === result.values -> :ok
         reference.compiled? and not steps.rounds? -> throw({:direct, name, result, found})
-        true -> within_radius(Bounds.attach(result, name, args, reference.aid), name, found)
+        true -> within_radius(Bounds.attach(result, name, args, reference), name, found)
       end
     end
   end

@@ -4,13 +4,16 @@ defmodule EXLA.Fuzz.Draw do
 
   Every tenth is a layer of a network. Of the rest, half are short chains of moves of one theme,
   since a compiler rewrites operations that are related. The others take moves of all themes,
-  share values, and have several results.
+  share values, and have several results. The host has some themes of its own besides.
   """
 
   import Enum, only: [random: 1]
 
   alias EXLA.Fuzz.Draw.{
+    Big,
     Control,
+    Convolutions,
+    Corners,
     Data,
     Elementwise,
     Indexing,
@@ -18,12 +21,13 @@ defmodule EXLA.Fuzz.Draw do
     Linear,
     Reducing,
     Scope,
-    Shaping
+    Shaping,
+    Updates
   }
 
   alias EXLA.Fuzz.Program
 
-  @operations 2..30
+  @most_operations 30
 
   # Each has the types that it starts from, and its moves. One that is named twice is twice as likely.
   @themes [
@@ -67,14 +71,44 @@ defmodule EXLA.Fuzz.Draw do
        ~w(gradient gradient vectorize vectorize arithmetic reduce window conv dot take slice pad branch loop)a}
   ]
 
-  @owners for module <- [Control, Elementwise, Indexing, Linear, Reducing, Shaping],
+  # These reach the passes and kernels that the themes above leave out.
+  @host_chains [
+    convolutions:
+      {:float, ~w(filter filter input_gradient kernel_gradient kernel_gradient ring)a},
+    updates: {:real, ~w(swaps swaps guarded_updates guarded_updates ring)a},
+    corners:
+      {:float,
+       ~w(huge_stride empty_product many_systems transposed_product transposed_product branching_fold
+          repeated_row embedding softmax)a},
+    decompositions: {:float, ~w(factor factor factor ring)a},
+    weights: {:float, ~w(weigh weigh weigh ring)a}
+  ]
+
+  @host_themes [:long, :matrices | Keyword.keys(@host_chains)]
+
+  # Each theme of the host has one seed in so many. It is a prime, so some are checked thoroughly.
+  @host_cycle 53
+
+  @movers [
+    Control,
+    Convolutions,
+    Corners,
+    Elementwise,
+    Indexing,
+    Linear,
+    Reducing,
+    Shaping,
+    Updates
+  ]
+
+  @owners for module <- @movers,
               {name, 1} <- module.__info__(:functions),
               into: %{},
               do: {name, module}
 
-  def themes, do: [:layers | Keyword.keys(@themes)]
+  def themes, do: [:layers | Keyword.keys(@themes)] ++ @host_themes
 
-  @doc "With `themes`, the program is a chain of one of them."
+  @doc "A small program for any platform. With `themes`, it is of one of them."
   def program(layer, seed, themes \\ []) do
     :rand.seed(:exsss, seed)
 
@@ -85,22 +119,41 @@ defmodule EXLA.Fuzz.Draw do
         true -> Data.chance?(0.5) && random(Keyword.keys(@themes))
       end
 
+    least = if theme in @host_themes, do: 1, else: 2
+
     Enum.find_value(1..100, fn _attempt ->
       program = draw(layer, theme)
-      program && length(Program.operations(program)) in @operations && program
+      program && length(Program.operations(program)) in least..@most_operations && program
     end) || raise "#{inspect(layer)} refuses every program of the seed #{seed}"
+  end
+
+  @doc "A program with options for the host's compiler. Some seeds have one of the host's own themes."
+  def for_host(layer, seed, themes \\ []) do
+    own = List.wrap(Enum.at(@host_themes, rem(seed, @host_cycle)))
+    themes = if themes == [], do: own, else: themes
+    program = program(layer, seed, themes)
+    %{program | options: options(themes)}
+  end
+
+  defp options([:weights]), do: [thresholds: :lowered, weights: random([:bf16, :int8])]
+
+  defp options(_themes) do
+    random([[], [thresholds: :lowered]]) ++ random([[], [], [weights: :bf16], [weights: :int8]])
   end
 
   defp draw(layer, false), do: tangle(layer)
 
+  defp draw(layer, :layers), do: on_arguments(layer, &Layers.any/0)
+  defp draw(layer, :long), do: on_arguments(layer, fn -> [Big.long()] end)
+  defp draw(layer, :matrices), do: on_arguments(layer, fn -> [Big.matrices()] end)
+  defp draw(layer, theme), do: chain(layer, @themes[theme] || @host_chains[theme])
+
   # Only arguments count as weights.
-  defp draw(layer, :layers) do
-    Scope.program(layer, Keyword.replace!(settings([:signs]), :constants, 0.1), &Layers.any/0)
+  defp on_arguments(layer, fun) do
+    Scope.program(layer, Keyword.replace!(settings([:signs]), :constants, 0.1), fun)
   catch
     :refused -> nil
   end
-
-  defp draw(layer, theme), do: chain(layer, @themes[theme])
 
   defp chain(layer, {types, moves}) do
     Scope.program(layer, settings(moves), fn ->

@@ -62,7 +62,7 @@ defmodule EXLA.Fuzz do
   end
 
   defp examine(layer, seed, child, opts, groups) do
-    program = Draw.program(layer, seed, opts.themes)
+    program = Draw.for_host(layer, seed, opts.themes)
     effort = if rem(seed, opts.thorough) == 0, do: :thorough, else: :quick
     check = Child.call(child, {Check, :run}, [layer, program, effort])
 
@@ -83,10 +83,12 @@ defmodule EXLA.Fuzz do
 
   defp group({:finding, kind, cause, _text}, _program), do: {kind, cause, []}
 
-  # A program counts as compared only if the reference says something of its results.
-  defp record(summary, {:same, elements}) do
-    verdict = if Map.drop(elements, [:unknown, :direct]) == %{}, do: :undecided, else: :same
-    count(summary, Map.put(elements, verdict, 1))
+  # A program counts as compared, and what it has met as reached, only if
+  # the reference says something of its results.
+  defp record(summary, {:same, counts}) do
+    if Map.take(counts, [:exact, :bounded]) == %{},
+      do: count(summary, Map.put(Map.take(counts, [:unknown, :direct]), :undecided, 1)),
+      else: count(summary, Map.put(counts, :same, 1))
   end
 
   defp record(summary, :refused), do: count(summary, %{refused: 1})

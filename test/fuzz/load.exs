@@ -2,9 +2,11 @@
 nx = if Code.ensure_loaded?(EXLA.Backend), do: ~w(nx/backends nx/evaluator nx), else: []
 
 files =
-  ~w(number radius tensor program printer layer bounds/elementwise bounds/accumulation bounds
-     direct reference draw/data draw/scope draw/elementwise draw/shaping draw/indexing draw/reducing
-     draw/linear draw/control draw/layers draw ops/signature ops check child shrink fuzz) ++ nx
+  ~w(number radius tensor program printer layer single reach repeat bounds/elementwise
+     bounds/accumulation bounds/sums bounds/narrowing bounds direct reference draw/data draw/scope
+     draw/elementwise draw/shaping draw/indexing draw/reducing draw/linear draw/control draw/layers
+     draw/big draw/convolutions draw/updates draw/corners draw ops/signature ops check
+     child shrink inventory fuzz) ++ nx
 
 modules = Enum.flat_map(files, &Code.require_file("#{&1}.exs", __DIR__))
 :persistent_term.put({EXLA.Fuzz, :modules}, modules)

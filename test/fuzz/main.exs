@@ -27,7 +27,7 @@ defmodule EXLA.Fuzz.Main do
     themes = for {:theme, name} <- opts, do: theme!(name)
 
     if opts[:print],
-      do: Enum.each(seeds, &IO.puts(Fuzz.Printer.source(Fuzz.Draw.program(layer, &1, themes)))),
+      do: Enum.each(seeds, &IO.puts(Fuzz.Printer.source(Fuzz.Draw.for_host(layer, &1, themes)))),
       else: fuzz(layer, seeds, themes, opts)
   end
 
@@ -58,9 +58,27 @@ defmodule EXLA.Fuzz.Main do
       IO.puts("#{length(findings)} x #{Fuzz.title(group)} (seeds #{seeds})")
     end
 
+    report_reach(summary.tally)
     IO.puts(progress(summary.tally, started))
     if summary.findings != [], do: exit({:shutdown, 1})
   end
+
+  defp report_reach(tally) do
+    %{host: marks, elsewhere: elsewhere} = Fuzz.Inventory.all()
+    {reached, missed} = Enum.split_with(marks, &is_map_key(tally, &1))
+    rarest = reached |> Enum.sort_by(&tally[&1]) |> Enum.take(5)
+
+    IO.puts("""
+    Reached #{length(reached)} of the #{length(marks)} passes, kernels and forms of weights.
+    Most rarely: #{Enum.map_join(rarest, ", ", &"#{label(&1)} in #{tally[&1]}")}
+    Never: #{if missed == [], do: "none", else: Enum.map_join(missed, ", ", &label/1)}
+    Not for one device of the host: #{Enum.map_join(elsewhere, ", ", &label/1)}\
+    """)
+  end
+
+  defp label({:pass, name}), do: inspect(name)
+  defp label({:kernel, target}), do: target
+  defp label({:weights, form}), do: "#{form} weights"
 
   # Shows the first finding of each group at once.
   defp report(%{findings: findings, tally: tally}, started) do

@@ -1,11 +1,11 @@
 defmodule EXLA.Fuzz.Nx do
-  @moduledoc "Runs programs through Nx: whole with `EXLA.jit/2`, and one by one on either backend."
+  @moduledoc "Runs programs through Nx: whole with `EXLA.compile/3`, and one by one on either backend."
 
   @behaviour EXLA.Fuzz.Layer
 
   import Nx.Defn
 
-  alias EXLA.Fuzz.{Printer, Program, Reference}
+  alias EXLA.Fuzz.{Printer, Program, Reach, Reference, Single}
   alias EXLA.Fuzz.Nx.{Backends, Evaluator}
 
   @impl true
@@ -31,17 +31,22 @@ defmodule EXLA.Fuzz.Nx do
   defp check!(other, seen), do: {other, seen}
 
   @impl true
-  def whole(program) do
-    {vars, tensors} = Program.arguments(program)
-    arguments = List.to_tuple(Enum.map(tensors, &Backends.to_nx/1))
-    results = EXLA.jit_apply(function(program, vars), [arguments], cache: false)
-    results |> Tuple.to_list() |> Enum.map(&Backends.from_nx/1)
+  def compile(program) do
+    {vars, _tensors} = Program.arguments(program)
+    templates = List.to_tuple(Enum.map(vars, &Backends.template/1))
+    opts = [cache: false, observe: Reach.observer()] ++ (program.options || [])
+    compiled = EXLA.compile(function(program, vars), [templates], opts)
+
+    fn buffers ->
+      results = compiled.(List.to_tuple(Enum.map(buffers, &Backends.from_buffer/1)))
+      for result <- Tuple.to_list(results), do: result.data.buffer
+    end
   end
 
   @impl true
   def one_by_one(program, effort) do
     {vars, tensors} = Program.arguments(program)
-    Evaluator.run(trace(program, vars), tensors, reference(effort))
+    Evaluator.run(trace(program, vars), tensors, %{reference(effort) | options: program.options})
   end
 
   defp reference(:quick), do: %Reference{run: &cheaply/3, aid: &cheaply/3}
@@ -50,13 +55,18 @@ defmodule EXLA.Fuzz.Nx do
     do: %Reference{
       run: &Backends.eager/3,
       aid: &cheaply/3,
-      witness: &Backends.binary/3,
+      witness: &witness/3,
       compiled?: true
     }
 
   defp cheaply(name, out, args),
-    do:
-      Backends.binary(name, out, args) || Reference.flattened(name, out, args, &Backends.eager/3)
+    do: witness(name, out, args) || Reference.flattened(name, out, args, &Backends.eager/3)
+
+  defp witness(name, out, args) do
+    if Reference.big?(out, args),
+      do: Single.plain(name, out, args),
+      else: Backends.binary(name, out, args)
+  end
 
   defp trace(program, vars) do
     templates = List.to_tuple(Enum.map(vars, &Backends.template/1))

@@ -3,8 +3,8 @@ defmodule EXLA.Fuzz.Ops do
 
   @behaviour EXLA.Fuzz.Layer
 
-  alias EXLA.{BinaryBuffer, Cache, Client, DeviceBuffer, Executable, Ops}
-  alias EXLA.Fuzz.{Program, Reference, Tensor}
+  alias EXLA.{Client, Executable, Ops}
+  alias EXLA.Fuzz.{Program, Reach, Reference, Single, Tensor}
   alias EXLA.Fuzz.Ops.Signature
   alias EXLA.StableHLO, as: HLO
 
@@ -25,11 +25,13 @@ defmodule EXLA.Fuzz.Ops do
   ## As one executable
 
   @impl true
-  def whole(program), do: whole(program, Client.fetch!(:host))
+  def compile(program), do: compile(program, Client.fetch!(:host))
 
-  def whole(program, client) do
-    text = HLO.program(typespecs(program), builder(program), target: client.target)
-    run(Executable.compile(client, text, disk_cache: false), elem(Program.arguments(program), 1))
+  def compile(program, client) do
+    opts = [target: struct!(client.target, program.options || []), observe: Reach.observer()]
+    text = HLO.program(typespecs(program), builder(program), opts)
+    executable = Executable.compile(client, text, disk_cache: false)
+    &hd(Executable.run(executable, [&1]))
   end
 
   def typespecs(program), do: Enum.map(elem(Program.arguments(program), 1), &Tensor.typespec/1)
@@ -90,15 +92,22 @@ defmodule EXLA.Fuzz.Ops do
   @impl true
   def one_by_one(program, effort) do
     {vars, tensors} = Program.arguments(program)
-    cheaply = &Reference.flattened(&1, &2, &3, fn name, out, args -> single(name, out, args) end)
 
     reference = %Reference{
-      run: if(effort == :quick, do: cheaply, else: &single/3),
-      aid: cheaply,
-      compiled?: true
+      run: if(effort == :quick, do: &cheaply/3, else: &Single.with_kernels/3),
+      aid: &cheaply/3,
+      compiled?: true,
+      options: program.options
     }
 
     Program.run(program, Program.bind(vars, tensors), &step(&1, &2, reference))
+  end
+
+  # A long sum in f32 is judged by one in f64, which must not share a kernel's fault.
+  defp cheaply(name, out, args) do
+    if Reference.big?(out, args) and out.type == {:f, 64},
+      do: Single.plain(name, out, args),
+      else: Reference.flattened(name, out, args, &Single.with_kernels/3)
   end
 
   defp step(:constant, [tensor], _reference), do: [tensor]
@@ -115,33 +124,5 @@ defmodule EXLA.Fuzz.Ops do
     {out, args} = signature(op, args)
     args = for arg <- args, do: if(is_function(arg), do: &hd(arg.([&1, &2])), else: arg)
     [Reference.operation(op, out, args, reference)]
-  end
-
-  defp single(name, out, args) do
-    {tensors, out} = {Tensor.all_in(args), Tensor.typespec(out)}
-    pattern = Tensor.map_in(args, &Tensor.typespec/1)
-    lower = &Ops.lower(name, out, elem(place(pattern, &1), 0))
-
-    {_status, executable} =
-      Cache.fetch({__MODULE__, name, out, pattern}, fn -> compile(tensors, lower) end)
-
-    hd(run(executable, tensors))
-  end
-
-  defp place(%EXLA.Typespec{}, [value | values]), do: {value, values}
-  defp place(list, values) when is_list(list), do: Enum.map_reduce(list, values, &place/2)
-  defp place(static, values), do: {static, values}
-
-  defp compile(tensors, fun) do
-    text = HLO.program(Enum.map(tensors, &Tensor.typespec/1), fun, platform: :host)
-    Executable.compile(Client.fetch!(:host), text)
-  end
-
-  defp run(executable, tensors) do
-    inputs =
-      for x <- tensors, do: BinaryBuffer.from_binary(Tensor.to_binary(x), Tensor.typespec(x))
-
-    [outputs] = Executable.run(executable, [inputs])
-    for output <- outputs, do: Tensor.from_binary(DeviceBuffer.read(output), output.typespec)
   end
 end

@@ -7,6 +7,8 @@ defmodule EXLA.Fuzz.Printer do
   @linear_algebra ~w(triangular_solve qr cholesky lu eigh svd solve invert determinant norm
                      matrix_power adjoint pinv)a
 
+  @longest_period 300
+
   @doc "The module of Nx that has an operation."
   def module(op) when op in @linear_algebra, do: Nx.LinAlg
   def module(op) when op in [:uniform_split, :normal_split, :randint_split], do: Nx.Random
@@ -25,7 +27,7 @@ defmodule EXLA.Fuzz.Printer do
       end
     end
 
-    EXLA.jit_apply(&Finding.run/#{length(vars)}, [#{list(tensors)}])
+    EXLA.jit_apply(&Finding.run/#{length(vars)}, [#{list(tensors)}], #{static(program.options || [])})
     """
     |> Code.format_string!(line_length: 120)
     |> IO.iodata_to_binary()
@@ -78,13 +80,30 @@ defmodule EXLA.Fuzz.Printer do
 
   defp term(%Tensor{} = tensor) do
     type = EXLA.Typespec.tensor(tensor.type, {})
-    "Nx.tensor(#{nest(tensor.values, Tensor.dims(tensor))}, type: :#{type})"
+
+    if period = Tensor.big?(tensor) && period(tensor.values) do
+      count = Tensor.count(tensor)
+
+      "Nx.tensor(#{nest(period, [length(period)])}, type: :#{type})" <>
+        " |> Nx.tile([#{div(count, length(period)) + 1}])" <>
+        " |> Nx.slice([0], [#{count}]) |> Nx.reshape(#{static(tensor.shape)})"
+    else
+      "Nx.tensor(#{nest(tensor.values, Tensor.dims(tensor))}, type: :#{type})"
+    end
   end
 
   defp term(terms) when is_list(terms),
     do: if(Keyword.keyword?(terms), do: static(terms), else: "[#{list(terms)}]")
 
   defp term(other), do: static(other)
+
+  # The first few elements, if the rest repeat them.
+  defp period(values) do
+    Enum.find_value(1..@longest_period, fn length ->
+      {first, rest} = Enum.split(values, length)
+      List.starts_with?(values, rest) && first
+    end)
+  end
 
   defp nest([{re, im}], []), do: "Complex.new(#{inspect(re)}, #{inspect(im)})"
   defp nest([value], []), do: inspect(value)

@@ -12,6 +12,9 @@ defmodule EXLA.Fuzz.Program do
   | `:while` | the counter's start and limit, `{comparison, stride}`, the state, and a program of counter and state |
   | `:grad` | a variable, and a program of it whose result is summed |
   | `:vectorized` | variables, and a program of their rows |
+
+  A program for the host has the compiler's `:options`, and is held to the host's own bounds. One
+  whose options are `nil` is for any platform.
   """
 
   defmodule Var do
@@ -19,10 +22,15 @@ defmodule EXLA.Fuzz.Program do
     defstruct [:id, :type, :shape]
   end
 
-  defstruct parameters: [], steps: [], results: []
+  defstruct parameters: [], steps: [], results: [], options: nil
 
   @type step :: {[%Var{}], atom(), [term()]}
-  @type t :: %__MODULE__{parameters: [%Var{}], steps: [step()], results: [%Var{}]}
+  @type t :: %__MODULE__{
+          parameters: [%Var{}],
+          steps: [step()],
+          results: [%Var{}],
+          options: keyword() | nil
+        }
 
   @doc """
   Gives each step to `machine`, with values for variables and functions of lists for programs.

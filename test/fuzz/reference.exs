@@ -5,16 +5,17 @@ defmodule EXLA.Fuzz.Reference do
   Each field is a function that computes one operation of `EXLA.Ops` on `EXLA.Fuzz.Tensor`s:
   `:run` gives the results, `:aid` works out radii, and `:witness`, if there is one, has to agree
   with `:run` wherever it answers. So has `EXLA.Direct`, and more closely if `:run` is `:compiled?`.
+  `:options` are those of the `EXLA.Fuzz.Program`.
   """
 
   import EXLA.Fuzz.Number, except: [finite?: 1]
   import EXLA.Fuzz.Radius, only: [is_exact: 1]
 
   alias EXLA.Fuzz.{Bounds, Direct, Radius, Tensor}
-  alias EXLA.Fuzz.Bounds.Elementwise
+  alias EXLA.Fuzz.Bounds.{Elementwise, Narrowing, Sums}
 
   @enforce_keys [:run, :aid]
-  defstruct [:run, :aid, :witness, compiled?: false]
+  defstruct [:run, :aid, :witness, :options, compiled?: false]
 
   @elementwise Elementwise.names()
   @promoting (@elementwise ++ [:clip]) -- ~w(as_type bitcast logical_and logical_or logical_xor)a
@@ -35,11 +36,38 @@ defmodule EXLA.Fuzz.Reference do
 
   def operation(name, out, args, reference) do
     args = promote(name, out, args, reference)
+
+    result =
+      if reference.options && Sums.long?(name, out, args),
+        do: long_sum(name, out, args, reference),
+        else: agreed(name, out, args, reference)
+
+    Bounds.attach(result, name, Narrowing.blur(name, out, args, reference.options), reference)
+  end
+
+  defp agreed(name, out, args, reference) do
     result = reference.run.(name, out, args)
     if reference.witness, do: witness(result, name, args, reference)
     Direct.check(result, name, args, reference)
-    Bounds.attach(result, name, args, reference.aid)
+    result
   end
+
+  # Two sums that drift alike would agree, so each is compared with the sum in f64.
+  defp long_sum(name, out, args, reference) do
+    result = Sums.in_f64(name, out, args, reference.aid)
+
+    if reference.compiled? do
+      expected = Bounds.attach(result, name, Bounds.without_radii(args), reference)
+      found = reference.run.(name, out, args)
+      if Tensor.misses(expected, found) != [], do: throw({:rounding, name, expected, found})
+    end
+
+    Direct.check(result, name, args, %{reference | compiled?: false})
+    result
+  end
+
+  @doc "Whether an operation has too many elements for a slow backend."
+  def big?(out, args), do: Enum.any?([out | Tensor.all_in(args)], &Tensor.big?/1)
 
   def cast(%{type: type} = x, type, _reference), do: x
   def cast(x, type, reference), do: operation(:as_type, %{x | type: type}, [x], reference)
@@ -93,10 +121,10 @@ defmodule EXLA.Fuzz.Reference do
   defp promote(_name, _out, args, _reference), do: args
 
   defp witness(result, name, args, reference) do
-    args = Tensor.map_in(args, &Bounds.settled(Tensor.new(&1.values, &1)))
+    args = Bounds.without_radii(args)
 
     with %Tensor{} = second <- reference.witness.(name, result, args),
-         expected = second |> Bounds.attach(name, args, reference.aid) |> lenient(name),
+         expected = second |> Bounds.attach(name, args, reference) |> lenient(name),
          [_ | _] <- Tensor.misses(expected, result),
          do: throw({:disagreement, name, expected, result})
   end

@@ -60,7 +60,8 @@ defmodule EXLA.Fuzz.Shrink do
   defp size(program) do
     steps = Program.all_steps(program)
     constants = Enum.count(steps, &(elem(&1, 1) == :constant))
-    {length(Program.operations(program)), length(program.results), constants}
+    options = length(program.options || [])
+    {length(Program.operations(program)), length(program.results), options, constants}
   end
 
   # Those that would remove the most come first.
@@ -80,6 +81,7 @@ defmodule EXLA.Fuzz.Shrink do
       ),
       for(var <- Enum.reverse(computed), var not in program.results, do: {:freeze, var}),
       simplified(program),
+      for(option <- program.options || [], do: %{program | options: program.options -- [option]}),
       for(
         {[var], :constant, [tensor]} <- program.steps,
         do: replace(program, var, [{[var], :argument, [tensor]}])

@@ -3,8 +3,11 @@ defmodule EXLA.Fuzz.Tensor do
 
   import EXLA.Fuzz.Radius, only: [is_exact: 1]
 
+  alias EXLA.{BinaryBuffer, DeviceBuffer}
   alias EXLA.Fuzz.{Number, Radius}
   alias EXLA.Test.Data
+
+  @most_small 6000
 
   @enforce_keys [:type, :shape, :values, :radii]
   defstruct @enforce_keys
@@ -28,11 +31,23 @@ defmodule EXLA.Fuzz.Tensor do
   end
 
   def from_binary(data, spec),
-    do: data |> Data.decode(spec.type) |> Enum.take(count(spec)) |> new(spec)
+    do: data |> decode(spec.type) |> Enum.take(count(spec)) |> new(spec)
+
+  # The VM reads finite floats many times faster by itself.
+  defp decode(data, {:f, bits} = type) when bits >= 32 do
+    finite = for <<x::float-native-size(^bits) <- data>>, do: x
+    if length(finite) * bits == bit_size(data), do: finite, else: Data.decode(data, type)
+  end
+
+  defp decode(data, type), do: Data.decode(data, type)
+
+  def from_buffer(buffer), do: from_binary(DeviceBuffer.read(buffer), buffer.typespec)
+  def to_buffer(tensor), do: BinaryBuffer.from_binary(to_binary(tensor), typespec(tensor))
 
   def to_binary(%{values: values, type: type}),
     do: for(value <- values, into: <<>>, do: encode(value, type))
 
+  defp encode(x, {:f, bits}) when is_float(x) and bits >= 32, do: <<x::float-native-size(bits)>>
   defp encode(-0.0, {_kind, 8}), do: <<0x80>>
   defp encode(value, type), do: Data.encode([value], type)
 
@@ -41,6 +56,9 @@ defmodule EXLA.Fuzz.Tensor do
   def dims(%{shape: shape}), do: Tuple.to_list(shape)
   def rank(%{shape: shape}), do: tuple_size(shape)
   def axes(spec), do: Enum.to_list(0..(rank(spec) - 1)//1)
+
+  @doc "Whether it has too many elements for `Nx.BinaryBackend`, and for most moves."
+  def big?(spec), do: count(spec) > @most_small
 
   def elements(tensor), do: Enum.zip(tensor.values, tensor.radii)
   def exact?(tensor), do: Enum.all?(tensor.radii, &is_exact/1)

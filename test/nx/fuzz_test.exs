@@ -5,7 +5,7 @@ defmodule EXLA.NxFuzzTest do
   use ExUnit.Case, async: true
 
   alias EXLA.Fuzz
-  alias EXLA.Fuzz.{Draw, Printer, Reference, Tensor}
+  alias EXLA.Fuzz.{Draw, Printer, Program, Reference, Repeat, Tensor}
   alias EXLA.Fuzz.Nx.Backends
 
   @moduletag :host
@@ -17,12 +17,18 @@ defmodule EXLA.NxFuzzTest do
   end
 
   test "a printed program computes what the program does" do
-    for theme <- [:control, :reducers, :transforms, :functions], seed <- 1..3 do
-      program = Draw.program(Fuzz.Nx, seed, [theme])
+    for theme <- ~w(control reducers transforms functions long weights)a, seed <- 1..3 do
+      program = Draw.for_host(Fuzz.Nx, seed, [theme])
       source = String.replace(Printer.source(program), "Finding", "Finding_#{theme}_#{seed}")
       {{results, _binding}, _unused} = Code.with_diagnostics(fn -> Code.eval_string(source) end)
-      assert Enum.map(Tuple.to_list(results), &Backends.from_nx/1) === Fuzz.Nx.whole(program)
+      assert Enum.map(Tuple.to_list(results), &Backends.from_nx/1) === whole(program)
     end
+  end
+
+  defp whole(program) do
+    {_vars, tensors} = Program.arguments(program)
+    [{1, results} | _others] = Repeat.runs(tensors, Fuzz.Nx.compile(program))
+    results
   end
 
   test "the reference leaves the sign of a rounded zero open only if its operand's is" do

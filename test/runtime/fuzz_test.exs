@@ -4,7 +4,7 @@ defmodule EXLA.FuzzTest do
   use ExUnit.Case, async: true
 
   alias EXLA.Fuzz
-  alias EXLA.Fuzz.{Child, Draw, Ops, Program, Tensor}
+  alias EXLA.Fuzz.{Child, Draw, Inventory, Ops, Program, Repeat, Tensor}
   alias EXLA.Fuzz.Program.Var
 
   @moduletag :host
@@ -27,6 +27,40 @@ defmodule EXLA.FuzzTest do
 
       assert %{tally: %{same: 1}, findings: []} = Fuzz.run(Ops, [seed], themes: themes)
     end
+  end
+
+  test "a run tells what it has reached, and packs weights" do
+    %{tally: tally, findings: []} = Fuzz.run(Ops, 1..20, themes: [:weights])
+    reached = [pass: :products, kernel: "exla_product", weights: "bf16", weights: "int8"]
+    assert [{:weights, "packed"} | reached] -- Map.keys(tally) == []
+    refute is_map_key(tally, {:kernel, "exla_sort"})
+  end
+
+  test "a repeated run is compared too, if it gives another result" do
+    x = Tensor.new([1.0], %{type: {:f, 32}, shape: {}})
+
+    run = fn
+      [%EXLA.BinaryBuffer{}] -> [EXLA.Case.place([2.0], Tensor.typespec(x))]
+      [%EXLA.DeviceBuffer{} = placed] -> [placed]
+    end
+
+    assert [{1, [%{values: [2.0]}]}, {2, [^x]}] = Repeat.runs([x], run)
+  end
+
+  test "the passes of other platforms are not among those to reach" do
+    {inventory, child} = Child.call(%Child{config: [], timeout: 60_000}, {Inventory, :all}, [])
+    Child.stop(child)
+
+    assert [pass: :sub_byte, pass: :products, kernel: "exla_sort"] -- inventory.host == []
+    assert {:pass, :full_precision} in inventory.elsewhere
+    refute {:pass, :full_precision} in inventory.host
+  end
+
+  test "without the pass for long sums, it finds one that drifts" do
+    seeds = [36]
+    drifting = Fuzz.run(Ops, seeds, themes: [:long], config: [disabled_passes: [:long_sums]])
+    assert [%{kind: :rounding}] = drifting.findings
+    assert %{tally: %{same: 1}, findings: []} = Fuzz.run(Ops, seeds, themes: [:long])
   end
 
   test "a seed stands for one program, of 2 to 30 operations" do
@@ -56,6 +90,49 @@ defmodule EXLA.FuzzTest do
       assert Tensor.misses(expected, Tensor.new([-0.0, :nan], expected)) == []
       assert Tensor.misses(expected, Tensor.new([0.0, 0.0], expected)) == [0, 1]
     end
+  end
+
+  describe "the bound of a product on the host" do
+    test "is 1e-5 for a long sum of equal terms" do
+      tenths = List.duplicate(0.1, 37_000)
+      assert %{values: [sum], radii: [radius]} = product(tenths, List.duplicate(1.0, 37_000), [])
+      assert sum == 3700.0
+      assert_in_delta radius / sum, 1.0e-5, 1.0e-6
+    end
+
+    test "holds weights that are narrowed to 8 bits, but not data" do
+      options = [thresholds: :lowered, weights: :int8]
+      outlier = [1000.0 | List.duplicate(1.0, 63)]
+      mask = [0.0 | List.duplicate(1.0, 63)]
+
+      # Beside the outlier, each 1 becomes 0.
+      assert admits?(product(mask, outlier, options), 0.0)
+      refute admits?(product(outlier, mask, options), 0.0)
+      refute admits?(product(mask, outlier, weights: :int8), 0.0)
+    end
+
+    test "holds weights that are rounded to bf16, but not data" do
+      options = [thresholds: :lowered, weights: :bf16]
+      assert admits?(product([1.0, 1.0], [257.0, 1.0], options), 257.0)
+      refute admits?(product([257.0, 1.0], [1.0, 1.0], options), 257.0)
+    end
+  end
+
+  defp admits?(expected, value), do: Tensor.misses(expected, Tensor.new([value], expected)) == []
+
+  defp product(data, weights, options) do
+    x = %Var{id: 0, type: {:f, 32}, shape: {length(data)}}
+    y = %{x | id: 1}
+    result = %{x | id: 2, shape: {}}
+    tensor = &Tensor.new(Enum.map(&1, fn value -> Fuzz.Number.nearest(value, x.type) end), x)
+
+    steps = [
+      {[x], :argument, [tensor.(data)]},
+      {[y], :argument, [tensor.(weights)]},
+      {[result], :dot, [x, [0], [], y, [0], []]}
+    ]
+
+    hd(Ops.one_by_one(%Program{steps: steps, results: [result], options: options}, :quick))
   end
 
   # Applies each operation in turn, with a constant as its second operand.

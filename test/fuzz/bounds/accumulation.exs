@@ -10,8 +10,11 @@ defmodule EXLA.Fuzz.Bounds.Accumulation do
 
   alias EXLA.Fuzz.Tensor
 
-  @doc "For sums of elements, or with `:bilinear` of products of two."
-  def sum(result, operands, kind, run) do
+  @doc """
+  For sums of elements, or with `:bilinear` of products of two. A relative `error` that is promised
+  takes the place of the one for any order.
+  """
+  def sum(result, operands, kind, run, error \\ nil) do
     exact? = Enum.all?(operands, &Tensor.exact?/1)
     grids = Enum.map(operands, &grid/1)
     grid = if kind == :bilinear, do: Enum.sum(grids), else: Enum.min(grids)
@@ -24,6 +27,7 @@ defmodule EXLA.Fuzz.Bounds.Accumulation do
           is_atom(value) and exact? and is_narrow_float(result.type) -> 1.0
           not EXLA.Fuzz.Number.finite?(value) -> if exact?, do: either_zero(), else: :infinity
           exact? and fits?(bound, grid, result.type) -> either_zero()
+          error -> bound - size + promised(bound, error, operands, result.type)
           true -> bound - size + rounding(bound, operands, result.type)
         end
       end)
@@ -82,10 +86,14 @@ defmodule EXLA.Fuzz.Bounds.Accumulation do
       (2.0 ** grid >= least_normal(type) and bound < 2.0 ** (grid + precision(type)))
   end
 
-  defp rounding(bound, operands, type) do
-    terms = operands |> Enum.map(&Tensor.count/1) |> Enum.max()
-    (terms + 4) * unit(bound, working(type)) + unit(bound, type)
-  end
+  defp rounding(bound, operands, type),
+    do: (terms(operands) + 4) * unit(bound, working(type)) + unit(bound, type)
+
+  # Each term can also be flushed to zero.
+  defp promised(bound, error, operands, type),
+    do: error * bound + (terms(operands) + 4) * unit(0, working(type)) + unit(bound, type)
+
+  defp terms(operands), do: operands |> Enum.map(&Tensor.count/1) |> Enum.max()
 
   defp working(type) when is_narrow_float(type), do: {:f, 32}
   defp working(type), do: type

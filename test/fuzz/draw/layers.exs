@@ -19,9 +19,12 @@ defmodule EXLA.Fuzz.Draw.Layers do
     common = [&dense/1, &norm/1, &attention/1]
     result = random(common ++ common ++ [&conv/1, &logits/1, &cache/1]).(type)
 
-    result = Enum.reduce(1..random(0..4)//1, result, fn _, x -> grow(x, followers()) end)
+    result = followed(result, random(0..4))
     Enum.uniq([result | if(chance?(0.2), do: [earlier()], else: [])])
   end
+
+  @doc "`x` after so many of the steps that a layer can end with."
+  def followed(x, count), do: Enum.reduce(1..count//1, x, fn _, x -> grow(x, followers()) end)
 
   defp dense(type) do
     {depth, columns} = random([{64, 64}, {65, 67}, {130, 33}, {17, 250}, {64, 63}])

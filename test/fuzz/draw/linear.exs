@@ -97,8 +97,8 @@ defmodule EXLA.Fuzz.Draw.Linear do
     end
   end
 
-  # A symmetric matrix that is far from singular.
-  defp dominant(n, type) do
+  @doc "A symmetric matrix that is far from singular."
+  def dominant(n, type) do
     type = if elem(type, 0) == :c or type == {:f, 64}, do: type, else: {:f, 32}
     entries = Map.new(for i <- 1..n, j <- 1..i, do: {{i, j}, random(-2..2) / 2})
     entry = &if(&1 == &2, do: 2.0 * n, else: entries[{max(&1, &2), min(&1, &2)}])

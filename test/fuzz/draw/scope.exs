@@ -13,11 +13,9 @@ defmodule EXLA.Fuzz.Draw.Scope do
   alias EXLA.Fuzz.Draw.Data
   alias EXLA.Fuzz.Program.Var
 
-  @most_elements 6000
-
   @doc "Draws a program. `constants` is the share of its inputs that are constants."
   def program(layer, [palette: _, constants: _, moves: _] = settings, fun) do
-    state = %{layer: layer, steps: [], visible: [], next: 1, depth: 0}
+    state = %{layer: layer, steps: [], visible: [], next: 1, depth: 0, most: 0}
     Process.put(__MODULE__, Enum.into(settings, state))
     results = fun.()
     Program.prune(%Program{steps: Enum.reverse(get(:steps)), results: results})
@@ -51,13 +49,21 @@ defmodule EXLA.Fuzz.Draw.Scope do
 
     case infer.(Enum.take(probe, result_count(op, args))) do
       {:ok, specs} ->
-        ensure(Enum.all?(specs, &(Tensor.count(&1) <= @most_elements and Tensor.rank(&1) <= 5)))
+        ensure(Enum.all?(specs, &(fits?(&1) and Tensor.rank(&1) <= 5)))
         ensure(Enum.all?(Enum.flat_map(specs, &Tensor.dims/1), &(&1 >= 0)))
         add(specs, op, args)
 
       :error ->
         ensure(false)
     end
+  end
+
+  defp fits?(spec), do: not Tensor.big?(spec) or Tensor.count(spec) <= get(:most)
+
+  @doc "Lets the steps that `fun` adds have big results, of up to so many elements."
+  def allowing(most, fun) do
+    put(most: most)
+    tap(fun.(), fn _result -> put(most: 0) end)
   end
 
   defp result_count(op, args) when op in [:if, :while], do: length(List.last(args).results)
@@ -99,6 +105,8 @@ defmodule EXLA.Fuzz.Draw.Scope do
 
   def input(%Tensor{} = tensor),
     do: hd(add([tensor], if(chance?(get(:constants)), do: :constant, else: :argument), [tensor]))
+
+  def argument(%Tensor{} = tensor), do: hd(add([tensor], :argument, [tensor]))
 
   def fresh(spec), do: input(Data.tensor(spec, get(:palette)))
 

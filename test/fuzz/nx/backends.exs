@@ -139,5 +139,11 @@ defmodule EXLA.Fuzz.Nx.Backends do
   def to_nx(tensor, backend \\ Nx.BinaryBackend),
     do: backend.from_binary(template(tensor), Tensor.to_binary(tensor), [])
 
+  def from_buffer(%EXLA.BinaryBuffer{data: data, typespec: typespec}),
+    do: Nx.BinaryBackend.from_binary(template(typespec), data, [])
+
+  def from_buffer(%EXLA.DeviceBuffer{typespec: typespec} = buffer),
+    do: %{template(typespec) | data: %EXLA.Backend{buffer: buffer}}
+
   def from_nx(tensor), do: Tensor.from_binary(Nx.to_binary(tensor), tensor)
 end
