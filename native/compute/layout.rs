@@ -10,6 +10,7 @@ pub struct Layout(pub Axes);
 
 impl Layout {
     /// Row-major.
+    #[inline]
     pub fn dense(sizes: &[usize]) -> Self {
         let mut axes: Axes = sizes.iter().map(|&size| (size, 0)).collect();
         let mut step = 1_isize;
@@ -67,12 +68,15 @@ impl Layout {
 
     /// Of the matrices in its last two axes: where the one with this index starts, and their
     /// sizes and strides.
+    #[inline]
     pub(crate) fn matrix(&self, mut index: usize) -> (usize, [usize; 2], [usize; 2]) {
         let (batch, matrix) = self.0.split_last_chunk::<2>().expect("at least two axes");
         let mut start = 0;
         for &(size, stride) in batch.iter().rev() {
-            start += index % size * stride as usize;
-            index /= size;
+            // A division would take as long as the product of two small matrices.
+            let outer = if index < size { 0 } else { index / size };
+            start += (index - outer * size) * stride as usize;
+            index = outer;
         }
         assert_eq!(index, 0, "there is no such matrix");
         (start, matrix.map(|(size, _)| size), matrix.map(|(_, stride)| stride as usize))

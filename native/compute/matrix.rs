@@ -55,18 +55,14 @@ unsafe impl Sync for Matrix<'_> {}
 
 impl<'a> Matrix<'a> {
     /// Sizes are not zero, and strides count elements. Panics if the matrix does not fit.
+    #[inline]
     pub fn new(bytes: &'a [u8], dtype: DType, sizes: [usize; 2], strides: [usize; 2]) -> Self {
-        let last = (0..2).map(|axis| (sizes[axis] as u128 - 1) * strides[axis] as u128);
-        assert!(last.sum::<u128>() < (bytes.len() / dtype.size()) as u128 && !sizes.contains(&0));
-        assert!(bytes.as_ptr().addr().is_multiple_of(dtype.size()));
-        Self {
-            start: bytes.as_ptr(),
-            dtype,
-            size: dtype.size(),
-            sizes,
-            strides,
-            memory: PhantomData,
-        }
+        let size = dtype.size();
+        let [down, across] = [0, 1].map(|axis| (sizes[axis] - 1).saturating_mul(strides[axis]));
+        let end = down.saturating_add(across).saturating_add(1).saturating_mul(size);
+        assert!(end <= bytes.len() && sizes[0] > 0 && sizes[1] > 0);
+        assert!(size.is_power_of_two() && bytes.as_ptr().addr() & (size - 1) == 0);
+        Self { start: bytes.as_ptr(), dtype, size, sizes, strides, memory: PhantomData }
     }
 
     pub fn of_floats(floats: &'a [f32], sizes: [usize; 2], row_stride: usize) -> Self {

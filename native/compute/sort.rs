@@ -3,6 +3,7 @@
 //! Each element becomes an unsigned integer of the same order, which sorts without a comparator.
 
 use bytemuck::Pod;
+use smallvec::SmallVec;
 
 use crate::context::{Context, Threads};
 use crate::dtype::{DType, with_type};
@@ -136,7 +137,7 @@ fn argsort_of<T: Keyed>(threads: Threads, x: &Input, out: Output, descending: bo
     let _charge = charge_for_pairs::<T>(threads, x, width(&x.shape))?;
     rows(threads, x, out, |threads, row: &[T], out| {
         let pair = |(index, x): (usize, &T)| T::pair(directed::<T>(x.key(), descending), index);
-        let mut pairs = Vec::new();
+        let mut pairs = SmallVec::<[_; 32]>::new();
         assert!(pairs.try_reserve_exact(row.len()).is_ok(), "out of memory");
         pairs.extend(row.iter().enumerate().map(pair));
         sort_integers(threads, &mut pairs);
@@ -196,10 +197,10 @@ fn width(shape: &Shape) -> usize {
 
 /// Returns how many indices each row has.
 fn check_indices(x: &Shape, indices: &Shape) -> Result<usize> {
-    let rest = |shape: &Shape| shape.dims().split_last().map(|(_, rest)| rest.to_vec());
+    let [rows, index_rows] = [x, indices].map(|shape| shape.dims().split_last().map(|all| all.1));
     require!(
         indices.dtype() == DType::S32
-            && rest(x) == rest(indices)
+            && rows == index_rows
             && (width(indices)..=i32::MAX as usize).contains(&width(x)),
         "{indices} cannot hold indices into the rows of {x}"
     );

@@ -27,11 +27,6 @@ impl<'a> View<'a> {
         Ok(Self { bytes, dtype: shape.dtype(), layout })
     }
 
-    pub(crate) fn of_floats(floats: &'a [f32], layout: Layout) -> Self {
-        assert!(layout.fits(floats.len()));
-        Self { bytes: bytemuck::cast_slice(floats), dtype: DType::F32, layout }
-    }
-
     pub(crate) fn dtype(&self) -> DType {
         self.dtype
     }
@@ -55,6 +50,7 @@ impl<'a> View<'a> {
         if self.dtype.is_within_f32() { self.stack() } else { Err(self.dtype.unsupported()) }
     }
 
+    #[inline]
     pub(crate) fn matrix(&self, index: usize) -> Matrix<'a> {
         let (start, sizes, strides) = self.layout.matrix(index);
         Matrix::new(&self.bytes[start * self.dtype.size()..], self.dtype, sizes, strides)
@@ -117,6 +113,7 @@ impl<'a> ViewMut<'a> {
     /// # Safety
     ///
     /// No other part that is in use may overlap this one.
+    #[inline]
     pub(crate) unsafe fn part(
         &self,
         index: usize,

@@ -30,7 +30,7 @@ defmodule EXLA.Fusion.Formula do
   # Stored programs hold these codes, so a new step takes the next that is free.
   @codes Enum.into(
            [operand: 0, constant: 1, lt: 16, le: 17, eq: 18, ne: 19, select: 20] ++
-             [bf16: 21, f16: 22, row_sum: 23, row_maximum: 24, row_mean: 26],
+             [bf16: 21, f16: 22, row_sum: 23, row_maximum: 24, row_mean: 26, exp_of_difference: 27],
            @arithmetic
          )
   if Enum.sort(Map.values(@codes)) != Enum.to_list(0..(map_size(@codes) - 1)),
@@ -127,7 +127,7 @@ defmodule EXLA.Fusion.Formula do
   end
 
   defp step({name, arguments}, state) do
-    {name, arguments} = mean(name, arguments, state) || {name, arguments}
+    {name, arguments} = as_one(name, arguments, state) || {name, arguments}
     {indices, state} = Enum.map_reduce(arguments, state, &step/2)
     add({name, indices}, state)
   end
@@ -141,21 +141,28 @@ defmodule EXLA.Fusion.Formula do
   end
 
   # The sum of each row over its length is one step, which rounds once.
-  defp mean(:divide, [%Value{} = sums, divisor], state) do
+  defp as_one(:divide, [%Value{} = sums, divisor], state) do
     case state.expressions[sums.id] do
       {:row_sum, [x]} ->
         constant(state.graph, divisor) == div(Value.size(x), Value.size(sums)) and
           {:row_mean, [x]}
 
       %Value{} = same ->
-        mean(:divide, [same, divisor], state)
+        as_one(:divide, [same, divisor], state)
 
       _other ->
         nil
     end
   end
 
-  defp mean(_name, _arguments, _state), do: nil
+  # A softmax then reads its operand and writes its result in the shadow of the exponential.
+  defp as_one(:exponential, [{:subtract, terms}], _state), do: {:exp_of_difference, terms}
+
+  defp as_one(:exponential, [%Value{id: id}], %{expressions: expressions} = state)
+       when is_map_key(expressions, id),
+       do: as_one(:exponential, [expressions[id]], state)
+
+  defp as_one(_name, _arguments, _state), do: nil
 
   defp operand(value, state) do
     operands = Enum.uniq(state.operands ++ [value])

@@ -53,7 +53,7 @@ pub fn select(predicate: &Input, on_true: &Input, on_false: &Input, out: Output)
 }
 
 fn extreme<B: Bits>(extreme: Extreme<B>, x: &Input, y: &Input, out: Output) -> Result<()> {
-    Pair::<B>::new(x, y, out)?.binary(|x, y| extreme.of(x, y))
+    Pair::<B>::new(x, y, out)?.binary(|x, y| extreme.of([x, y]))
 }
 
 fn any<T: Number>(name: &str, pair: Pair<T>) -> Result<()> {

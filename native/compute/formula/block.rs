@@ -6,28 +6,30 @@ use crate::dtype::DType;
 use crate::matrix::Matrix;
 use crate::simd::{Unrolled, Vector};
 
-/// A step's value for a block, in whole vectors. One that is the same along an axis has a stride
-/// of zero there, and is computed once.
+/// A step's value for a block. One that is the same along an axis has a stride of zero there,
+/// and is computed once.
 #[derive(Clone, Copy)]
 pub struct Value {
     pub start: *const f32,
     pub row_stride: usize,
     pub vector_stride: usize,
+    /// Whether its rows end within a vector, as an operand's or a result's may. A slot's never do.
+    is_ragged: bool,
 }
 
 /// Where a step puts its value.
 ///
 /// # Safety
 ///
-/// For all its methods, the slot and `out` must have room for the rows in whole vectors, and the
-/// values that they are given must be of this block and lie elsewhere.
+/// For all its methods, the slot must have room for the rows in whole vectors, and `out` for the rows.
+/// The values that they are given must be of this block, and lie elsewhere or else exactly at `out`.
 #[derive(Clone, Copy)]
 pub struct Block<V> {
     pub zero: V,
     pub rows: usize,
     pub columns: usize,
     pub slot: *mut f32,
-    /// The result's own rows and their stride, which a step that is a result fills in place of its slot if it can.
+    /// The result's own rows and their stride, which the step fills in place of its slot if it can.
     pub out: Option<(*mut f32, usize)>,
 }
 
@@ -50,8 +52,16 @@ impl<V: Vector> Block<V> {
             start: self.slot,
             row_stride: usize::from(down) * vectors * V::LANES,
             vector_stride: usize::from(across) * V::LANES,
+            is_ragged: false,
         };
         (value, if down { self.rows } else { 1 }, vectors)
+    }
+
+    /// A value that lies in an operand or a result.
+    #[inline(always)]
+    fn outside(self, start: *const f32, row_stride: usize) -> Value {
+        let is_ragged = !self.columns.is_multiple_of(V::LANES);
+        Value { start, row_stride, vector_stride: V::LANES, is_ragged }
     }
 
     /// The value with an element for each column.
@@ -72,10 +82,13 @@ impl<V: Vector> Block<V> {
         let down = inputs.iter().any(|input| input.row_stride != 0);
         let (mut value, mut rows, mut vectors) = self.value(down, across);
         if let Some((start, row_stride)) = self.out.filter(|_| across && rows == self.rows) {
-            value = Value { start, row_stride, ..value };
+            value = self.outside(start, row_stride);
         }
+        let is_ragged = value.is_ragged || inputs.iter().any(|input| input.is_ragged);
         let is_one_row = |value: &Value| value.row_stride == vectors * value.vector_stride;
-        if inputs.iter().all(is_one_row) && is_one_row(&value) {
+        if is_ragged {
+            vectors -= 1;
+        } else if inputs.iter().all(is_one_row) && is_one_row(&value) {
             (rows, vectors) = (1, rows * vectors);
         }
         for row in 0..rows {
@@ -91,6 +104,9 @@ impl<V: Vector> Block<V> {
                 }
                 for _ in 0..vectors % UNROLL {
                     cursor.advance(self.zero, single);
+                }
+                if is_ragged {
+                    cursor.finish(self.zero, single, self.columns % V::LANES);
                 }
             }
         }
@@ -118,19 +134,12 @@ impl<V: Vector> Block<V> {
         self.value(false, false).0
     }
 
-    /// Whole vectors of f32 are read where they are, and anything else is copied.
+    /// Rows of f32 are read where they are, and anything else is copied.
     #[inline(always)]
     pub unsafe fn operand(self, matrix: Matrix) -> Value {
         let [row_stride, column_stride] = matrix.strides();
-        if matrix.dtype() == DType::F32
-            && column_stride == 1
-            && self.columns.is_multiple_of(V::LANES)
-        {
-            return Value {
-                start: matrix.address(0, 0).cast(),
-                row_stride,
-                vector_stride: V::LANES,
-            };
+        if matrix.dtype() == DType::F32 && column_stride == 1 {
+            return self.outside(matrix.address(0, 0).cast(), row_stride);
         }
         let (value, rows, vectors) = self.value(row_stride != 0, column_stride != 0);
         let width = vectors * V::LANES;
@@ -217,6 +226,21 @@ impl<const N: usize> Cursor<N> {
                 vector.store(self.to);
                 self.to = self.to.add(V::LANES);
             }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The row must have `count` more elements.
+    #[inline(always)]
+    unsafe fn finish<V: Vector>(self, zero: V, function: impl Function<V, 1, N>, count: usize) {
+        let mut loaded = [Unrolled([zero]); N];
+        // SAFETY: the caller's promise.
+        unsafe {
+            for (vector, from) in loaded.iter_mut().zip(self.from) {
+                vector.0[0] = zero.load_first(from, count);
+            }
+            function(loaded).0[0].store_first(self.to, count);
         }
     }
 }

@@ -5,8 +5,8 @@
 
 use smallvec::SmallVec;
 
+use super::passes;
 use super::space::{MIN_TASK, Space};
-use super::stages;
 use super::steps::Formula;
 use crate::context::{Context, Threads};
 use crate::error::{Result, require};
@@ -57,9 +57,10 @@ pub fn evaluate(
 
     if space.along_rows && space.reduced.outer == 1 && space.reduced.inner <= LONGEST_ROW {
         by_rows(context.threads, formula, &space, &operands, &results);
-        return Ok(());
+    } else {
+        passes::evaluate(context.threads, formula, &space, &operands, &results);
     }
-    stages::evaluate(context.threads, formula, &space, &operands, &results)
+    Ok(())
 }
 
 fn by_rows(

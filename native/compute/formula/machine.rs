@@ -21,11 +21,13 @@ pub struct Step {
     pub slot: usize,
     /// A bit for each result that it is.
     pub results: u32,
+    /// The result in whose memory it is computed, where that is possible.
+    pub home: Option<usize>,
 }
 
 impl Step {
     pub fn new(operation: Operation, arguments: [usize; 3]) -> Self {
-        Self { operation, arguments, slot: 0, results: 0 }
+        Self { operation, arguments, slot: 0, results: 0, home: None }
     }
 
     /// The earlier steps among its arguments.
@@ -70,12 +72,12 @@ impl Work for Machine<'_, '_> {
                 out: None,
             };
             values.clear();
-            // SAFETY: each slot holds a block, and so does `out`, which only one step writes.
-            // A value is read only while its slot is its own.
+            // SAFETY: each slot holds a block, and so does `out`.
+            // A value is read only while its slot or its home is its own.
             unsafe {
                 for step in steps {
-                    let first_result = results.get_mut(step.results.trailing_zeros() as usize);
-                    let out = first_result.filter(|out| out.sizes()[1] == width);
+                    let home = step.home.map(|home| &mut results[home]);
+                    let out = home.filter(|out| out.sizes()[1] == columns);
                     let out = out.and_then(|out| out.floats_from(top));
                     let own = Block { out, ..block(step.slot) };
                     let [first, ..] = step.arguments;
@@ -90,7 +92,7 @@ impl Work for Machine<'_, '_> {
 
                     let mut unwritten = step.results;
                     if out.is_some_and(|(start, _)| value.start == start) {
-                        unwritten &= unwritten - 1;
+                        unwritten &= unwritten.wrapping_sub(1);
                     }
                     while unwritten != 0 {
                         let out = &mut results[unwritten.trailing_zeros() as usize];

@@ -9,6 +9,7 @@ mod evaluate;
 mod functions;
 mod machine;
 mod operations;
+mod passes;
 mod registers;
 mod row;
 mod space;

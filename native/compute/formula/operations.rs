@@ -98,6 +98,7 @@ operations! {
         21 RoundToBf16 |x| x.rounded_to_bf16();
         22 RoundToF16 |x| Unrolled(x.0.map(V::rounded_to_f16));
         25 Log |x| functions::log(x);
+        27 ExpOfDifference |x, y| functions::exp(x - y);
     }
     rows {
         23 Sum sum;

@@ -1,10 +1,10 @@
 //! The sum, the mean and the maximum of one row of a block.
 
-use super::functions::maximum;
-use crate::simd::{MOST_LANES, Vector};
+use super::functions::minimum;
+use crate::simd::Vector;
 use crate::sums::RUN;
 
-/// It has `columns` elements, in whole vectors that lie `stride` apart.
+/// It has `columns` elements, in vectors that lie `stride` apart.
 #[derive(Clone, Copy)]
 pub struct Row<V> {
     zero: V,
@@ -16,26 +16,33 @@ pub struct Row<V> {
 impl<V: Vector> Row<V> {
     /// # Safety
     ///
-    /// Those vectors must be readable for as long as the row is used.
+    /// Those elements must be readable for as long as the row is used.
     #[inline(always)]
     pub unsafe fn new(zero: V, start: *const f32, stride: usize, columns: usize) -> Self {
         Self { zero, start, stride, columns }
     }
 
+    /// As the minimum of the negated elements, which takes fewer instructions.
     #[inline(always)]
     pub fn maximum(self) -> V {
-        self.fold(
+        let sign = self.zero.splat(-0.0);
+        let least = self.fold::<4>(
             f32::NEG_INFINITY,
             #[inline(always)]
-            |x, y| maximum(x, y),
-        )
+            |x| x ^ sign,
+            #[inline(always)]
+            |x, y| minimum(x, y),
+        );
+        least ^ sign
     }
 
     #[inline(always)]
     pub fn sum(self) -> V {
         if self.columns <= RUN * V::LANES {
-            return self.fold(
+            return self.fold::<2>(
                 0.0,
+                #[inline(always)]
+                |x| x,
                 #[inline(always)]
                 |x, y| x + y,
             );
@@ -52,21 +59,31 @@ impl<V: Vector> Row<V> {
         self.zero.splat((sum / self.columns as f64) as f32)
     }
 
+    /// In several chains, so that one step need not wait for the last.
     #[inline(always)]
-    fn fold(self, identity: f32, combine: impl Fn(V, V) -> V + Copy) -> V {
+    fn fold<const CHAINS: usize>(
+        self,
+        identity: f32,
+        lift: impl Fn(V) -> V,
+        combine: impl Fn(V, V) -> V + Copy,
+    ) -> V {
         let identity = self.zero.splat(identity);
         let whole = self.columns / V::LANES;
-        // Two, so that one step need not wait for the last.
-        let mut even = self.rest(identity);
-        let mut odd = identity;
-        for pair in 0..whole / 2 {
-            even = combine(even, self.vector(2 * pair));
-            odd = combine(odd, self.vector(2 * pair + 1));
+        let mut chains = [lift(identity); CHAINS];
+        chains[0] = lift(self.rest(identity));
+        for round in 0..whole / CHAINS {
+            for (index, chain) in chains.iter_mut().enumerate() {
+                *chain = combine(*chain, lift(self.vector(CHAINS * round + index)));
+            }
         }
-        if whole % 2 == 1 {
-            odd = combine(odd, self.vector(whole - 1));
+        let mut total = chains[CHAINS - 1];
+        for index in whole / CHAINS * CHAINS..whole {
+            total = combine(total, lift(self.vector(index)));
         }
-        combine(even, odd).fold(combine)
+        for &chain in &chains[..CHAINS - 1] {
+            total = combine(chain, total);
+        }
+        total.fold(combine)
     }
 
     /// The sum of each lane, in two parts: that of the whole vectors, and what it leaves out.
@@ -104,21 +121,17 @@ impl<V: Vector> Row<V> {
     /// The elements after the whole vectors, filled up with `filler`.
     #[inline(always)]
     fn rest(self, filler: V) -> V {
-        const INDICES: [f32; MOST_LANES] =
-            [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
-        let count = self.columns % V::LANES;
-        if count == 0 {
-            return filler;
+        let last = self.start.wrapping_add(self.columns / V::LANES * self.stride);
+        match self.columns % V::LANES {
+            0 => filler,
+            // SAFETY: they are the row's own elements, which `new` was promised.
+            count => unsafe { filler.load_first(last, count) },
         }
-        // SAFETY: no vector is longer.
-        let indices = unsafe { self.zero.load(INDICES.as_ptr()) };
-        let inside = indices.less(self.zero.splat(count as f32));
-        V::select(inside, self.vector(self.columns / V::LANES), filler)
     }
 
     #[inline(always)]
     fn vector(self, index: usize) -> V {
-        debug_assert!(index * V::LANES < self.columns);
+        debug_assert!(index < self.columns / V::LANES);
         // SAFETY: the methods above ask only for the row's own vectors, which `new` was promised.
         unsafe { self.zero.load(self.start.add(index * self.stride)) }
     }

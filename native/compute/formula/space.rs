@@ -4,8 +4,6 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::context::Threads;
-use crate::layout::{Axes, Layout};
 use crate::simd::MOST_LANES;
 
 /// Fewer steps on single elements are done before another thread has joined in.
@@ -73,8 +71,9 @@ impl Space {
             let length = self.reduced.inner.min(BLOCK);
             [BLOCK / length, length]
         } else {
-            let width = self.kept.inner.min(WIDEST);
-            [width, BLOCK / width.next_multiple_of(MOST_LANES)]
+            let parts = self.kept.inner.div_ceil(WIDEST);
+            let width = self.kept.inner.div_ceil(parts).next_multiple_of(MOST_LANES);
+            [width, BLOCK / width / 4 * 4]
         }
     }
 
@@ -98,29 +97,5 @@ impl Space {
         let each = self.reduced.inner.div_ceil(length);
         let first = index % each * length;
         (index / each, self.oriented(kept.clone(), first..self.reduced.inner.min(first + length)))
-    }
-
-    /// Into how many tasks to cut the work, and into how many parts the blocks of the same cells.
-    pub fn division(&self, threads: Threads, steps: usize) -> (usize, usize) {
-        let work = (self.kept.count() * self.reduced.count()).saturating_mul(steps);
-        let tasks = threads.tasks(work, MIN_TASK);
-        let cells = self.kept.outer * self.kept.inner.div_ceil(self.block_sizes()[0]);
-        (tasks, (tasks / cells).clamp(1, self.depth()))
-    }
-
-    /// The layout of an element for each kept place, with the sizes of `operand`.
-    pub fn spread(&self, operand: &Layout) -> Layout {
-        let mut axes: Axes = operand.0.iter().map(|&(size, _)| (size, 0)).collect();
-        let (outer, matrix) = axes.split_last_chunk_mut::<2>().expect("a stack of matrices");
-        matrix[usize::from(!self.along_rows)].1 = 1;
-        let mut left = self.kept.outer;
-        for (size, stride) in outer {
-            // The kept axes come first, and are over when they have used up all their places.
-            if left > 1 {
-                left /= *size;
-                *stride = (left * self.kept.inner) as isize;
-            }
-        }
-        Layout(axes)
     }
 }

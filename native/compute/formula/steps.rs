@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::machine::{Machine, Step};
 use super::operations::Operation;
 use super::registers::Chain;
+use crate::dtype::DType;
 use crate::error::{Error, Result, require};
 use crate::matrix::{Matrix, MatrixMut};
 use crate::simd::{Instructions, Set};
@@ -63,8 +64,9 @@ impl Formula {
     ) -> Self {
         for (result, &step) in results.iter().enumerate() {
             steps[step].results |= 1 << result;
+            steps[step].home.get_or_insert(result);
         }
-        assign_slots(&mut steps);
+        assign_places(&mut steps);
         Self { steps, operands, results: results.into(), instructions }
     }
 
@@ -74,6 +76,15 @@ impl Formula {
 
     pub(super) fn reduces(&self) -> bool {
         self.steps.iter().any(|step| step.operation.reduces())
+    }
+
+    /// The operand that it only copies, if that has rows of f32 already.
+    pub(super) fn copied<'a>(&self, operands: &[Matrix<'a>]) -> Option<Matrix<'a>> {
+        let [Step { operation: Operation::Operand, arguments, .. }] = self.steps[..] else {
+            return None;
+        };
+        let operand = operands[arguments[0]];
+        (operand.dtype() == DType::F32 && operand.strides()[1] == 1).then_some(operand)
     }
 
     /// For a kernel that makes the first operand itself, as a stack of these sizes, and takes one result.
@@ -147,10 +158,21 @@ fn parse(code: &[i64], operands: usize) -> Result<Vec<Step>> {
 }
 
 /// Gives each step a slot that no value in use has, and as few slots as that takes.
-fn assign_slots(steps: &mut [Step]) {
+/// A value that is reduced and then turned into a result waits in that result, to spare the cache.
+fn assign_places(steps: &mut [Step]) {
     let mut last_use = [0; MOST_STEPS];
     for (index, step) in steps.iter().enumerate() {
         step.reads().iter().for_each(|&read| last_use[read] = index);
+    }
+    for index in 0..steps.len() {
+        if let (true, &[waiting, ..]) = (steps[index].operation.reduces(), steps[index].reads()) {
+            let reader = &steps[last_use[waiting]];
+            let is_free = |home| steps.iter().filter(|step| step.home == Some(home)).count() == 1;
+            let home = reader.home.filter(|&home| is_free(home) && !reader.operation.reduces());
+            if steps[waiting].results == 0 && !steps[waiting].reads().is_empty() {
+                steps[waiting].home = steps[waiting].home.or(home);
+            }
+        }
     }
     let mut taken = 0u128;
     for index in 0..steps.len() {

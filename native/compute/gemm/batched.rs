@@ -106,6 +106,14 @@ impl<'a> Product<'a> {
     fn by_tiles(&self, threads: Threads, multiply: Multiply) {
         let [count, rows, depth, columns] = self.sizes;
         let parts = threads.parts((count * rows * columns).saturating_mul(depth), MIN_TASK);
+        if parts == 1 && columns <= WIDEST {
+            for index in 0..count {
+                // SAFETY: each product is computed once.
+                let out = unsafe { self.out.part(index, &(0..rows), &(0..columns)) };
+                multiply(out, self.left.matrix(index), self.right.matrix(index));
+            }
+            return;
+        }
         let groups = if count >= 4 * parts || count.is_multiple_of(parts) { parts } else { count };
         let (down, across) = grid(rows, columns, if groups == parts { 1 } else { parts });
 

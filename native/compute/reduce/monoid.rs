@@ -140,6 +140,7 @@ pub struct Extreme<B> {
 }
 
 impl<B: Bits> Extreme<B> {
+    #[inline(always)]
     pub fn new(dtype: DType, fold: Fold) -> Result<Self> {
         let zero = B::zeroed();
         let flip = match fold {
@@ -170,11 +171,14 @@ impl<B: Bits> Extreme<B> {
         }
     }
 
-    /// Of two elements, in any type that is as wide.
+    /// Of some elements, in any type that is as wide.
     #[inline(always)]
-    pub fn of<T: Pod>(self, x: T, y: T) -> T {
-        let [x, y] = [self.lift(bytemuck::cast(x)), self.lift(bytemuck::cast(y))];
-        bytemuck::cast(self.lower(Self::combine(x, y)))
+    pub fn of<T: Pod, const N: usize>(self, elements: [T; N]) -> T {
+        let mut total = self.identity();
+        for x in elements {
+            total = Self::combine(total, self.lift(bytemuck::cast(x)));
+        }
+        bytemuck::cast(self.lower(total))
     }
 
     /// As `lift`, but all zeros are equal, and so are all NaN.

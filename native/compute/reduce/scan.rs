@@ -1,5 +1,7 @@
 //! Cumulative sums, products, minima and maxima along any axis.
 
+use std::hint::black_box;
+
 use bytemuck::Pod;
 
 use super::monoid::{Bits, Extreme, Fold, Monoid, with_extreme};
@@ -30,17 +32,18 @@ pub fn scan(
     let dtype = x.shape.dtype();
     match fold {
         Fold::Sum => {
-            with_type!(dtype, T in numbers => scan.run(x, out, T::widen, Number::plus, T::narrow))
+            with_type!(dtype, T in numbers => scan.run::<T, _, false>(x, out, T::widen, Number::plus, T::narrow))
         }
         Fold::Product => {
-            with_type!(dtype, T in numbers => scan.run(x, out, T::widen, Number::times, T::narrow))
+            with_type!(dtype, T in numbers => scan.run::<T, _, false>(x, out, T::widen, Number::times, T::narrow))
         }
         Fold::Max | Fold::Min => with_extreme!(dtype, fold, extremes(scan, x, out)),
     }
 }
 
 fn extremes<B: Bits>(extreme: Extreme<B>, scan: Scan, x: &Input, out: Output) -> Result<()> {
-    scan.run(x, out, move |x| extreme.lift(x), Extreme::combine, move |total| extreme.lower(total))
+    let lift = move |x| extreme.lift(x);
+    scan.run::<B, B, true>(x, out, lift, Extreme::combine, move |total| extreme.lower(total))
 }
 
 #[derive(Clone, Copy)]
@@ -53,7 +56,8 @@ struct Scan<'a> {
 }
 
 impl Scan<'_> {
-    fn run<T: Pod + Send + Sync, Total: Copy>(
+    /// A total that is `STEADY` changes only with an element that exceeds it, which is seldom.
+    fn run<T: Pod + Send + Sync, Total: Copy + PartialOrd, const STEADY: bool>(
         self,
         x: &Input,
         out: Output,
@@ -70,15 +74,27 @@ impl Scan<'_> {
             *total = combine(*total, lift(*x));
             *out = lower(*total);
         };
+        let advance_one = move |(total, lowered): &mut (Total, T), x: T| {
+            if !STEADY || lift(x) > *total {
+                *total = combine(*total, lift(x));
+                *lowered = lower(*total);
+                if STEADY {
+                    // Or else the compiler computes both ways, and chooses afterwards.
+                    black_box(());
+                }
+            }
+            *lowered
+        };
+        let start = move |x: T| (lift(x), lower(lift(x)));
         let block = length * inner;
         let step = (count / block).div_ceil(threads.parts(count, MIN_TASK)) * block;
         let groups = x.elements::<T>()?.chunks(step).zip(out.elements::<T>()?.chunks_mut(step));
         threads.each(groups, |(x, out)| {
             for (x, out) in x.chunks(block).zip(out.chunks_mut(block)) {
                 if inner == 1 && reverse {
-                    along_elements(x.iter().zip(out).rev(), lift, advance);
+                    along_elements(x.iter().zip(out).rev(), start, advance_one);
                 } else if inner == 1 {
-                    along_elements(x.iter().zip(out), lift, advance);
+                    along_elements(x.iter().zip(out), start, advance_one);
                 } else if reverse {
                     along_rows(x.chunks(inner).zip(out.chunks_mut(inner)).rev(), lift, advance);
                 } else {
@@ -90,15 +106,17 @@ impl Scan<'_> {
     }
 }
 
-fn along_elements<'a, T: Pod, Total>(
+fn along_elements<'a, T: Pod, State>(
     mut elements: impl Iterator<Item = (&'a T, &'a mut T)>,
-    lift: impl Fn(T) -> Total,
-    advance: impl Fn(&mut Total, &T, &mut T),
+    start: impl Fn(T) -> State,
+    advance: impl Fn(&mut State, T) -> T,
 ) {
     let Some((&first, out)) = elements.next() else { return };
     *out = first;
-    let mut total = lift(first);
-    elements.for_each(|(x, out)| advance(&mut total, x, out));
+    let mut state = start(first);
+    for (&x, out) in elements {
+        *out = advance(&mut state, x);
+    }
 }
 
 fn along_rows<'a, T: Pod, Total>(

@@ -165,6 +165,23 @@ impl Vector for Portable {
     }
 
     #[inline(always)]
+    unsafe fn load_first(self, from: *const f32, count: usize) -> Self {
+        Self(from_fn(|i| match i < count {
+            // SAFETY: the caller's promise.
+            true => unsafe { from.add(i).read_unaligned() },
+            false => self.0[i],
+        }))
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, count: usize) {
+        for (index, lane) in self.0.into_iter().enumerate().filter(|&(index, _)| index < count) {
+            // SAFETY: the caller's promise.
+            unsafe { to.add(index).write_unaligned(lane) };
+        }
+    }
+
+    #[inline(always)]
     fn rounded_to_f16(self) -> Self {
         Self(from_fn(|i| f16::from_f32(self.0[i]).to_f32()))
     }

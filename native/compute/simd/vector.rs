@@ -43,6 +43,14 @@ pub trait Vector: Lanes {
     unsafe fn load_i8_pairs(self, from: *const i8) -> Self;
     unsafe fn store(self, to: *mut f32);
 
+    /// Replaces its first `count` lanes, which are fewer than all.
+    ///
+    /// # Safety
+    ///
+    /// Here and in `store_first`, there must be `count` elements at the address.
+    unsafe fn load_first(self, from: *const f32, count: usize) -> Self;
+    unsafe fn store_first(self, to: *mut f32, count: usize);
+
     fn rounded_to_f16(self) -> Self;
 
     /// Adds the two products of each lane's pairs of i16 to the lane's i32.

@@ -84,6 +84,10 @@ impl Avx2 {
     methods! {
         integers(self) -> __m256i = _mm256_castps_si256(self.0);
         with_integers(self, integers: __m256i) -> Self = Self(_mm256_castsi256_ps(integers));
+        first_lanes(self, count: usize) -> __m256i = _mm256_cmpgt_epi32(
+            _mm256_set1_epi32(count as i32),
+            _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7),
+        );
     }
 }
 
@@ -133,6 +137,12 @@ impl Vector for Avx2 {
         load_i8_pairs(self, from: *const i8) -> Self =
             self.with_integers(_mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())));
         store(self, to: *mut f32) -> () = _mm256_storeu_ps(to, self.0);
+        load_first(self, from: *const f32, count: usize) -> Self = {
+            let mask = self.first_lanes(count);
+            Self::select(_mm256_castsi256_ps(mask), Self(_mm256_maskload_ps(from, mask)), self)
+        };
+        store_first(self, to: *mut f32, count: usize) -> () =
+            _mm256_maskstore_ps(to, self.first_lanes(count), self.0);
     }
 
     methods! {
@@ -216,6 +226,10 @@ impl<const PART: u8> Vector for Avx512<PART> {
         load_i8_pairs(self, from: *const i8) -> Self =
             self.with_integers(_mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast())));
         store(self, to: *mut f32) -> () = _mm512_storeu_ps(to, self.0);
+        load_first(self, from: *const f32, count: usize) -> Self =
+            Self(_mm512_mask_loadu_ps(self.0, (1 << count) - 1, from));
+        store_first(self, to: *mut f32, count: usize) -> () =
+            _mm512_mask_storeu_ps(to, (1 << count) - 1, self.0);
     }
 
     methods! {
