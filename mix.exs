@@ -12,7 +12,7 @@ defmodule EXLA.MixProject do
   def project do
     [
       app: :exla,
-      version: "0.14.0",
+      version: "0.15.0",
       elixir: "~> 1.17",
       name: "EXLA",
       description:

@@ -189,6 +189,12 @@ impl<'a> Matrix<'a> {
 /// A matrix to write, in rows whose elements lie side by side. Nothing else touches them.
 pub struct MatrixMut<'a>(Matrix<'a>);
 
+impl<'a> From<MatrixMut<'a>> for Matrix<'a> {
+    fn from(written: MatrixMut<'a>) -> Self {
+        written.0
+    }
+}
+
 impl<'a> MatrixMut<'a> {
     pub fn of_floats(floats: &'a mut [f32], sizes: [usize; 2], row_stride: usize) -> Self {
         assert!(sizes[1] <= row_stride);

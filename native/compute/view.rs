@@ -83,6 +83,10 @@ impl<'a> ViewMut<'a> {
         Ok(Self { start: bytes.as_mut_ptr(), dtype: shape.dtype(), layout, memory: PhantomData })
     }
 
+    pub(crate) fn dtype(&self) -> DType {
+        self.dtype
+    }
+
     pub(crate) fn layout(&self) -> &Layout {
         &self.layout
     }

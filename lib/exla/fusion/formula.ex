@@ -30,7 +30,14 @@ defmodule EXLA.Fusion.Formula do
   # Stored programs hold these codes, so a new step takes the next that is free.
   @codes Enum.into(
            [operand: 0, constant: 1, lt: 16, le: 17, eq: 18, ne: 19, select: 20] ++
-             [bf16: 21, f16: 22, row_sum: 23, row_maximum: 24, row_mean: 26, exp_of_difference: 27],
+             [
+               bf16: 21,
+               f16: 22,
+               row_sum: 23,
+               row_maximum: 24,
+               row_mean: 26,
+               exp_of_difference: 27
+             ],
            @arithmetic
          )
   if Enum.sort(Map.values(@codes)) != Enum.to_list(0..(map_size(@codes) - 1)),

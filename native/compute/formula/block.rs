@@ -92,11 +92,13 @@ impl<V: Vector> Block<V> {
             (rows, vectors) = (1, rows * vectors);
         }
         for row in 0..rows {
-            let mut cursor = Cursor {
-                from: inputs.map(|input| input.start.wrapping_add(row * input.row_stride)),
-                strides: inputs.map(|input| input.vector_stride),
-                to: value.start.cast_mut().wrapping_add(row * value.row_stride),
-            };
+            let to = value.start.cast_mut().wrapping_add(row * value.row_stride);
+            let mut cursor = Cursor { from: [value.start; N], strides: [0; N], to };
+            // The compiler would not inline `map` here.
+            for (index, input) in inputs.iter().enumerate() {
+                cursor.from[index] = input.start.wrapping_add(row * input.row_stride);
+                cursor.strides[index] = input.vector_stride;
+            }
             // SAFETY: each input has these vectors, and there is room for all that are made.
             unsafe {
                 for _ in 0..vectors / UNROLL {
@@ -171,7 +173,10 @@ impl<V: Vector> Runner<V> for Reading<'_, V> {
         several: impl Fn([Unrolled<V, UNROLL>; N]) -> Unrolled<V, UNROLL> + Copy,
         single: impl Fn([Unrolled<V, 1>; N]) -> Unrolled<V, 1> + Copy,
     ) -> Value {
-        let inputs: [Value; N] = std::array::from_fn(|index| self.values[self.reads[index]]);
+        let mut inputs = [self.values[self.reads[0]]; N];
+        for (input, &read) in inputs.iter_mut().zip(&self.reads).skip(1) {
+            *input = self.values[read];
+        }
         let across = inputs.iter().any(|input| input.vector_stride != 0);
         // SAFETY: the promise of `Block::compute`.
         unsafe { self.block.fill(inputs, across, several, single) }

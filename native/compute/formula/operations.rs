@@ -107,6 +107,13 @@ operations! {
     }
 }
 
+impl Operation {
+    /// Whether it takes longer than to write a value to memory and read it again.
+    pub(super) fn is_costly(self) -> bool {
+        matches!(self, Self::Exp | Self::ExpOfDifference)
+    }
+}
+
 /// 1 where the mask holds, and 0 elsewhere.
 #[inline(always)]
 fn truth<L: Lanes>(any: L, mask: L::Mask) -> L {

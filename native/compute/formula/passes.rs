@@ -26,15 +26,22 @@ pub fn evaluate(
     operands: &[View],
     results: &[ViewMut],
 ) {
-    let stages = Stages::new(formula, space.along_rows);
+    let is_whole = |out: &ViewMut| out.layout().count() > space.kept.count();
+    let has_room = |index: usize| is_whole(&results[index]) && results[index].dtype() == DType::F32;
+    let stages = Stages::new(formula, space.along_rows, has_room);
     let writer = |whole: bool| {
-        let is_wanted = |out: &ViewMut| (out.layout().count() > space.kept.count()) == whole;
-        let wanted = formula.results.iter().zip(results).filter(|(_, out)| is_wanted(out));
+        let wanted = formula.results.iter().zip(results).filter(|(_, out)| is_whole(out) == whole);
         let (steps, outs): (Vec<usize>, Vec<_>) = wanted.unzip();
         (!outs.is_empty()).then(|| Writer { formula: stages.last(&steps), outs })
     };
-    let passes =
-        Passes { space, operands, stages: &stages.all, whole: writer(true), kept: writer(false) };
+    let passes = Passes {
+        space,
+        operands,
+        results,
+        stages: &stages.all,
+        whole: writer(true),
+        kept: writer(false),
+    };
 
     let cells: Vec<_> = space.cells().collect();
     let work = (space.kept.count() * space.reduced.count()).saturating_mul(formula.steps.len());
@@ -50,6 +57,7 @@ pub fn evaluate(
 struct Passes<'a> {
     space: &'a Space,
     operands: &'a [View<'a>],
+    results: &'a [ViewMut<'a>],
     stages: &'a [Stage],
     /// Of the results that have an element for each of the operands', and of the others.
     whole: Option<Writer<'a>>,
@@ -101,7 +109,7 @@ impl Passes<'_> {
         (0..tasks).map(move |task| task * depth / tasks..(task + 1) * depth / tasks)
     }
 
-    /// A block of each operand, and of each run of totals.
+    /// A block of each operand, and of what the stages so far have left.
     fn parts<'a>(
         &'a self,
         (kept_matrix, places): &Cells,
@@ -110,11 +118,22 @@ impl Passes<'_> {
     ) -> SmallVec<[Matrix<'a>; 8]> {
         let index = kept_matrix * self.space.reduced.outer + matrix;
         let sizes = [rows.len(), columns.len()];
-        let totals = known.chunks(places.len()).map(|totals| {
-            Matrix::new(bytemuck::cast_slice(totals), DType::F32, sizes, self.space.oriented(1, 0))
-        });
         let operands = self.operands.iter().map(|view| view.matrix(index).part(rows, columns));
-        operands.chain(totals).collect()
+        let mut parts: SmallVec<_> = operands.collect();
+        let mut runs = known.chunks(places.len()).map(bytemuck::cast_slice);
+        for stage in self.stages {
+            if runs.len() == 0 {
+                break;
+            }
+            for totals in runs.by_ref().take(stage.reductions.len()) {
+                parts.push(Matrix::new(totals, DType::F32, sizes, self.space.oriented(1, 0)));
+            }
+            for &home in &stage.parks {
+                // SAFETY: no other task has this block. The step that overwrites it is its last reader.
+                parts.push(unsafe { self.results[home].part(index, rows, columns) }.into());
+            }
+        }
+        parts
     }
 
     /// Adds a stage's totals to those that are `known`.
@@ -150,14 +169,15 @@ impl Passes<'_> {
 
     fn add_block(
         &self,
-        Stage { formula, reductions }: &Stage,
-        cells @ (_, places): &Cells,
+        Stage { formula, reductions, parks }: &Stage,
+        cells @ (kept_matrix, places): &Cells,
         block: usize,
         known: &[f32],
         totals: &mut [f64],
     ) {
         let along_rows = self.space.along_rows;
-        let operands = self.parts(cells, &self.space.block(places, block), known);
+        let block @ (matrix, ranges) = &self.space.block(places, block);
+        let operands = self.parts(cells, block, known);
         let [rows, columns] = operands[0].sizes();
         let mut totals = totals.chunks_mut(places.len()).zip(reductions);
         if let Some(terms) = formula.copied(&operands) {
@@ -168,7 +188,12 @@ impl Passes<'_> {
         let mut terms = Scratch::new(reductions.len() * BLOCK);
         let outs = terms.chunks_mut(BLOCK);
         let outs = outs.map(|terms| MatrixMut::of_floats(terms, [rows, written], written));
-        formula.run(&operands, &mut outs.collect::<SmallVec<[_; 4]>>());
+        let index = kept_matrix * self.space.reduced.outer + matrix;
+        // SAFETY: no other task has this block.
+        let park =
+            |&home: &usize| unsafe { self.results[home].part(index, &ranges[0], &ranges[1]) };
+        formula
+            .run(&operands, &mut outs.chain(parks.iter().map(park)).collect::<SmallVec<[_; 4]>>());
 
         for (terms, (totals, &reduction)) in terms.chunks(BLOCK).zip(&mut totals) {
             if along_rows {

@@ -8,21 +8,24 @@ use super::operations::Operation;
 use super::steps::{Formula, MOST_RESULTS};
 
 pub struct Stage {
-    /// Its results are the terms of the reductions.
+    /// Its results are the terms of the reductions, and then the values that it parks.
     pub formula: Formula,
     pub reductions: Vec<Operation>,
+    /// The results in which values wait for the end, so that they are computed once.
+    pub parks: Vec<usize>,
 }
 
 pub struct Stages<'a> {
     pub all: Vec<Stage>,
     formula: &'a Formula,
-    /// The steps of all reductions, in the order of their totals.
+    /// The steps that follow the operands: of each stage its reductions, and then what it parks.
     known: Vec<usize>,
 }
 
 impl<'a> Stages<'a> {
     /// Along rows the formula reduces each block itself, and those results are the terms.
-    pub fn new(formula: &'a Formula, along_rows: bool) -> Self {
+    /// `has_room` says whether a result can hold any step's value.
+    pub fn new(formula: &'a Formula, along_rows: bool, has_room: impl Fn(usize) -> bool) -> Self {
         let steps = &formula.steps;
         let stages = stages(steps);
         let mut all = Vec::new();
@@ -30,18 +33,29 @@ impl<'a> Stages<'a> {
         for stage in 1..=stages.iter().copied().max().unwrap_or(0) {
             let is_due = |&step: &usize| stages[step] == stage && steps[step].operation.reduces();
             let due: Vec<_> = (0..steps.len()).filter(is_due).collect();
-            for some in due.chunks(MOST_RESULTS) {
-                let term = |&step: &usize| if along_rows { step } else { steps[step].arguments[0] };
-                let terms: Vec<_> = some.iter().map(term).collect();
-                let reductions = some.iter().map(|&step| steps[step].operation).collect();
-                all.push(Stage { formula: partial(formula, &known, &terms), reductions });
-                known.extend(some);
+            for some in due.chunks(MOST_RESULTS / 2) {
+                let term = |step: usize| steps[step].arguments[0];
+                let waits = |&step: &usize| {
+                    let Step { results, home, operation, .. } = steps[step];
+                    let is_read = some.iter().any(|&reduction| term(reduction) == step);
+                    let is_new = results == 0 && !known.contains(&step);
+                    is_read && is_new && operation.is_costly() && home.is_some_and(&has_room)
+                };
+                let parked: Vec<_> = (0..steps.len()).filter(waits).collect();
+                let terms = some.iter().map(|&step| if along_rows { step } else { term(step) });
+                let results: Vec<_> = terms.chain(parked.iter().copied()).collect();
+                all.push(Stage {
+                    formula: partial(formula, &known, &results),
+                    reductions: some.iter().map(|&step| steps[step].operation).collect(),
+                    parks: parked.iter().filter_map(|&step| steps[step].home).collect(),
+                });
+                known.extend(some.iter().chain(&parked));
             }
         }
         Self { all, formula, known }
     }
 
-    /// What computes these steps from the operands and all totals.
+    /// What computes these steps from the operands and all that is known.
     pub fn last(&self, results: &[usize]) -> Formula {
         partial(self.formula, &self.known, results)
     }

@@ -164,3 +164,43 @@ fn the_mean_of_equal_elements_is_exact_and_a_nan_stays_in_its_own_maximum() {
         });
     }
 }
+
+#[test]
+fn a_value_that_waits_in_a_result_reaches_all_its_readers() {
+    let steps: [(Operation, &[i64]); 8] = [
+        (Operand, &[0]),
+        (Greatest, &[0]),
+        (ExpOfDifference, &[0, 1]),
+        (Sum, &[2]),
+        (Subtract, &[2, 3]),
+        (Greatest, &[4]),
+        (Add, &[2, 0]),
+        (Divide, &[2, 3]),
+    ];
+    for (sizes, axis) in [([9, 7], 1), ([3, 1041], 1), ([2, 70_001], 1), ([301, 1100], 0)] {
+        let x = Tensor::new(DType::F32, &sizes, &noise(3, sizes[0] * sizes[1]));
+        let values = x.values();
+        let cells = broadcast(&sizes, &[axis]).offsets(0);
+        let mut maxima = vec![f64::NEG_INFINITY; sizes[1 - axis]];
+        let mut sums = vec![0.0; sizes[1 - axis]];
+        let each = || values.iter().zip(cells.iter().map(|&cell| cell as usize));
+        each().for_each(|(&x, cell)| maxima[cell] = maxima[cell].max(x));
+        each().for_each(|(x, cell)| sums[cell] += (x - maxima[cell]).exp());
+        let power = |x: &f64, cell: usize| (x - maxima[cell]).exp();
+        let expected: [Vec<_>; 3] = [
+            each().map(|(x, cell)| power(x, cell) / sums[cell]).map(|y| (y, 2e-6 * y)).collect(),
+            each().map(|(x, cell)| (power(x, cell) + x, 2e-6)).collect(),
+            sums.iter().map(|sum| (1.0 - sum, 2e-6 * sum)).collect(),
+        ];
+
+        with_each_context(|context| {
+            let shapes = [&sizes[..], &sizes, &kept(&sizes, &[axis])];
+            let mut results = shapes.map(|sizes| Tensor::unwritten(DType::F32, sizes));
+            let formula = formula(context, &steps, 1, &[7, 6, 5]);
+            run(context, &formula, &[axis], &[x.view()], &mut results);
+            for (result, expected) in results.iter().zip(&expected) {
+                assert_near(&result.values(), expected, &format!("{sizes:?}"));
+            }
+        });
+    }
+}
