@@ -6,12 +6,12 @@ defmodule Layout do
   @layers [
     tools: ~w(Application Doctor Lists),
     nx: ~w(Backend Compat CustomCall Defn Tensors),
-    eager: ~w(Direct),
+    eager: ~w(Direct Quantized),
     ops: ~w(Ops),
     facade: ~w(StableHLO),
     pipeline: ~w(Pipeline),
     passes: ~w(Passes),
-    rewriting: ~w(Fusion Marks Pass),
+    rewriting: ~w(Fusion Marks Panels Pass),
     builder:
       ~w(Builder Collectives Constants Control Elementwise Host Indexing Kernels Linear Reduction
          Shaping Sharding Window)

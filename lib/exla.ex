@@ -17,7 +17,7 @@ defmodule EXLA do
     * `:precision` - of products and convolutions: `:default`, `:high` or `:highest`. `:high` lets a
       GPU round f32 factors to TF32, which is [faster and less exact](devices.md#precision)
 
-    * `:weights` - on the host, `:bf16` and `:int8` multiply large matrices that are arguments in
+    * `:weights` - on the host, `:bf16`, `:int8` and `:int4` multiply large matrices that are arguments in
       that [narrower form](fusion.md#narrow-weights), which is faster and less exact. The default
       is `:exact`
 
@@ -52,7 +52,17 @@ defmodule EXLA do
   @behaviour Nx.Defn.Compiler
   @before_compile EXLA.UnknownCallbacks
 
-  alias EXLA.Defn.{Compiler, Options, Profiler, Program, Runner, Sharding, Tracer}
+  alias EXLA.Defn.{
+    Compiler,
+    Options,
+    Profiler,
+    Program,
+    QuantizedArguments,
+    Runner,
+    Sharding,
+    Tracer
+  }
+
   alias EXLA.{Backend, DryRun, Target}
 
   @doc """
@@ -105,6 +115,21 @@ defmodule EXLA do
     do: Nx.Defn.shard_jit(fun, mesh, Keyword.put(opts, :compiler, EXLA))
 
   @doc """
+  Returns the container with its large matrices stored only as `:int8` or `:int4`, which takes about a
+  quarter or a seventh of the memory of f32.
+
+      iex> params = %{kernel: Nx.broadcast(0.5, {256, 256}), bias: Nx.broadcast(1.0, {256})}
+      iex> %{kernel: kernel} = EXLA.quantize(params, :int8)
+      iex> {Nx.type(kernel), Nx.shape(kernel), Nx.to_number(kernel[[3, 7]])}
+      {{:f, 32}, {256, 256}, 0.5}
+
+  The tensors keep their types and shapes, and any operation takes them and sees the rounded values.
+  The originals are left as they are. [Quantized models](quantization.md) has the details.
+  """
+  @spec quantize(container, :int8 | :int4) :: container when container: Nx.Container.t()
+  defdelegate quantize(container, format), to: Backend.Quantization, as: :run
+
+  @doc """
   Runs `fun`, and returns an `EXLA.Profile` of where the time went, which also holds its result.
 
       iex> profile = EXLA.profile(&Nx.dot(&1, &1), [Nx.iota({100, 100}, type: :f32)])
@@ -149,7 +174,11 @@ defmodule EXLA do
         disabled_passes: options.disabled_passes
       ]
 
-      DryRun.compile(Program.build(vars, trace, options).text, Keyword.merge(defaults, own))
+      program = Program.build(vars, trace, options)
+      {options, _arguments} = QuantizedArguments.find(program, opts[:arguments], options)
+      plain? = options.quantized == %{} or options.mesh != nil
+      program = if plain?, do: program, else: Program.build(vars, trace, options)
+      DryRun.compile(program.text, Keyword.merge(defaults, own))
     end)
   end
 
@@ -242,22 +271,25 @@ defmodule EXLA do
   @impl true
   def __jit__(key, vars, trace, args_list, opts) do
     options = Options.new!(opts)
-    run_each(args_list, Compiler.fetch(key, vars, trace, options), options)
+    run_each(args_list, Compiler.fetch(key, vars, trace, options), {key, vars, trace}, options)
   end
 
   @impl true
   def __compile__(key, vars, trace, opts) do
     options = Options.new!(opts)
-    compiled = Compiler.fetch(key, vars, trace, options)
-    &run_each(&1, compiled, options)
+    {program, _executable} = compiled = Compiler.fetch(key, vars, trace, options)
+    # Only a function that may have to be compiled again is kept alive.
+    source = if program.matrices != [], do: {key, vars, trace}
+    &run_each(&1, compiled, source, options)
   end
 
-  defp run_each([args | rest], compiled, options) do
-    result = Runner.run(compiled, args, options)
-    [Backend.to_tensors(result) | run_each(rest, compiled, options)]
+  defp run_each([args | rest], compiled, source, options) do
+    {chosen, args} = QuantizedArguments.choose(compiled, source, args, options)
+    result = Runner.run(chosen, args, options)
+    [Backend.to_tensors(result) | run_each(rest, compiled, source, options)]
   end
 
-  defp run_each([], _compiled, _options), do: []
+  defp run_each([], _compiled, _source, _options), do: []
 
   @impl true
   def __shard_jit__(key, mesh, vars, trace, args_list, opts) do

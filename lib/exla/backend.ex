@@ -19,14 +19,14 @@ defmodule EXLA.Backend do
   @behaviour Nx.Backend
   @before_compile EXLA.UnknownCallbacks
 
-  alias EXLA.{Compat, DeviceBuffer, Placement, Pointer, Remote, Settings, Tensors}
+  alias EXLA.{Compat, DeviceBuffer, Placement, Pointer, Quantized, Remote, Settings, Tensors}
   alias EXLA.Backend.{Arguments, Eager, SmallBlocks}
   alias Nx.Tensor, as: T
 
   @enforce_keys [:buffer]
   defstruct [:buffer]
 
-  @type t :: %__MODULE__{buffer: DeviceBuffer.t()}
+  @type t :: %__MODULE__{buffer: DeviceBuffer.t() | Quantized.t()}
 
   @impl true
   def init(opts), do: Keyword.validate!(opts, [:client, :device_id])
@@ -62,14 +62,26 @@ defmodule EXLA.Backend do
   ## Transfers
 
   @impl true
-  def to_binary(%T{type: {_kind, bits}, data: %{buffer: buffer}}, limit),
-    do: DeviceBuffer.read(buffer, limit * max(div(bits, 8), 1))
+  def to_binary(%T{type: {_kind, bits}, data: %{buffer: %kind{} = buffer}}, limit),
+    do: kind.read(buffer, limit * max(div(bits, 8), 1))
 
   @impl true
-  def backend_deallocate(%T{data: %{buffer: buffer}}), do: DeviceBuffer.deallocate(buffer)
+  def backend_deallocate(%T{data: %{buffer: buffer}}), do: DeviceBuffer.deallocate(stored(buffer))
 
   @impl true
   def backend_copy(tensor, Nx.Tensor, opts), do: backend_copy(tensor, Nx.BinaryBackend, opts)
+
+  def backend_copy(%T{data: %{buffer: %Quantized{} = quantized}} = tensor, __MODULE__, opts) do
+    %{panels: %{typespec: %{type: type, shape: shape}} = panels} = quantized
+    copy = backend_copy(with_buffer(Nx.template(shape, type), panels), __MODULE__, opts)
+    with_buffer(tensor, %{quantized | panels: copy.data.buffer})
+  end
+
+  def backend_copy(%T{data: %{buffer: %Quantized{} = quantized}} = tensor, backend, opts) do
+    here? = node(quantized.panels.ref) == node()
+    local = if here?, do: quantized, else: backend_copy(tensor, __MODULE__, []).data.buffer
+    backend.from_binary(tensor, Quantized.read(local), opts)
+  end
 
   def backend_copy(%T{data: %{buffer: buffer}} = tensor, backend, opts)
       when node(buffer.ref) != node(),
@@ -85,10 +97,15 @@ defmodule EXLA.Backend do
 
   @impl true
   def backend_transfer(%T{data: %{buffer: buffer}} = tensor, backend, opts) do
+    buffer = stored(buffer)
+
     if backend == __MODULE__ and Placement.at?(buffer, Placement.from_options!(opts)),
       do: tensor,
       else: tap(backend_copy(tensor, backend, opts), fn _copy -> free(buffer) end)
   end
+
+  defp stored(%Quantized{panels: panels}), do: panels
+  defp stored(buffer), do: buffer
 
   defp free(buffer) when node(buffer.ref) == node(), do: DeviceBuffer.deallocate(buffer)
   defp free(buffer), do: Remote.call(buffer, DeviceBuffer, :deallocate, "buffer")
@@ -114,6 +131,12 @@ defmodule EXLA.Backend do
   end
 
   @impl true
+  def to_pointer(%T{data: %{buffer: %Quantized{}}}, _opts) do
+    raise ArgumentError,
+          "a quantized tensor has no pointer, since its elements are not in memory. " <>
+            "Make a plain one first, as with Nx.multiply(tensor, 1)"
+  end
+
   def to_pointer(%T{data: %{buffer: buffer}}, opts),
     do: struct!(Nx.Pointer, Map.from_struct(Pointer.from_buffer(buffer, opts)))
 

@@ -63,6 +63,13 @@ defmodule EXLA.Graph do
     end
   end
 
+  @doc "Whether a value is a `splat/2` of a real zero without a sign."
+  @spec zeros?(t(), Value.t()) :: boolean()
+  def zeros?(graph, value) do
+    scalar = splat(graph, value)
+    scalar == 0 and <<scalar::float>> == <<0::64>>
+  end
+
   # Every type of number that has a byte holds the integers up to 4.
   defp if_exact(n, {kind, bits})
        when is_number(n) and n == trunc(n) and abs(n) <= 4 and bits >= 8 and

@@ -49,6 +49,7 @@ defmodule EXLA.NIF do
   ## On the caller's scheduler: each takes well under a millisecond.
 
   @spec user_id() :: id()
+  @spec panel_width() :: pos_integer()
   @spec binary_address(binary()) :: size() | nil
   @spec client_devices(reference()) :: [map()]
   @spec client_versions(reference()) :: pairs()

@@ -14,6 +14,7 @@ defmodule EXLA.Passes do
     simplify: [
       # Every later pass needs to see where a value in a loop comes from.
       {:unchanged_state, Simplify.UnchangedState, :any},
+      {:grouped_heads, Simplify.GroupedHeads, :kernels?},
       {:repeated_rows, Simplify.RepeatedRows, :any},
       {:sliced_products, Simplify.SlicedProducts, :cpu_plugin?},
       {:powers, Simplify.Powers, :any},
@@ -59,6 +60,7 @@ defmodule EXLA.Passes do
 
     # Fewer copies in what is left to XLA. These forms would hide the patterns of the stages above.
     layout: [
+      {:quantized_uses, Layout.QuantizedUses, :any},
       # From here on, the graph is plain StableHLO.
       {:composites, Layout.Composites, :required},
       {:common_values, Layout.CommonValues, :any},
@@ -71,7 +73,8 @@ defmodule EXLA.Passes do
       {:early_reads, Layout.EarlyReads, :cpu_plugin?},
       {:narrow_lookups, Layout.NarrowLookups, :cpu_plugin?},
       # The passes for updates above would not know its call for one.
-      {:narrow_updates, Layout.NarrowUpdates, :kernels?}
+      {:narrow_updates, Layout.NarrowUpdates, :kernels?},
+      {:untouched_zeros, Layout.UntouchedZeros, :kernels?}
     ],
 
     # XLA's faults. Any earlier pass may write an operation that has one, or simplify a repair away.

@@ -39,14 +39,16 @@ defmodule EXLA.Placement do
     {Enum.map(operands, &move(&1, place)), place}
   end
 
-  defp move(%DeviceBuffer{} = buffer, {client, device_id} = place),
+  @doc "An operand in that place, whatever its client allows."
+  @spec move(Executable.input(), t()) :: Executable.input()
+  def move(%DeviceBuffer{} = buffer, {client, device_id} = place),
     do:
       if(at?(buffer, place),
         do: buffer,
         else: DeviceBuffer.copy_to_device(buffer, client, device_id)
       )
 
-  defp move(%BinaryBuffer{} = buffer, _place), do: buffer
+  def move(%BinaryBuffer{} = buffer, _place), do: buffer
 
   defp places([%DeviceBuffer{client_name: name, device_id: id} = buffer | rest]) do
     case rest do

@@ -45,7 +45,7 @@ defmodule EXLA.Target do
           narrow_products?: boolean(),
           cpu_plugin?: boolean(),
           partitions: pos_integer(),
-          weights: :exact | :bf16 | :int8,
+          weights: :exact | :bf16 | :int8 | :int4,
           thresholds: :tuned | :lowered
         }
 
@@ -81,6 +81,10 @@ defmodule EXLA.Target do
   def least(target, tuned, lowest \\ 1)
   def least(%{thresholds: :tuned}, tuned, _lowest), do: tuned
   def least(%{thresholds: :lowered}, _tuned, lowest), do: lowest
+
+  @doc "What tells a kernel to lower its own thresholds too."
+  @spec kernel_config(t()) :: keyword(true)
+  def kernel_config(target), do: if(target.thresholds == :lowered, do: [lowered: true], else: [])
 
   @doc "For a program that leaves as text, but keeps the host's linear algebra."
   @spec exported(t()) :: t()

@@ -2,7 +2,7 @@ defmodule EXLA.Tensors do
   @moduledoc false
   # Between tensors of any backend, and typespecs and buffers.
 
-  alias EXLA.{BinaryBuffer, Compat, DeviceBuffer, Executable, Typespec}
+  alias EXLA.{BinaryBuffer, Compat, DeviceBuffer, Executable, Quantized, Typespec}
   alias Nx.Tensor, as: T
 
   @doc "The typespec of a tensor's data, in which vectorised axes come first."
@@ -32,10 +32,14 @@ defmodule EXLA.Tensors do
   def with_binary(template, %BinaryBuffer{data: data}),
     do: %{template | data: %Nx.BinaryBackend{state: data}}
 
-  @doc "The buffer of a tensor that has one on this node, or else its data. A buffer is its own."
+  @doc "The buffer of a tensor that has one on this node, or else its data. A buffer is its own, and a quantized tensor gets a new one."
   @spec operand(T.t() | Executable.input()) :: Executable.input()
   def operand(%T{data: %{buffer: %DeviceBuffer{ref: ref} = buffer}}) when node(ref) == node(),
     do: buffer
+
+  def operand(%T{data: %{buffer: %Quantized{panels: panels} = quantized}})
+      when node(panels.ref) == node(),
+      do: Quantized.widen(quantized)
 
   def operand(%T{} = tensor), do: binary_buffer(tensor)
   def operand(%{typespec: %Typespec{}} = buffer), do: buffer

@@ -1,15 +1,19 @@
 //! What an operation may use: threads, instructions and memory.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
-use crate::memory::{self, Memory};
+use crate::memory::{self, Fill, Memory, Packed, Wanted};
 use crate::simd::Instructions;
 
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub(crate) threads: Threads<'a>,
     pub instructions: Instructions,
-    pub(crate) memory: Option<&'a dyn Memory>,
+    /// Whether to take shortcuts also where they do not pay, so that small tests reach them.
+    pub lowered: bool,
+    memory: Option<&'a dyn Memory>,
 }
 
 pub trait ThreadPool {
@@ -24,7 +28,7 @@ impl<'a> Context<'a> {
     /// The caller's thread, with no limit on memory and no packed copies.
     #[inline]
     pub fn alone(instructions: Instructions) -> Self {
-        Self { threads: Threads::ONE, instructions, memory: None }
+        Self { threads: Threads::ONE, instructions, lowered: false, memory: None }
     }
 
     /// Calls `work` with a context. Meanwhile all working memory counts against `memory`.
@@ -35,8 +39,22 @@ impl<'a> Context<'a> {
         work: impl FnOnce(Self) -> R,
     ) -> R {
         memory::charged_to(memory, || {
-            work(Self { threads: Threads(Some(pool)), instructions, memory })
+            work(Self { threads: Threads(Some(pool)), instructions, lowered: false, memory })
         })
+    }
+
+    /// Whether `size` is enough for a shortcut that pays from `least` on.
+    pub(crate) fn pays(self, size: usize, least: usize) -> bool {
+        self.lowered || size >= least
+    }
+
+    pub(crate) fn packed_copy(
+        self,
+        operand: &[u8],
+        wanted: Wanted,
+        fill: Fill,
+    ) -> Option<Arc<Packed>> {
+        self.memory?.packed_copy(operand, wanted, fill)
     }
 }
 

@@ -127,6 +127,19 @@ impl<'a> Matrix<'a> {
         })
     }
 
+    /// The memory of a row whose elements lie side by side, or are all one.
+    #[inline(always)]
+    pub fn row_bytes(&self, row: usize) -> Option<&'a [u8]> {
+        assert!(row < self.sizes[0]);
+        let count = match (self.sizes[1], self.strides[1]) {
+            (1, _) | (_, 0) => 1,
+            (columns, 1) => columns,
+            _ => return None,
+        };
+        // SAFETY: these are the matrix's own elements.
+        Some(unsafe { std::slice::from_raw_parts(self.address(row, 0), count * self.size) })
+    }
+
     /// From the first element to the last, if they are whole 32-bit words side by side in each row.
     pub fn words(&self) -> Option<&'a [f32]> {
         let Self { sizes: [rows, columns], size, .. } = *self;
@@ -167,6 +180,14 @@ impl<'a> Matrix<'a> {
         }
         for (column, out) in out.iter_mut().enumerate().skip(whole) {
             *out = self.get(row, column);
+        }
+    }
+
+    /// Whether all elements of a row are.
+    pub fn is_finite(&self, row: usize) -> bool {
+        match (self.dtype == DType::F32).then(|| self.row::<f32>(row)).flatten() {
+            Some(floats) => floats.iter().fold(true, |all, x| all & x.is_finite()),
+            None => (0..self.sizes[1]).all(|column| self.get(row, column).is_finite()),
         }
     }
 
@@ -233,6 +254,13 @@ impl<'a> MatrixMut<'a> {
         let start = self.0.address(row, 0).cast_mut().cast();
         // SAFETY: the row's elements lie side by side, and are borrowed with the matrix.
         unsafe { std::slice::from_raw_parts_mut(start, self.0.sizes[1]) }
+    }
+
+    pub fn row_bytes(&mut self, row: usize) -> &mut [u8] {
+        assert!(row < self.0.sizes[0]);
+        let start = self.0.address(row, 0).cast_mut();
+        // SAFETY: as for `row`.
+        unsafe { std::slice::from_raw_parts_mut(start, self.0.sizes[1] * self.0.size) }
     }
 
     /// All of them, which must lie side by side.

@@ -16,16 +16,22 @@ pub struct Shape {
 }
 
 impl Shape {
-    #[inline]
+    /// A small eager operation makes several, mostly of a rank that is known when this is inlined.
+    #[inline(always)]
     pub fn new(dtype: DType, dims: &[i64]) -> Result<Self> {
-        let shape = Self { dtype, dims: SmallVec::from_slice(dims) };
         // A zero does not excuse the other dimensions: strides multiply them too.
         let grow =
             |bits: i64, &dim: &i64| if dim < 0 { None } else { bits.checked_mul(dim.max(1)) };
         match dims.iter().try_fold(dtype.bits().max(8) as i64, grow) {
-            Some(_) => Ok(shape),
-            None => Err(Error::Argument(format!("{shape} has a negative or overflowing size"))),
+            Some(_) => Ok(Self { dtype, dims: SmallVec::from_slice(dims) }),
+            None => Err(Self::impossible(dtype, dims)),
         }
+    }
+
+    #[cold]
+    fn impossible(dtype: DType, dims: &[i64]) -> Error {
+        let shape = Self { dtype, dims: dims.into() };
+        Error::Argument(format!("{shape} has a negative or overflowing size"))
     }
 
     #[inline]

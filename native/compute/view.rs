@@ -35,7 +35,7 @@ impl<'a> View<'a> {
         &self.layout
     }
 
-    /// `order` must have each axis once, and may add those of size 1 by any greater number.
+    /// `order` must have each axis once, but for any that has one element or repeats it. It may add those of size 1 by any greater number.
     pub(crate) fn rearranged(&self, order: &[usize]) -> Self {
         Self { layout: rearranged(&self.layout, order), ..*self }
     }

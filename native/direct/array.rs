@@ -12,6 +12,7 @@ pub struct Array {
 
 impl Array {
     /// `fill` must write every element.
+    #[inline(always)]
     pub(super) fn new(
         dtype: DType,
         sizes: &[usize],
@@ -34,10 +35,12 @@ impl Array {
         Ok(Self { dtype: self.dtype, bytes: HostBytes::Own(bytes) })
     }
 
+    #[inline(always)]
     pub fn flat(&self) -> Result<Input<'_>> {
         self.shaped(&[self.len()])
     }
 
+    #[inline(always)]
     pub(super) fn shaped(&self, sizes: &[usize]) -> Result<Input<'_>> {
         Ok(Input { shape: shape(self.dtype, sizes)?, bytes: &self.bytes })
     }
@@ -47,7 +50,7 @@ impl Array {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn shape(dtype: DType, sizes: &[usize]) -> Result<Shape> {
     Ok(Shape::new(dtype, bytemuck::cast_slice(sizes))?)
 }

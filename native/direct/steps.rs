@@ -20,12 +20,12 @@ pub fn convert(x: &Array, to: DType) -> Result<Array> {
     Array::new(to, &[x.len()], |out| elementwise::convert(&input, out))
 }
 
-/// Of one or two operands.
-pub fn map(name: &str, operands: &[Array]) -> Result<Array> {
-    let [x, y] = [&operands[0], &operands[operands.len() - 1]];
-    let inputs = [x.flat()?, y.flat()?];
+/// An operation on one operand is given it twice.
+pub fn map(name: &str, x: &Array, y: &Array) -> Result<Array> {
+    let left = x.flat()?;
+    let right = y.flat()?;
     Array::new(elementwise::result_type(name, x.dtype), &[x.len().max(y.len())], |out| {
-        elementwise::map(name, &inputs[0], &inputs[1], out)
+        elementwise::map(name, &left, &right, out)
     })
 }
 

@@ -24,7 +24,10 @@ pub fn enter(call: &Call, kernel: fn(&Call, Context) -> Result<()>) -> Result<()
         return Err(Code::CANCELLED.error("run", "it was cancelled"));
     }
     let memory = run.as_deref().map(|run| run as &dyn Memory);
-    Context::enter(call, instructions(call)?, memory, |context| kernel(call, context))
+    Context::enter(call, instructions(call)?, memory, |mut context| {
+        context.lowered = call.flag("lowered");
+        kernel(call, context)
+    })
 }
 
 /// The best, or at most those that the attribute `instructions` names.

@@ -7,20 +7,41 @@ use exla_compute::{Layout, View, ViewMut, gemm};
 
 use super::context::kernels;
 use super::views::{Stacks, layout, numbers, sizes};
-use crate::error::require;
+use crate::error::{Result, require};
+use crate::pjrt::ffi::Call;
 
 kernels! {
-    /// `sizes` has the rows, the depth and the columns. `weights` may name a narrower format.
+    /// `sizes` has the rows, the depth and the columns. `weights` may name a narrower format, and
+    /// `byte_words` lets that round the other factor to 8 bits.
     Product = "exla_product" |call, context| {
         let [rows, depth, columns] = sizes(call, "sizes")?;
         let mut stacks = Stacks::of(call)?;
-        let layer = gemm::Dense {
-            left: stacks.take([rows, depth])?,
+        let left = stacks.take([rows, depth])?;
+        let right = gemm::Right::Plain {
             weights: stacks.take([depth, columns])?,
             narrowed: call.optional_string("weights"),
-            epilogue: stacks.epilogue(call, context, [rows, columns])?,
+            byte_words: call.flag("byte_words"),
         };
-        gemm::dense(context, layer)
+        let epilogue = stacks.epilogue(call, context, [rows, columns])?;
+        gemm::dense(context, gemm::Dense { left, right, epilogue })
+    }
+
+    /// Likewise, with the panels that `exla_quantize` has made of the weights.
+    QuantizedProduct = "exla_quantized_product" |call, context| {
+        let [rows, depth, columns] = sizes(call, "sizes")?;
+        let mut stacks = Stacks::of(call)?;
+        let left = stacks.take([rows, depth])?;
+        let right = gemm::Right::Quantized(quantized(call, [depth, columns])?, stacks.take_bytes()?);
+        let epilogue = stacks.epilogue(call, context, [rows, columns])?;
+        gemm::dense(context, gemm::Dense { left, right, epilogue })
+    }
+
+    /// Rounds a matrix of these `sizes` and `strides` to the format `weights`, in panels of `width` columns.
+    Quantize = "exla_quantize" |call, context| {
+        let ([weights], [out]) = call.host_buffers()?;
+        let sizes = sizes(call, "sizes")?;
+        let weights = View::new(weights, layout(sizes.into_iter(), call.integers("strides")?))?;
+        quantized(call, sizes)?.pack(context, &weights, out)
     }
 
     /// The operands are the images, with a matrix row for each of their rows, and the weights, with
@@ -85,7 +106,12 @@ kernels! {
             let layout = if out.shape.count() == kept.count() { &kept } else { &whole };
             ViewMut::new(out, layout.clone())
         });
-        let operands = operands.collect::<Result<Vec<_>, _>>()?;
-        formula::evaluate(context, &formula, &reduced, &operands, results.collect::<Result<_, _>>()?)
+        let operands = operands.collect::<exla_compute::Result<Vec<_>>>()?;
+        formula::evaluate(context, &formula, &reduced, &operands, results.collect::<exla_compute::Result<_>>()?)
     }
+}
+
+fn quantized<'a>(call: &Call<'a>, sizes: [usize; 2]) -> Result<gemm::Quantized<'a>> {
+    let width = call.integer("width")? as usize;
+    Ok(gemm::Quantized { format: call.string("weights")?, width, sizes })
 }

@@ -79,6 +79,13 @@ kernels! {
         movement::update(block, tensor)
     }
 
+    /// Pages that have no memory yet get none before they are written.
+    Zeros = "exla_zeros" |call, _| {
+        let ([], [out]) = call.host_buffers()?;
+        crate::os::fill_with_zeros(out.bytes);
+        exla_compute::Result::Ok(())
+    }
+
     Depthwise = "exla_depthwise" |call, context| {
         let ([x, kernel], [out]) = call.host_buffers()?;
         convolution::depthwise(context, sliding(call)?, &x, &kernel, out)

@@ -35,6 +35,8 @@ pub fn register(plugin: &Plugin) -> Result<()> {
     // A registration is what shows us the plugin's table of functions.
     export_api();
     host.kernel::<fused::Product>()?;
+    host.kernel::<fused::QuantizedProduct>()?;
+    host.kernel::<fused::Quantize>()?;
     host.kernel::<fused::Convolution>()?;
     host.kernel::<fused::Attention>()?;
     host.kernel::<fused::Evaluate>()?;
@@ -47,6 +49,7 @@ pub fn register(plugin: &Plugin) -> Result<()> {
     host.kernel::<plain::Scan>()?;
     host.kernel::<plain::Transpose>()?;
     host.kernel::<plain::Update>()?;
+    host.kernel::<plain::Zeros>()?;
     host.kernel::<plain::Depthwise>()?;
     host.kernel::<plain::DepthwiseGradient>()?;
     host.kernel::<plain::KernelGradient>()?;

@@ -56,9 +56,13 @@ impl<'a> Stacks<'a> {
 
     /// The next operand, whose matrices have these sizes.
     pub fn take(&mut self, sizes: [usize; 2]) -> Result<View<'a>> {
-        let input =
-            self.inputs.next().ok_or_else(|| Error::Argument("expected more operands".into()))?;
-        Ok(View::new(input, self.next_layout(sizes))?)
+        Ok(View::new(self.next_input()?, self.next_layout(sizes))?)
+    }
+
+    /// The next operand as it is. Its strides are passed over.
+    pub fn take_bytes(&mut self) -> Result<&'a [u8]> {
+        self.strides.next();
+        Ok(self.next_input()?.bytes)
     }
 
     /// The operands that are left, and the result.
@@ -83,6 +87,10 @@ impl<'a> Stacks<'a> {
         let formula =
             Formula::new(call.integers("formula")?, 1 + others.len(), context.instructions)?;
         Ok(Epilogue { formula, others, result })
+    }
+
+    fn next_input(&mut self) -> Result<Input<'a>> {
+        self.inputs.next().ok_or_else(|| Error::Argument("expected more operands".into()))
     }
 
     fn next_layout(&mut self, sizes: [usize; 2]) -> Layout {

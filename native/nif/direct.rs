@@ -6,7 +6,6 @@ use exla_compute::subnormals::without_subnormals;
 use exla_compute::{Axes, DType, Layout, Shape};
 use rustler::types::tuple::get_tuple;
 use rustler::{Atom, Binary, ListIterator, NifResult, ResourceArc, Term};
-use smallvec::SmallVec;
 
 use super::client::ClientHandle;
 use super::handle::Live;
@@ -28,6 +27,12 @@ fn direct_run(
 ) -> NifResult<Option<ResourceArc<Buffer>>> {
     rustler::schedule::consume_timeslice(step.get_env(), percent_of_timeslice);
     finish(run(client, device, typespec.0, step, Evaluator { may_copy: false }))
+}
+
+/// The columns of a panel of quantized weights, on this processor.
+#[rustler::nif]
+fn panel_width() -> usize {
+    exla_compute::gemm::panel_width()
 }
 
 #[rustler::nif(schedule = "DirtyCpu")]
@@ -126,9 +131,13 @@ impl Evaluator {
             ("convert", [x, to]) => direct::convert(&array(x)?, dtype(*to)?),
             ("bitcast", [x, to]) => Ok(Array { dtype: dtype(*to)?, ..array(x)? }),
             ("map", [name, operands]) => {
-                let operands = operands.decode::<ListIterator>()?.map(|step| self.array(step));
-                let operands = operands.collect::<Result<SmallVec<[_; 2]>, _>>()?;
-                direct::map(&name.atom_to_string()?, &operands)
+                let (first, rest) = operands.list_get_cell()?;
+                let x = array(&first)?;
+                let name = name.atom_to_string()?;
+                match rest.list_get_cell() {
+                    Ok((second, _)) => direct::map(&name, &x, &array(&second)?),
+                    Err(_) => direct::map(&name, &x, &x),
+                }
             }
             ("select", [predicate, on_true, on_false]) => {
                 direct::select(&array(predicate)?, &array(on_true)?, &array(on_false)?)

@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::limits::RANK;
 use crate::pjrt::{Shape, Value, XlaOption};
 
-rustler::atoms! { shape, token, type_ = "type" }
+rustler::atoms! { f, s, shape, token, type_ = "type" }
 
 /// It is decoded from an `%EXLA.Typespec{}`, and encoded as `{type, shape}`.
 pub struct Typespec(pub Shape);
@@ -21,10 +21,11 @@ pub struct Typespec(pub Shape);
 impl<'a> Decoder<'a> for Typespec {
     fn decode(term: Term<'a>) -> NifResult<Self> {
         let fields = || {
-            let dims = get_tuple(term.map_get(shape()).ok()?).ok()?;
-            let dims: Option<SmallVec<[i64; 4]>> =
-                dims.iter().map(|dim| dim.decode().ok()).collect();
-            Some((dtype(term.map_get(type_()).ok()?)?, dims?))
+            let mut dims = SmallVec::<[i64; 4]>::new();
+            for dim in get_tuple(term.map_get(shape()).ok()?).ok()? {
+                dims.push(dim.decode().ok()?);
+            }
+            Some((dtype(term.map_get(type_()).ok()?)?, dims))
         };
         let (dtype, dims) = fields().ok_or_else(|| expected("a valid typespec", term))?;
         if dims.len() > RANK {
@@ -39,7 +40,12 @@ pub fn dtype(term: Term) -> Option<DType> {
         return Some(DType::Token);
     }
     let (kind, bits): (Term, usize) = term.decode().ok()?;
-    DType::named(&kind.atom_to_string().ok()?, bits)
+    // The commonest are spared a string, which shows in the time of a small operation.
+    match kind.decode::<Atom>().ok()? {
+        known if known == f() => DType::named("f", bits),
+        known if known == s() => DType::named("s", bits),
+        _ => DType::named(&kind.atom_to_string().ok()?, bits),
+    }
 }
 
 impl Encoder for Typespec {

@@ -6,6 +6,11 @@ defmodule EXLA.DocsTest do
   @pages ["README.md" | Path.wildcard("docs/*.{md,livemd}")]
   @libraries %{"docs/serving.md" => :bumblebee, "docs/training.md" => :axon}
 
+  @models [
+    minilm: "sentence-transformers/all-MiniLM-L6-v2",
+    smollm: "HuggingFaceTB/SmolLM2-135M-Instruct"
+  ]
+
   defp snippets(page) do
     for [code] <-
           Regex.scan(~r/^```elixir\n(.*?)^```/ms, File.read!(page), capture: :all_but_first),
@@ -30,11 +35,12 @@ defmodule EXLA.DocsTest do
   # The VM has its dependencies already, and .ci/install tries Mix.install.
   defp runnable("Mix.install" <> arguments), do: "List.flatten" <> arguments
 
-  defp runnable(code),
-    do:
-      String.replace(code, ~s({:hf, "sentence-transformers/all-MiniLM-L6-v2"}), fn _hub ->
-        inspect(Pretrained.repository(:minilm))
-      end)
+  defp runnable(code) do
+    for {name, hub} <- @models, reduce: code do
+      code ->
+        String.replace(code, inspect({:hf, hub}), fn _ -> inspect(Pretrained.repository(name)) end)
+    end
+  end
 
   test "each link and each path in them leads somewhere" do
     for page <- @pages, text = File.read!(page) do

@@ -21,6 +21,7 @@ defmodule EXLA.Fuzz.Draw do
     Linear,
     Reducing,
     Scope,
+    Serving,
     Shaping,
     Updates
   }
@@ -84,7 +85,7 @@ defmodule EXLA.Fuzz.Draw do
     weights: {:float, ~w(weigh weigh weigh ring)a}
   ]
 
-  @host_themes [:long, :matrices | Keyword.keys(@host_chains)]
+  @host_themes [:long, :matrices | Keyword.keys(@host_chains)] ++ [:serving]
 
   # Each theme of the host has one seed in so many. It is a prime, so some are checked thoroughly.
   @host_cycle 53
@@ -135,15 +136,18 @@ defmodule EXLA.Fuzz.Draw do
     %{program | options: options(themes)}
   end
 
-  defp options([:weights]), do: [thresholds: :lowered, weights: random([:bf16, :int8])]
+  defp options([:weights]), do: [thresholds: :lowered, weights: random([:bf16, :int8, :int4])]
+  defp options([:serving]), do: [thresholds: :lowered] ++ random([[], [], [], [weights: :int8]])
 
   defp options(_themes) do
-    random([[], [thresholds: :lowered]]) ++ random([[], [], [weights: :bf16], [weights: :int8]])
+    random([[], [thresholds: :lowered]]) ++
+      random([[], [], [], [weights: :bf16], [weights: :int8], [weights: :int4]])
   end
 
   defp draw(layer, false), do: tangle(layer)
 
   defp draw(layer, :layers), do: on_arguments(layer, &Layers.any/0)
+  defp draw(layer, :serving), do: on_arguments(layer, &Serving.any/0)
   defp draw(layer, :long), do: on_arguments(layer, fn -> [Big.long()] end)
   defp draw(layer, :matrices), do: on_arguments(layer, fn -> [Big.matrices()] end)
   defp draw(layer, theme), do: chain(layer, @themes[theme] || @host_chains[theme])

@@ -9,8 +9,8 @@ defmodule EXLA.Fuzz.Inventory do
   # `:disabled_passes` takes these too, but they rewrite no graph.
   @switches [:xla_options, :repairs]
 
-  # Only a program on several devices has it.
-  @collective {:kernel, "exla_is_stopped"}
+  # Only a program on several devices has the first, and only one on quantized tensors the others.
+  @undrawn [kernel: "exla_is_stopped", kernel: "exla_quantized_product", pass: :quantized_uses]
 
   @doc """
   Those that a program on the `:host` can meet, and those for `:elsewhere`.
@@ -18,11 +18,11 @@ defmodule EXLA.Fuzz.Inventory do
   """
   def all do
     {ours, others} = Enum.split_with(Passes.names() -- @switches, &on_host?/1)
-    forms = for form <- ~w(bf16 int8 packed), do: {:weights, form}
+    forms = for form <- ~w(bf16 int8 int4 packed), do: {:weights, form}
 
     %{
-      host: Enum.map(ours, &{:pass, &1}) ++ (kernels() -- [@collective]) ++ forms,
-      elsewhere: Enum.map(others, &{:pass, &1}) ++ [@collective]
+      host: (Enum.map(ours, &{:pass, &1}) ++ kernels() ++ forms) -- @undrawn,
+      elsewhere: Enum.map(others, &{:pass, &1}) ++ @undrawn
     }
   end
 

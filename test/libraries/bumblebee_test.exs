@@ -52,6 +52,20 @@ defmodule EXLA.Libraries.BumblebeeTest do
       assert for(%{results: [result]} <- outputs, do: result.text) == completions
     end
 
+    test "with much padding, and with the same samples as without" do
+      %{"prompts" => [prompt | _], "completions" => [completion | _]} = recorded(:smollm)
+      padded = [compile: [batch_size: 3, sequence_length: 200]]
+      assert %{results: [%{text: ^completion}]} = Nx.Serving.run(generation(padded), prompt)
+
+      [plain, with_padding] =
+        for opts <- [[], padded] do
+          serving = generation([stream: true] ++ opts, strategy: %{type: :multinomial_sampling})
+          Enum.join(Nx.Serving.run(serving, %{text: prompt, seed: 1}))
+        end
+
+      assert plain == with_padding and plain != completion
+    end
+
     test "as a stream" do
       %{"prompts" => [prompt | _], "completions" => [completion | _]} = recorded(:smollm)
       assert [_, _ | _] = pieces = Enum.to_list(Nx.Serving.run(generation(stream: true), prompt))
@@ -59,10 +73,10 @@ defmodule EXLA.Libraries.BumblebeeTest do
     end
   end
 
-  defp generation(opts) do
+  defp generation(opts, settings \\ []) do
     {:ok, tokenizer} = Bumblebee.load_tokenizer(Pretrained.repository(:smollm))
     {:ok, config} = Bumblebee.load_generation_config(Pretrained.repository(:smollm))
-    config = Bumblebee.configure(config, max_new_tokens: 12)
+    config = Bumblebee.configure(config, [max_new_tokens: 12] ++ settings)
     opts = [defn_options: [compiler: EXLA]] ++ opts
     Bumblebee.Text.generation(Pretrained.load(:smollm), tokenizer, config, opts)
   end

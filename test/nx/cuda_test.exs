@@ -29,6 +29,22 @@ defmodule EXLA.Nx.CudaTest do
              nx_for_h100(&Nx.add/2, [part, part], opts)
   end
 
+  test "a quantized matrix stays narrow, and is widened where it is used" do
+    params = %{
+      "embedding" => Nx.iota({2048, 256}, type: :f32),
+      "dense" => Nx.iota({256, 512}, type: :f32)
+    }
+
+    model = &Nx.dot(Nx.take(&1["embedding"], &2), &1["dense"])
+
+    for format <- [:int8, :int4] do
+      assert %{memory: memory} =
+               nx_for_h100(model, [EXLA.quantize(params, format), Nx.tensor([1, 2])])
+
+      assert memory.arguments < 700_000 and memory.peak < Nx.byte_size(params["embedding"])
+    end
+  end
+
   test "hooks, lazy transfers and the search for NaN compile" do
     fun = &EXLA.NxCase.hook(Nx.transpose(Nx.log(&1)), :seen)
 

@@ -31,9 +31,24 @@ defmodule EXLA.FuzzTest do
 
   test "a run tells what it has reached, and packs weights" do
     %{tally: tally, findings: []} = Fuzz.run(Ops, 1..20, themes: [:weights])
-    reached = [pass: :products, kernel: "exla_product", weights: "bf16", weights: "int8"]
+
+    reached = [
+      pass: :products,
+      kernel: "exla_product",
+      weights: "bf16",
+      weights: "int8",
+      weights: "int4"
+    ]
+
     assert [{:weights, "packed"} | reached] -- Map.keys(tally) == []
     refute is_map_key(tally, {:kernel, "exla_sort"})
+  end
+
+  test "padded layers, masks and caches agree with their operations" do
+    %{tally: tally, findings: []} = Fuzz.run(Ops, 1..40, themes: [:serving])
+
+    assert [pass: :attention, pass: :grouped_heads, pass: :untouched_zeros] -- Map.keys(tally) ==
+             []
   end
 
   test "a repeated run is compared too, if it gives another result" do

@@ -4,10 +4,15 @@ defmodule EXLA.Backend.Inspection do
 
   import Inspect.Algebra, only: [concat: 1, line: 0]
 
-  alias EXLA.{DeviceBuffer, NIF, Settings}
+  alias EXLA.{DeviceBuffer, NIF, Quantized, Settings}
 
   @spec to_doc(Nx.Tensor.t(), Inspect.Opts.t()) :: Inspect.Algebra.t()
-  def to_doc(%{data: %{buffer: buffer}} = tensor, opts) do
+  def to_doc(%{data: %{buffer: %Quantized{panels: panels}}} = tensor, opts),
+    do: to_doc(tensor, panels, opts)
+
+  def to_doc(%{data: %{buffer: buffer}} = tensor, opts), do: to_doc(tensor, buffer, opts)
+
+  defp to_doc(tensor, buffer, opts) do
     if Settings.get!(:add_backend_on_inspect),
       do: concat([location(buffer), line(), contents(tensor, buffer, opts)]),
       else: contents(tensor, buffer, opts)

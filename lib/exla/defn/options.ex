@@ -23,6 +23,7 @@ defmodule EXLA.Defn.Options do
                 observe: nil,
                 mesh: nil,
                 input_shardings: nil,
+                quantized: %{},
                 other_keys: []
               ]
 
@@ -49,6 +50,7 @@ defmodule EXLA.Defn.Options do
           observe: EXLA.Passes.observer() | nil,
           mesh: Nx.Mesh.t() | nil,
           input_shardings: [EXLA.StableHLO.Sharding.t()] | nil,
+          quantized: %{non_neg_integer() => EXLA.Panels.t()},
           other_keys: [atom()]
         }
 
@@ -126,7 +128,7 @@ defmodule EXLA.Defn.Options do
   defp put!({:disabled_passes, passes}, options),
     do: %{options | disabled_passes: Executable.Options.disabled_passes!(passes)}
 
-  defp put!({:weights, form}, options) when form in [:exact, :bf16, :int8],
+  defp put!({:weights, form}, options) when form in [:exact, :bf16, :int8, :int4],
     do: put_in(options.target.weights, form)
 
   defp put!({:thresholds, level}, options) when level in [:tuned, :lowered],
@@ -136,7 +138,7 @@ defmodule EXLA.Defn.Options do
 
   defp put!({:thresholds, other}, _), do: refuse(:thresholds, ":tuned or :lowered", other)
   defp put!({:observe, other}, _), do: refuse(:observe, "a function of two arguments", other)
-  defp put!({:weights, other}, _), do: refuse(:weights, ":exact, :bf16 or :int8", other)
+  defp put!({:weights, other}, _), do: refuse(:weights, ":exact, :bf16, :int8 or :int4", other)
 
   defp put!({key, other}, _) when key in [:debug, :debug_nans],
     do: refuse(key, "a boolean", other)

@@ -3,7 +3,7 @@ defmodule EXLA.Defn.Profiler do
   # Times the steps of one call, and then the operations of a copy of its program that has marks.
 
   alias EXLA.{Backend, Compat, DeviceBuffer, Executable, Placement, Profile, Tensors}
-  alias EXLA.Defn.{Compiler, Options, Program, Runner}
+  alias EXLA.Defn.{Compiler, Options, Program, QuantizedArguments, Runner}
   alias Nx.Defn.Composite
 
   @rounds 3
@@ -16,8 +16,10 @@ defmodule EXLA.Defn.Profiler do
     vars = Enum.map(vars, fn var -> Composite.traverse(var, &Compat.not_donatable/1) end)
 
     {tracing, program} = :timer.tc(fn -> Program.build(vars, trace, options) end)
+    {options, arguments} = QuantizedArguments.find(program, opts[:arguments], options)
+    program = if options.quantized == %{}, do: program, else: Program.build(vars, trace, options)
     {compiling, compiled} = :timer.tc(fn -> Compiler.build(key, options, fn -> program end) end)
-    {transfers, arguments} = :timer.tc(fn -> place(opts[:arguments], program.inputs, options) end)
+    {transfers, arguments} = :timer.tc(fn -> place(arguments, program.inputs, options) end)
 
     marked = options.target.kernels? && compile_marked(key, vars, trace, options)
 

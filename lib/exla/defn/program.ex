@@ -2,14 +2,17 @@ defmodule EXLA.Defn.Program do
   @moduledoc false
   # A traced function as StableHLO, with what it takes to call it.
 
-  alias EXLA.{Captured, Compat, Marks, Pipeline, StableHLO, Tensors}
+  alias EXLA.{Captured, Compat, Marks, Panels, Pipeline, Quantized, StableHLO, Tensors}
   alias EXLA.Defn.{Blocks, Callback, Effects, Lowering, Nans, Options, Plan}
   alias Nx.Defn.Composite
 
   @enforce_keys [:text]
   defstruct [
     :text,
+    :id,
     inputs: [],
+    matrices: [],
+    returned: %{},
     captured: [],
     private?: false,
     callbacks: %{},
@@ -20,10 +23,14 @@ defmodule EXLA.Defn.Program do
   @typedoc """
   `inputs` are the indices of the arguments that it takes, after which it takes the `captured` data.
   It is `private?` if its text holds a tensor's data all the same. `output` holds templates.
+  `matrices` are the inputs that could be quantized. One that is, and is `returned` as it came, stays so.
   """
   @type t :: %__MODULE__{
           text: String.t() | nil,
+          id: reference() | nil,
           inputs: [non_neg_integer()],
+          matrices: [non_neg_integer()],
+          returned: %{(result :: non_neg_integer()) => Panels.t()},
           captured: [Captured.t()],
           private?: boolean(),
           callbacks: %{String.t() => Callback.t()},
@@ -51,23 +58,25 @@ defmodule EXLA.Defn.Program do
       plan.callbacks |> Enum.uniq_by(& &1.data.id) |> Enum.with_index(&{&1, "callback #{&2}"})
 
     {captured, positions} = captured(plan, options)
+    returned = returned(results, parameters, options)
 
     lower = fn values ->
       {values, hidden} = Enum.split(values, length(used))
       hidden = List.to_tuple(hidden)
 
-      inputs =
-        Enum.into(lazy, Map.new(Enum.zip(inputs, values)), fn {index, name} ->
-          {index, {:callback, name}}
-        end)
+      taken = Map.new(Enum.zip(inputs, values))
 
-      Lowering.run(
-        plan,
-        inputs,
+      widened =
+        Map.merge(taken, options.quantized, fn _index, x, layout -> Panels.matrix(x, layout) end)
+
+      plan
+      |> Lowering.run(
+        Enum.into(lazy, widened, fn {index, name} -> {index, {:callback, name}} end),
         Map.new(calls, fn {node, name} -> {node.data.id, name} end),
         Map.new(positions, fn {id, position} -> {id, elem(hidden, position)} end),
         options
       )
+      |> Enum.with_index(&(taken[returned[&2]] || &1))
     end
 
     callbacks =
@@ -75,15 +84,26 @@ defmodule EXLA.Defn.Program do
         for({index, name} <- lazy, do: {name, {:input, index}}) ++
         if(options.debug_nans, do: [Nans.callback()], else: [])
 
-    opts = [donate: donations(used, results)] ++ passes(options) ++ mesh(inputs, options)
-    typespecs = Enum.map(used, &Tensors.typespec/1) ++ Enum.map(captured, & &1.typespec)
+    opts =
+      [donate: donations(used, results, returned)] ++ passes(options) ++ mesh(inputs, options)
+
+    typespecs = Enum.zip_with(used, inputs, &typespec(&1, options.quantized[&2]))
+    typespecs = typespecs ++ Enum.map(captured, & &1.typespec)
     {graph, print} = Pipeline.run(typespecs, lower, opts)
     {graph, marks} = if options.profile, do: Marks.insert(graph), else: {graph, %{}}
 
     %__MODULE__{
       text: print.(graph),
       marks: marks,
+      id: make_ref(),
       inputs: inputs,
+      matrices:
+        for(
+          {x, index} <- Enum.zip(used, inputs),
+          Quantized.takes?(Tensors.typespec(x)),
+          do: index
+        ),
+      returned: Map.new(returned, fn {result, input} -> {result, options.quantized[input]} end),
       captured: captured,
       private?:
         Enum.any?(plan.tensors, fn {node, can?} ->
@@ -98,6 +118,25 @@ defmodule EXLA.Defn.Program do
   @spec single([EXLA.Typespec.t()], function(), Options.t()) :: t()
   def single(typespecs, lower, options),
     do: %__MODULE__{text: StableHLO.program(typespecs, lower, passes(options))}
+
+  defp typespec(parameter, nil), do: Tensors.typespec(parameter)
+  defp typespec(_parameter, layout), do: Panels.typespec(layout)
+
+  # The quantized input that each result is, if it is one.
+  defp returned(_results, _parameters, %{quantized: none}) when none == %{}, do: %{}
+
+  defp returned(results, parameters, %{quantized: quantized}) do
+    inputs =
+      for {parameter, index} <- Enum.with_index(parameters),
+          is_map_key(quantized, index),
+          into: %{},
+          do: {parameter.data.id, index}
+
+    for {%{data: %{id: id}}, result} <- Enum.with_index(results),
+        is_map_key(inputs, id),
+        into: %{},
+        do: {result, inputs[id]}
+  end
 
   # The data to pass, and its position by the id of each node that holds it. A program that
   # is sharded, exported or kept in a file of its own keeps all its data in its text.
@@ -140,9 +179,12 @@ defmodule EXLA.Defn.Program do
     do: options.lazy_transfers == :always and not Compat.donatable?(parameter)
 
   # Each donated parameter takes the first result of its typespec that is still free.
-  defp donations(parameters, results) do
+  defp donations(parameters, results, returned) do
     free =
-      results |> Enum.with_index() |> Enum.group_by(&Tensors.typespec(elem(&1, 0)), &elem(&1, 1))
+      results
+      |> Enum.with_index()
+      |> Enum.reject(&is_map_key(returned, elem(&1, 1)))
+      |> Enum.group_by(&Tensors.typespec(elem(&1, 0)), &elem(&1, 1))
 
     donated =
       for {tensor, index} <- Enum.with_index(parameters),

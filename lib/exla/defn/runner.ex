@@ -4,14 +4,14 @@ defmodule EXLA.Defn.Runner do
 
   require Logger
 
-  alias EXLA.{Captured, DeviceBuffer, Executable, Placement, Tensors}
+  alias EXLA.{Captured, DeviceBuffer, Executable, Placement, Quantized, Tensors}
   alias EXLA.Defn.{Callback, CallbackErrors, Compiler, Options, Sharding}
 
   @typedoc "Returns an argument. It is not called unless the program needs that."
   @type argument :: (-> Nx.Tensor.t() | Executable.input())
 
   @typedoc "The templates of the results, and a buffer for each."
-  @type result :: {Nx.Container.t(), [DeviceBuffer.t()]}
+  @type result :: {Nx.Container.t(), [DeviceBuffer.t() | Quantized.t()]}
 
   @doc "`observer` is shown the run when that is over."
   @spec run(Compiler.compiled(), [argument()], Options.t(), (Executable.Run.t() -> term()) | nil) ::
@@ -37,7 +37,15 @@ defmodule EXLA.Defn.Runner do
         CallbackErrors.passing_on(callbacks, run)
       end
 
-    {output, buffers}
+    {output, as_quantized(buffers, program.returned)}
+  end
+
+  defp as_quantized(buffers, none) when none == %{}, do: buffers
+
+  defp as_quantized(buffers, layouts) do
+    Enum.with_index(buffers, fn buffer, index ->
+      if layout = layouts[index], do: %Quantized{panels: buffer, layout: layout}, else: buffer
+    end)
   end
 
   @doc "Runs a sharded function, on one list of arguments for each partition."

@@ -5,7 +5,8 @@ defmodule EXLA.Graph.Operation do
   # A `:composite` is ours. Its attributes say what it computes, and its one region, which uses the
   # operands directly, how. A pass may know a better way; otherwise the region takes its place.
   #
-  # A custom call of one of our handlers has the attribute `:ours`, which is not printed.
+  # A custom call of one of our handlers has the attribute `:ours`, which is not printed. A product has
+  # `ours: :exact` if its weights must not be narrowed.
 
   alias EXLA.StableHLO.Value
 
@@ -17,7 +18,7 @@ defmodule EXLA.Graph.Operation do
   @typedoc "The operation of Nx that it stands for, with its operands and results. A profile asks for it."
   @type source :: {atom(), [EXLA.Typespec.t()], [EXLA.Typespec.t()]}
   @typedoc "A kernel computes, and has a name for profiles. The runtime's handlers serve a run."
-  @type ours :: {:kernel, String.t()} | :runtime
+  @type ours :: {:kernel, String.t()} | :runtime | :exact
   @type t :: %__MODULE__{
           name: name(),
           operands: [Value.t()],

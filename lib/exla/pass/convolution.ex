@@ -7,7 +7,7 @@ defmodule EXLA.Pass.Convolution do
 
   alias EXLA.Graph.Operation
   alias EXLA.Pass.Sliding
-  alias EXLA.StableHLO.{Kernels, Shaping, Value}
+  alias EXLA.StableHLO.{Builder, Kernels, Linear, Shaping, Value}
 
   @enforce_keys ~w(x kernel result layout axes batch inputs outputs feature_groups batch_groups precision)a
   defstruct @enforce_keys
@@ -29,6 +29,10 @@ defmodule EXLA.Pass.Convolution do
 
   # What is farther apart needs a repair, which takes the convolution as it is.
   @farthest 2 ** 20
+
+  @doc "A product that stands for a part of a convolution, and so is exact whatever `:weights` says."
+  @spec dot(Value.t(), Value.t(), keyword()) :: Value.t()
+  def dot(x, y, opts), do: Builder.annotate(Linear.dot(x, y, opts), ours: :exact)
 
   @doc "Gives `nil` for a convolution that has no elements, huge steps, or sizes that do not fit."
   @spec new(Operation.t()) :: t() | nil

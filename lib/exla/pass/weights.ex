@@ -4,7 +4,7 @@ defmodule EXLA.Pass.Weights do
   # since only of those can a packed copy be kept.
 
   alias EXLA.Fusion.{Call, View}
-  alias EXLA.{Graph, Target}
+  alias EXLA.{Graph, Panels, Target}
   alias EXLA.Graph.Factor
   alias EXLA.StableHLO.Value
 
@@ -34,12 +34,32 @@ defmodule EXLA.Pass.Weights do
          else: (_other -> nil)
   end
 
-  @doc "The form that a factor is narrowed to if it stands on the right of a product, or `nil`."
-  @spec narrowed(t(), Factor.t(), Graph.t()) :: :bf16 | :int8 | nil
-  def narrowed(%{target: %{weights: :exact}}, _factor, _graph), do: nil
+  @doc "The panels of a quantized factor and their layout, if the product runs along their columns."
+  @spec quantized(Factor.t(), Graph.t()) :: {Value.t(), Panels.t()} | nil
+  def quantized(factor, graph) do
+    {_value, _axes, sizes} = right = Factor.right(factor)
 
+    with true <- :composite in graph.names and factor.batch == [] and Value.size(factor.value) > 0,
+         %View{} = view <- Call.view({right, :either}, 1, graph),
+         {_panels, layout} = found <- Panels.of(graph, view.source),
+         true <-
+           {sizes, View.strides(view, sizes)} == {Panels.sizes(layout), Panels.strides(layout)},
+         do: found,
+         else: (_other -> nil)
+  end
+
+  @doc "The narrow form in which a factor is multiplied if it stands on the right of a product, or `nil`."
+  @spec narrowed(t(), Factor.t(), Graph.t()) :: :bf16 | :int8 | :int4 | nil
   def narrowed(%{target: target} = weights, factor, graph) do
     large? = Value.size(factor.value) >= Target.least(target, @least_narrowed)
-    if large? && source(weights, factor, graph), do: target.weights
+
+    case quantized(factor, graph) do
+      {_panels, layout} ->
+        layout.format
+
+      nil ->
+        if (target.weights != :exact and large?) && source(weights, factor, graph),
+          do: target.weights
+    end
   end
 end

@@ -142,6 +142,15 @@ defmodule EXLA.StableHLO.Builder do
     op(:composite, operands, result.typespec, [{:kind, kind} | attributes], [region])
   end
 
+  @doc "Gives the operation that has just made `value` further attributes."
+  @spec annotate(Value.t(), Operation.attributes()) :: Value.t()
+  def annotate(value, attributes) do
+    %{operations: [%{results: [^value]} = last | earlier]} = state = state!()
+    last = %{last | attributes: last.attributes ++ attributes}
+    Process.put(__MODULE__, %{state | operations: [last | earlier]})
+    value
+  end
+
   @doc "Gives the operations that `fun` adds this source, if there is one."
   @spec from(Operation.source() | nil, (-> result)) :: result when result: term()
   def from(nil, fun), do: fun.()

@@ -8,7 +8,7 @@ use crate::context::{Context, Threads};
 use crate::dtype::DType;
 use crate::error::{Error, Result, require};
 use crate::formula::Epilogue;
-use crate::gemm::{self, Gemm, Needs, Tasks};
+use crate::gemm::{self, Gemm, Needs, Tasks, Weights};
 use crate::matrix::Matrix;
 use crate::memory::Keep;
 use crate::scratch::Scratch;
@@ -71,10 +71,9 @@ pub fn dense(context: Context, Dense { image, pixels, weights, epilogue }: Dense
         words,
         start: |row| image.start(row),
         extents: &[],
-        weights: &weights,
-        keep: Keep::WhenReused,
+        weights: Weights::Plain(&weights, Some(Keep::WhenReused)),
         formula: &epilogue.formula,
-        others: &epilogue.others,
+        others: &epilogue.others.iter().map(|view| view.matrix(0)).collect::<Vec<_>>(),
         result: &epilogue.result,
     };
     tasks.run(context);

@@ -72,7 +72,7 @@ fn stages(steps: &[Step]) -> Vec<usize> {
 }
 
 /// The steps that `results` need, with further operands in place of those that are `known`.
-fn partial(formula: &Formula, known: &[usize], results: &[usize]) -> Formula {
+pub fn partial(formula: &Formula, known: &[usize], results: &[usize]) -> Formula {
     let mut steps: Vec<_> =
         formula.steps.iter().map(|step| Step::new(step.operation, step.arguments)).collect();
     for (index, step) in known.iter().enumerate() {

@@ -131,7 +131,7 @@ impl Formula {
     }
 
     /// Its reductions are along the rows of the operands.
-    pub(super) fn run(&self, operands: &[Matrix], results: &mut [MatrixMut]) {
+    pub(crate) fn run(&self, operands: &[Matrix], results: &mut [MatrixMut]) {
         self.instructions.run(Machine { steps: &self.steps, operands, results });
     }
 }

@@ -2,7 +2,8 @@
 
 use bytemuck::cast_slice_mut;
 
-use super::format::Word;
+use super::bytes::{Extent, Rounder};
+use super::format::{GROUP, Word};
 use super::pack::{extent, magnitude, nearest};
 use crate::context::Threads;
 use crate::dtype::DType;
@@ -10,17 +11,14 @@ use crate::matrix::Matrix;
 use crate::scratch::Scratch;
 use crate::simd::{Instructions, Vector, Work};
 
-/// The integer that stands for the largest magnitude of a row.
-pub const ROW_LEVELS: f32 = i16::MAX as f32;
-
 /// Fewer elements are converted before another thread has joined in.
 const MIN_TASK: usize = 1 << 14;
 
 pub struct Activations<'a> {
     words: Words<'a>,
     pub row_stride: usize,
-    /// For integers, the largest magnitude of each row.
-    pub extents: Vec<f32>,
+    /// For integers, that of each row.
+    pub extents: Vec<Extent>,
 }
 
 enum Words<'a> {
@@ -37,7 +35,7 @@ impl<'a> Activations<'a> {
         threads: Threads,
     ) -> Self {
         let [rows, depth] = matrix.sizes();
-        let quantize = word == Word::TwoI16;
+        let quantize = word.levels().is_some();
         let ready = word == Word::TwoBf16 || (matrix.dtype() == DType::F32 && !quantize);
         if ready && let Some(words) = matrix.words() {
             let row_stride = matrix.strides()[0] * matrix.dtype().size() / 4;
@@ -45,14 +43,14 @@ impl<'a> Activations<'a> {
         }
         assert!(word != Word::TwoBf16);
 
-        let row_stride = depth.div_ceil(word.depth());
+        let row_stride = word.count(depth) * if word == Word::FourI8 { 2 } else { 1 };
         let mut words = Scratch::new(rows * row_stride);
-        let mut extents = vec![0.0; rows];
+        let mut extents = vec![Extent::default(); rows];
         let height = rows.div_ceil(threads.tasks(rows * depth, MIN_TASK));
         let parts = words.chunks_mut(height * row_stride).zip(extents.chunks_mut(height));
         threads.each(parts.enumerate(), |(part, (words, extents))| {
             let matrix = matrix.part(&(part * height..part * height + extents.len()), &(0..depth));
-            instructions.run(Convert { matrix, words, extents: quantize.then_some(extents) });
+            instructions.run(Convert { matrix, word, words, extents });
         });
         extents.truncate(if quantize { rows } else { 0 });
         Self { words: Words::Converted(words), row_stride, extents }
@@ -66,11 +64,11 @@ impl<'a> Activations<'a> {
     }
 }
 
-/// To f32, or with `extents` to i16.
 struct Convert<'a> {
     matrix: Matrix<'a>,
+    word: Word,
     words: &'a mut [f32],
-    extents: Option<&'a mut [f32]>,
+    extents: &'a mut [Extent],
 }
 
 impl Work for Convert<'_> {
@@ -80,24 +78,38 @@ impl Work for Convert<'_> {
     fn run<V: Vector>(self, zero: V) {
         let [rows, depth] = self.matrix.sizes();
         let outs = self.words.chunks_exact_mut(self.words.len() / rows).enumerate();
-        let Some(extents) = self.extents else {
+        let Some(levels) = self.word.levels() else {
             for (row, out) in outs {
                 self.matrix.read_row(zero, row, out);
             }
             return;
         };
-        let mut floats = Scratch::new(depth.next_multiple_of(2));
+        let mut floats = Scratch::new(depth.next_multiple_of(GROUP));
         floats[depth..].fill(0.0);
+        let mut rounder = Rounder::new(floats.len());
         for (row, out) in outs {
-            self.matrix.read_row(zero, row, &mut floats);
-            let mut largest = 0;
-            for &x in floats.iter() {
-                largest = largest.max(magnitude(x));
+            let is_ready = self.matrix.dtype() == DType::F32 && depth == floats.len();
+            let elements = is_ready.then(|| self.matrix.row(row)).flatten();
+            if elements.is_none() {
+                self.matrix.read_row(zero, row, &mut floats);
             }
-            for (to, x) in cast_slice_mut::<_, u16>(out).iter_mut().zip(floats.iter()) {
-                *to = nearest(x / f32::from_bits(largest) * ROW_LEVELS) as u16;
-            }
-            extents[row] = extent(largest);
+            let elements = elements.unwrap_or(&floats);
+            self.extents[row] = match self.word {
+                Word::FourI8 => rounder.round(zero, elements, out),
+                _ => to_halves(elements, levels, cast_slice_mut(out)),
+            };
         }
     }
+}
+
+#[inline(always)]
+fn to_halves(row: &[f32], levels: f32, out: &mut [u16]) -> Extent {
+    let mut largest = 0;
+    for &x in row {
+        largest = largest.max(magnitude(x));
+    }
+    for (to, x) in out.iter_mut().zip(row) {
+        *to = nearest(x / f32::from_bits(largest) * levels) as u16;
+    }
+    Extent { size: extent(largest), has_remainder: false }
 }

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::activations::ROW_LEVELS;
-use super::format::{Scales, Traits};
+use super::bytes::Extent;
+use super::format::{GROUP_WORDS, Traits, Word};
 use super::microkernel::{MOST_ROWS, Microkernel, Tile, WIDE_PANELS};
 use crate::formula::Sums;
 use crate::matrix::Matrix;
@@ -22,6 +22,8 @@ pub struct Gemm<'a> {
     segments: &'a [usize],
     length: usize,
     blocks: SmallVec<[Block; 16]>,
+    /// In bytes.
+    panel_size: usize,
 }
 
 /// Some segments, and the words of each.
@@ -35,7 +37,7 @@ struct Block {
 impl<'a> Gemm<'a> {
     /// For rows of `depth` elements, side by side.
     pub fn new(microkernel: &'static Microkernel, depth: usize) -> Self {
-        Self::segmented(microkernel, &[0], depth.div_ceil(microkernel.format.word.depth()))
+        Self::segmented(microkernel, &[0], microkernel.format.word.count(depth))
     }
 
     pub fn segmented(
@@ -44,18 +46,32 @@ impl<'a> Gemm<'a> {
         length: usize,
     ) -> Self {
         assert!(Instructions::best().include(microkernel.needs));
-        let blocks = blocks(&microkernel.format, microkernel.columns, segments.len(), length);
-        Self { microkernel, segments, length, blocks }
+        let Microkernel { format, columns, .. } = *microkernel;
+        let blocks = blocks(&format, columns, segments.len(), length);
+        let extents = format.levels().map_or(0, |_| columns * size_of::<f32>());
+        let panel_size = format.size(segments.len() * length, columns) + extents;
+        Self { microkernel, segments, length, blocks, panel_size }
+    }
+
+    /// For rows of f32 that meet only these rows of the same panels.
+    pub fn within(&self, depth: &Range<usize>) -> Self {
+        let Microkernel { format, columns, .. } = *self.microkernel;
+        assert!(self.segments == [0] && format.word == Word::F32 && depth.end <= self.length);
+        let mut blocks = blocks(&format, columns, 1, depth.len());
+        let skipped = format.size(depth.start, columns);
+        for Block { bytes, .. } in &mut blocks {
+            *bytes = bytes.start + skipped..bytes.end + skipped;
+        }
+        Self { length: depth.len(), blocks, ..*self }
+    }
+
+    /// The words of a segment.
+    pub fn length(&self) -> usize {
+        self.length
     }
 
     pub fn microkernel(&self) -> &'static Microkernel {
         self.microkernel
-    }
-
-    /// In bytes.
-    fn panel_size(&self) -> usize {
-        let has_scales = matches!(self.microkernel.format.scales, Scales::AtEnd { .. });
-        self.blocks_size() + usize::from(has_scales) * self.microkernel.columns * size_of::<f32>()
     }
 
     fn blocks_size(&self) -> usize {
@@ -64,14 +80,14 @@ impl<'a> Gemm<'a> {
 
     /// The bytes that the panels of so many columns take.
     pub fn packed_size(&self, columns: usize) -> usize {
-        columns.div_ceil(self.microkernel.columns) * self.panel_size()
+        columns.div_ceil(self.microkernel.columns) * self.panel_size
     }
 
     pub fn pack(&self, matrix: Matrix, panels: &mut [u8]) {
         let [depth, columns] = matrix.sizes();
         let width = self.microkernel.columns;
         assert_eq!(panels.len(), self.packed_size(columns));
-        for (left, panel) in (0..).step_by(width).zip(panels.chunks_exact_mut(self.panel_size())) {
+        for (left, panel) in (0..).step_by(width).zip(panels.chunks_exact_mut(self.panel_size)) {
             let columns = matrix.part(&(0..depth), &(left..columns.min(left + width)));
             // SAFETY: the processor has the instructions.
             unsafe { (self.microkernel.pack)(columns, panel) };
@@ -110,7 +126,7 @@ impl<'a> Gemm<'a> {
         sums: &mut [f32],
         mut done: impl FnMut(&Sums),
     ) {
-        let panel_size = self.panel_size();
+        let panel_size = self.panel_size;
         let columns = self.microkernel.columns;
         let count = panels.len() / panel_size;
         let tiles = starts.len().div_ceil(self.microkernel.rows);
@@ -177,15 +193,16 @@ impl<'a> Gemm<'a> {
 
     /// Turns the sums of integers into what they stand for, given the extent of each row.
     /// That is done in f64, since the extents may lie at opposite ends of f32's range.
-    pub fn rescale(&self, rows: &[f32], panels: &[u8], sums: &mut [f32]) {
-        let Scales::AtEnd { levels } = self.microkernel.format.scales else { return };
-        let unit = 1.0 / (f64::from(ROW_LEVELS) * f64::from(levels));
+    pub fn rescale(&self, rows: &[Extent], panels: &[u8], sums: &mut [f32]) {
+        let format = &self.microkernel.format;
+        let Some((left, right)) = format.word.levels().zip(format.levels()) else { return };
+        let unit = 1.0 / (f64::from(left) * f64::from(right));
         vectorised(
             #[inline(always)]
             || {
                 for (sums, &row) in sums.chunks_exact_mut(sums.len() / rows.len()).zip(rows) {
-                    let unit = f64::from(row) * unit;
-                    let panels = panels.chunks_exact(self.panel_size());
+                    let unit = f64::from(row.size) * unit;
+                    let panels = panels.chunks_exact(self.panel_size);
                     for (sums, panel) in sums.chunks_exact_mut(self.microkernel.columns).zip(panels)
                     {
                         let columns: &[f32] = bytemuck::cast_slice(&panel[self.blocks_size()..]);
@@ -201,13 +218,9 @@ impl<'a> Gemm<'a> {
 
 /// Long segments are cut into parts, and short ones taken several at a time.
 fn blocks(format: &Traits, columns: usize, count: usize, length: usize) -> SmallVec<[Block; 16]> {
-    let (part, scales) = match format.scales {
-        Scales::EachBlock => {
-            assert_eq!(count, 1, "groups of weights do not follow segments");
-            (format.block, columns * size_of::<f32>())
-        }
-        _ => (length.div_ceil(length.div_ceil(format.block)), 0),
-    };
+    let unit = if format.word == Word::FourI8 { GROUP_WORDS } else { 1 };
+    assert!(unit == 1 || count == 1, "groups of weights do not follow segments");
+    let part = length.div_ceil(length.div_ceil(format.block)).next_multiple_of(unit);
     let together = (format.block / length).max(1);
     let mut blocks = SmallVec::new();
     let mut end = 0;
@@ -216,7 +229,7 @@ fn blocks(format: &Traits, columns: usize, count: usize, length: usize) -> Small
             let segments = first..count.min(first + together);
             let words = word..length.min(word + part);
             let start = end;
-            end += segments.len() * words.len() * format.step_size(columns) + scales;
+            end += format.size(segments.len() * words.len(), columns);
             blocks.push(Block { bytes: start..end, segments, words });
         }
     }

@@ -7,7 +7,7 @@ use crate::context::Threads;
 use crate::dtype::DType;
 use crate::matrix::Matrix;
 use crate::scratch::Scratch;
-use crate::simd::{Instructions, LINE, Vector, Work, prefetch, prefetch_near};
+use crate::simd::{Instructions, LINE, MOST_LANES, Vector, Work, prefetch, prefetch_near};
 use crate::sums::RUN;
 
 /// Fewer elements are read before another thread has joined in.
@@ -21,6 +21,8 @@ const AHEAD: usize = 512;
 const FURTHER: usize = 4;
 /// Among rows or columns that are this short and lie further apart, as a head's keys do, it leads by two.
 const SHORT: usize = 512;
+/// In a column of no more, adding up the lanes would take as long as the rest.
+const SHALLOW: usize = 128;
 
 pub fn gemv(
     instructions: Instructions,
@@ -85,6 +87,7 @@ impl Work for Gemv<'_> {
         match self.matrix.dtype() {
             DType::F32 => self.of(zero, DType::F32),
             DType::Bf16 => self.of(zero, DType::Bf16),
+            DType::F16 => self.of(zero, DType::F16),
             DType::S8 => self.of(zero, DType::S8),
             dtype => self.of(zero, dtype),
         }
@@ -115,6 +118,11 @@ impl Gemv<'_> {
             for row in apart * STREAMS..depth {
                 self.add_rows(zero, dtype, [row], ahead);
             }
+        } else if self.matrix.strides()[0] == 1
+            && depth <= SHALLOW
+            && depth.is_multiple_of(V::LANES)
+        {
+            self.dot_shallow(zero, dtype);
         } else {
             let apart = columns / STREAMS;
             let ahead = ahead(depth, across);
@@ -165,6 +173,40 @@ impl Gemv<'_> {
         }
     }
 
+    /// A vector's worth of columns at a time, whose lanes are added up together.
+    #[inline(always)]
+    fn dot_shallow<V: Vector>(&mut self, zero: V, dtype: DType) {
+        let matrix = self.matrix;
+        let [depth, columns] = matrix.sizes();
+        for (block, out) in self.out.chunks_mut(V::LANES).enumerate() {
+            let first = block * V::LANES;
+            let mut sums = [zero; MOST_LANES];
+            for row in (0..depth).step_by(V::LANES) {
+                // SAFETY: the columns have these rows side by side, and so has `self.row`.
+                unsafe {
+                    let factors = zero.load(self.row.as_ptr().add(row));
+                    for (lane, sum) in sums[..V::LANES].iter_mut().enumerate() {
+                        prefetch(matrix.address(row, first + lane + V::LANES));
+                        let start = matrix.address(row, (first + lane).min(columns - 1));
+                        *sum = dtype.load(zero, start).mul_add(factors, *sum);
+                    }
+                }
+            }
+            let totals = V::fold_each(
+                sums,
+                #[inline(always)]
+                |x, y| x + y,
+            );
+            // SAFETY: `out` has these elements.
+            unsafe {
+                match out.len() {
+                    count if count < V::LANES => totals.store_first(out.as_mut_ptr(), count),
+                    _ => totals.store(out.as_mut_ptr()),
+                }
+            }
+        }
+    }
+
     #[inline(always)]
     fn dot_columns<V: Vector, const N: usize>(
         &mut self,
@@ -198,8 +240,11 @@ impl Gemv<'_> {
             }
         }
         for (column, total) in columns.into_iter().zip(totals) {
-            let rest = (whole..depth).map(|row| matrix.get(row, column) * self.row[row]);
-            self.out[column] = total as f32 + rest.sum::<f32>();
+            let mut rest = -0.0;
+            for row in whole..depth {
+                rest += matrix.get(row, column) * self.row[row];
+            }
+            self.out[column] = total as f32 + rest;
         }
     }
 }

@@ -1,6 +1,8 @@
 //! The innermost loop, compiled for each set of instructions, format and size of tile.
 
-use super::format::{Format, Scales, Traits};
+use std::marker::PhantomData;
+
+use super::format::{Format, GROUP_STEPS, GROUP_WORDS, Scales, Traits, Word};
 use crate::matrix::Matrix;
 use crate::simd::{LINE, Set, Vector, prefetch, prefetch_near};
 
@@ -33,6 +35,7 @@ pub struct Microkernel {
 /// The processor must have the instructions, and all that the tile describes must be there.
 pub type Kernel = unsafe fn(&Tile);
 
+#[derive(Clone, Copy)]
 pub struct Tile<'a> {
     pub rows: [*const f32; MOST_ROWS],
     /// From a row's pointer, each of these offsets has `length` words, after the first `skipped`.
@@ -54,7 +57,7 @@ pub struct Tile<'a> {
 }
 
 impl Microkernel {
-    /// A tile's sums take `2 * ROWS * PANELS` registers.
+    /// A tile's sums take `2 * ROWS * PANELS` registers, and twice as many with `Word::FourI8`.
     pub const fn new<V: Vector, F: Format, const ROWS: usize, const PANELS: usize>() -> Self {
         assert!(ROWS <= MOST_ROWS && PANELS <= MOST_PANELS);
         Self {
@@ -95,85 +98,165 @@ unsafe fn kernel<V: Vector, F: Format, const PANELS: usize, const HEIGHT: usize>
     unsafe {
         V::zero().enabled(
             #[inline(always)]
-            move || multiply::<V, F, PANELS, HEIGHT>(V::zero(), tile),
+            move || {
+                let mut reader = Reader::<V, F, PANELS, HEIGHT> {
+                    zero: V::zero(),
+                    tile: *tile,
+                    step: tile.steps,
+                    ahead: tile.ahead,
+                    format: PhantomData,
+                };
+                let sums = match F::TRAITS.word {
+                    Word::FourI8 => reader.sum_groups(),
+                    _ => reader.sum_words(),
+                };
+                reader.store(sums);
+            },
         );
     }
 }
 
-#[inline(always)]
-unsafe fn multiply<V: Vector, F: Format, const PANELS: usize, const HEIGHT: usize>(
+type Sums<V, const PANELS: usize, const HEIGHT: usize> = [[[V; 2]; PANELS]; HEIGHT];
+
+/// A place in a tile's panels. Its methods need all that the tile describes to be there.
+struct Reader<'a, V, F, const PANELS: usize, const HEIGHT: usize> {
     zero: V,
-    tile: &Tile,
-) {
-    let step_size = const { F::TRAITS.step_size(2 * V::LANES) };
-    let mut step = tile.steps;
-    let mut ahead = tile.ahead;
-    let mut sums = [[[zero; 2]; PANELS]; HEIGHT];
-    // SAFETY: the caller's promise.
-    unsafe {
-        for &segment in tile.segments {
-            let mut word = segment + tile.skipped;
-            let end = segment + tile.skipped + tile.length;
-            while word + UNROLLED <= end {
-                // Left to itself, the compiler keeps a loop here for all but the cheapest steps.
-                macro_rules! steps {
-                    ($($index:literal),*) => {
-                        const { assert!([$($index),*].len() == UNROLLED) };
-                        let lines = |steps: usize| (steps * step_size).div_ceil(LINE);
-                        $(
-                            for _ in lines($index)..lines($index + 1) {
-                                for panel in 0..PANELS {
-                                    let line = ahead.wrapping_add(panel * tile.panel_stride);
-                                    if HEIGHT == 1 { prefetch_near(line) } else { prefetch(line) }
-                                }
-                                ahead = ahead.wrapping_add(tile.ahead_stride);
-                            }
-                            add_step::<V, F, PANELS, HEIGHT>(zero, tile, word + $index, step.add($index * step_size), &mut sums);
-                        )*
-                    };
-                }
-                steps!(0, 1, 2, 3);
-                (word, step) = (word + UNROLLED, step.add(UNROLLED * step_size));
-            }
-            for word in word..end {
-                add_step::<V, F, PANELS, HEIGHT>(zero, tile, word, step, &mut sums);
-                step = step.add(step_size);
-            }
-        }
-        let &Tile { sums: start, sums_stride, panel_sums_stride, panel_stride, add, .. } = tile;
-        for (row, sums) in sums.into_iter().enumerate() {
-            for (vector, &sum) in sums.as_flattened().iter().enumerate() {
-                let panel = vector / 2;
-                let column = vector % 2 * V::LANES;
-                let to = start.add(row * sums_stride + panel * panel_sums_stride + column);
-                let mut sum = F::TRAITS.word.total(sum);
-                if matches!(F::TRAITS.scales, Scales::EachBlock) {
-                    sum = sum * zero.load(step.add(panel * panel_stride).cast::<f32>().add(column));
-                }
-                if add { zero.load(to) + sum } else { sum }.store(to);
-            }
-        }
-    }
+    tile: Tile<'a>,
+    step: *const u8,
+    ahead: *const u8,
+    format: PhantomData<F>,
 }
 
-#[inline(always)]
-unsafe fn add_step<V: Vector, F: Format, const PANELS: usize, const HEIGHT: usize>(
-    zero: V,
-    tile: &Tile,
-    word: usize,
-    step: *const u8,
-    sums: &mut [[[V; 2]; PANELS]; HEIGHT],
-) {
-    let mut right = [[zero; 2]; PANELS];
-    // SAFETY: each panel has this step, and each row this word.
-    unsafe {
-        for (panel, right) in right.iter_mut().enumerate() {
-            *right = F::load(zero, step.add(panel * tile.panel_stride));
+impl<V: Vector, F: Format, const PANELS: usize, const HEIGHT: usize>
+    Reader<'_, V, F, PANELS, HEIGHT>
+{
+    const STEP_SIZE: usize = F::TRAITS.step_size(2 * V::LANES);
+
+    #[inline(always)]
+    unsafe fn sum_words(&mut self) -> Sums<V, PANELS, HEIGHT> {
+        let tile = self.tile;
+        let mut sums = [[[self.zero; 2]; PANELS]; HEIGHT];
+        // SAFETY: the rows have these words, and the panels a step for each.
+        unsafe {
+            for &segment in tile.segments {
+                let mut word = segment + tile.skipped;
+                let end = word + tile.length;
+                while word + UNROLLED <= end {
+                    self.add_unrolled(word, &mut sums);
+                    word += UNROLLED;
+                }
+                for word in word..end {
+                    self.add_step(word, &mut sums);
+                }
+            }
         }
-        for (sums, row) in sums.iter_mut().zip(tile.rows) {
-            let left = zero.splat(*row.add(word));
-            for (sum, &right) in sums.as_flattened_mut().iter_mut().zip(right.as_flattened()) {
-                *sum = F::TRAITS.word.multiply_add(*sum, left, right);
+        if F::TRAITS.word == Word::TwoI16 {
+            for sum in sums.as_flattened_mut().as_flattened_mut() {
+                *sum = sum.integers_to_floats();
+            }
+        }
+        sums
+    }
+
+    /// Each group is summed in integers, and then scaled.
+    #[inline(always)]
+    unsafe fn sum_groups(&mut self) -> Sums<V, PANELS, HEIGHT> {
+        let Self { zero, tile, .. } = *self;
+        let mut totals = [[[zero; 2]; PANELS]; HEIGHT];
+        for group in 0..tile.length / GROUP_WORDS {
+            let word = tile.skipped + group * GROUP_WORDS;
+            let mut sums = [[[zero; 2]; PANELS]; HEIGHT];
+            let mut scales = [[zero; 2]; PANELS];
+            // SAFETY: the rows have this group's words, and the panels its steps and scales.
+            unsafe {
+                for (sums, row) in sums.iter_mut().zip(tile.rows) {
+                    *sums = [[zero.splat(*row.add(word + GROUP_STEPS + 1)); 2]; PANELS];
+                }
+                const { assert!(GROUP_STEPS == 2 * UNROLLED) };
+                self.add_unrolled(word, &mut sums);
+                self.add_unrolled(word + UNROLLED, &mut sums);
+
+                let has_scales = matches!(F::TRAITS.scales, Scales::Groups { .. });
+                if has_scales {
+                    self.prefetch_line();
+                    for (panel, scales) in scales.iter_mut().enumerate() {
+                        let words = self.step.add(panel * tile.panel_stride);
+                        *scales = zero.load(words.cast()).bf16_halves();
+                    }
+                    self.step = self.step.add(V::LANES * size_of::<f32>());
+                }
+                for row in 0..HEIGHT {
+                    let factor = zero.splat(*tile.rows[row].add(word + GROUP_STEPS));
+                    for vector in 0..2 * PANELS {
+                        let [panel, half] = [vector / 2, vector % 2];
+                        let sum = sums[row][panel][half].integers_to_floats();
+                        let sum = if has_scales { sum * scales[panel][half] } else { sum };
+                        totals[row][panel][half] = sum.mul_add(factor, totals[row][panel][half]);
+                    }
+                }
+            }
+        }
+        totals
+    }
+
+    #[inline(always)]
+    unsafe fn add_unrolled(&mut self, word: usize, sums: &mut Sums<V, PANELS, HEIGHT>) {
+        let lines = |steps: usize| (steps * Self::STEP_SIZE).div_ceil(LINE);
+        // Left to itself, the compiler keeps a loop here for all but the cheapest steps.
+        macro_rules! steps {
+            ($($index:literal),*) => {
+                const { assert!([$($index),*].len() == UNROLLED) };
+                $(
+                    for _ in lines($index)..lines($index + 1) {
+                        self.prefetch_line();
+                    }
+                    // SAFETY: the caller's promise.
+                    unsafe { self.add_step(word + $index, sums) };
+                )*
+            };
+        }
+        steps!(0, 1, 2, 3);
+    }
+
+    #[inline(always)]
+    fn prefetch_line(&mut self) {
+        for panel in 0..PANELS {
+            let line = self.ahead.wrapping_add(panel * self.tile.panel_stride);
+            if HEIGHT == 1 { prefetch_near(line) } else { prefetch(line) }
+        }
+        self.ahead = self.ahead.wrapping_add(self.tile.ahead_stride);
+    }
+
+    #[inline(always)]
+    unsafe fn add_step(&mut self, word: usize, sums: &mut Sums<V, PANELS, HEIGHT>) {
+        let Self { zero, tile, step, .. } = *self;
+        let mut right = [[zero; 2]; PANELS];
+        // SAFETY: each panel has this step, and each row this word.
+        unsafe {
+            for (panel, right) in right.iter_mut().enumerate() {
+                *right = F::load(zero, step.add(panel * tile.panel_stride));
+            }
+            for (sums, row) in sums.iter_mut().zip(tile.rows) {
+                let left = zero.splat(*row.add(word));
+                for (sum, &right) in sums.as_flattened_mut().iter_mut().zip(right.as_flattened()) {
+                    *sum = F::TRAITS.word.multiply_add(*sum, left, right);
+                }
+            }
+            self.step = step.add(Self::STEP_SIZE);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store(&self, sums: Sums<V, PANELS, HEIGHT>) {
+        let Tile { sums: start, sums_stride, panel_sums_stride, add, .. } = self.tile;
+        for (row, sums) in sums.into_iter().enumerate() {
+            for (vector, &sum) in sums.as_flattened().iter().enumerate() {
+                let column = vector / 2 * panel_sums_stride + vector % 2 * V::LANES;
+                // SAFETY: the tile has these sums.
+                unsafe {
+                    let to = start.add(row * sums_stride + column);
+                    if add { self.zero.load(to) + sum } else { sum }.store(to);
+                }
             }
         }
     }

@@ -1,9 +1,10 @@
 //! What the formats have in common when they fill a panel.
 
+use super::format::GROUP;
 use crate::dtype::DType;
 use crate::matrix::Matrix;
 use crate::scratch::Scratch;
-use crate::simd::{MOST_LANES, Vector, prefetch};
+use crate::simd::{Lanes, MOST_LANES, Vector, prefetch};
 
 /// Rows lie too far apart for the processor to see them coming.
 const ROWS_AHEAD: usize = 16;
@@ -11,12 +12,38 @@ const ROWS_AHEAD: usize = 16;
 /// The columns as rows of two vectors. A row of zeros makes their number even.
 #[inline(always)]
 pub fn widened<V: Vector>(zero: V, columns: Matrix) -> Scratch {
+    padded(zero, columns, 2)
+}
+
+/// Likewise, with rows of zeros to fill the last group.
+#[inline(always)]
+pub fn in_groups<V: Vector>(zero: V, columns: Matrix) -> Scratch {
+    padded(zero, columns, GROUP)
+}
+
+#[inline(always)]
+fn padded<V: Vector>(zero: V, columns: Matrix, multiple: usize) -> Scratch {
     let [depth, _] = columns.sizes();
-    let mut floats = Scratch::new(depth.next_multiple_of(2) * 2 * V::LANES);
-    let (rows, odd_row) = floats.split_at_mut(depth * 2 * V::LANES);
-    odd_row.fill(0.0);
+    let mut floats = Scratch::new(depth.next_multiple_of(multiple) * 2 * V::LANES);
+    let (rows, padding) = floats.split_at_mut(depth * 2 * V::LANES);
+    padding.fill(0.0);
     widen(zero, columns, rows);
     floats
+}
+
+/// Finds the extent of each column, and divides the column by it. One without a scale becomes zeros.
+#[inline(always)]
+pub fn store_extents(floats: &mut [f32], extents: &mut [f32]) {
+    let mut largest = [0; 2 * MOST_LANES];
+    for row in floats.chunks_exact(extents.len()) {
+        largest.iter_mut().zip(row).for_each(|(most, &x)| *most = magnitude(x).max(*most));
+    }
+    extents.iter_mut().zip(largest).for_each(|(to, most)| *to = extent(most));
+    for row in floats.chunks_exact_mut(extents.len()) {
+        for (x, &extent) in row.iter_mut().zip(&*extents) {
+            *x = if extent > 0.0 { *x / extent } else { 0.0 };
+        }
+    }
 }
 
 /// Fills `out` with the columns, as rows of two vectors.
@@ -73,10 +100,18 @@ fn widen_from<V: Vector>(zero: V, dtype: DType, matrix: Matrix, out: &mut [f32])
     }
 }
 
+/// Adding this leaves the nearest integer in the lowest bits.
+pub const ROUND: f32 = 12_582_912.0;
+
 /// The nearest integer, in the low 16 bits.
 #[inline(always)]
 pub fn nearest(x: f32) -> u32 {
-    (x + 12_582_912.0).to_bits()
+    (x + ROUND).to_bits()
+}
+
+#[inline(always)]
+pub fn rounded<V: Lanes>(x: V) -> V {
+    x + x.splat(ROUND) - x.splat(ROUND)
 }
 
 /// Bits that order numbers by size, with NaN above infinity.

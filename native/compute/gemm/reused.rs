@@ -1,5 +1,7 @@
 //! A right factor that one thread multiplies by a few rows at a time, as attention does its keys.
 
+use std::ops::Range;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
@@ -18,8 +20,8 @@ pub struct Reused<'a> {
     matrix: Matrix<'a>,
     instructions: Instructions,
     packed: Option<(Gemm<'static>, Scratch)>,
-    /// Of the rows of a product.
-    pub stride: usize,
+    /// Of a panel.
+    pub width: usize,
 }
 
 impl<'a> Reused<'a> {
@@ -37,21 +39,32 @@ impl<'a> Reused<'a> {
             gemm.pack(matrix, cast_slice_mut(&mut panels));
             (gemm, panels)
         });
-        Self { matrix, instructions, packed, stride: columns.next_multiple_of(microkernel.columns) }
+        Self { matrix, instructions, packed, width: microkernel.columns }
     }
 
-    pub fn times(&self, left: &[f32], rows: usize, row_stride: usize) -> Scratch {
-        let [depth, columns] = self.matrix.sizes();
-        let mut sums = Scratch::new(rows * self.stride);
-        let starts: SmallVec<[_; 32]> = (0..rows).map(|row| row * row_stride).collect();
+    /// The product of `count` rows with a part of the matrix, whose columns start at a panel.
+    /// Its rows are whole panels wide.
+    pub fn times(
+        &self,
+        (left, row_stride): (&[f32], usize),
+        count: usize,
+        [depth, columns]: [&Range<usize>; 2],
+    ) -> Scratch {
+        assert!(columns.start.is_multiple_of(self.width));
+        let stride = columns.len().next_multiple_of(self.width);
+        let mut sums = Scratch::new(count * stride);
+        let starts: SmallVec<[_; 32]> = (0..count).map(|row| row * row_stride).collect();
         match &self.packed {
             Some((gemm, panels)) => {
-                gemm.multiply((left, &starts), cast_slice(panels), &mut sums, |_| {})
+                let bytes = gemm.packed_size(columns.start)..gemm.packed_size(columns.end);
+                let panels = &cast_slice(panels)[bytes];
+                gemm.within(depth).multiply((left, &starts), panels, &mut sums, |_| {});
             }
             None => {
-                for (&start, sums) in starts.iter().zip(sums.chunks_exact_mut(self.stride)) {
-                    let row = &left[start..][..depth];
-                    gemv(self.instructions, Threads::ONE, row, self.matrix, &mut sums[..columns]);
+                let matrix = self.matrix.part(depth, columns);
+                for (&start, sums) in starts.iter().zip(sums.chunks_exact_mut(stride)) {
+                    let row = &left[start..][..depth.len()];
+                    gemv(self.instructions, Threads::ONE, row, matrix, &mut sums[..columns.len()]);
                 }
             }
         }

@@ -7,6 +7,7 @@ use bytemuck::cast_slice_mut;
 use smallvec::SmallVec;
 
 use super::blocks::Gemm;
+use super::bytes::Extent;
 use crate::context::{Context, Threads};
 use crate::formula::Formula;
 use crate::matrix::Matrix;
@@ -27,6 +28,13 @@ const HEIGHT: usize = 66;
 const TALL: usize = 4 * HEIGHT;
 const SHALLOW: usize = 256;
 
+pub enum Weights<'a> {
+    /// One matrix, and when to keep its panels, if at all.
+    Plain(&'a View<'a>, Option<Keep>),
+    /// The panels of a matrix of these sizes.
+    Packed(&'a [u8], [usize; 2]),
+}
+
 pub struct Tasks<'a, Start> {
     pub gemm: Gemm<'a>,
     pub rows: usize,
@@ -34,33 +42,35 @@ pub struct Tasks<'a, Start> {
     /// Where in `words` a row starts.
     pub start: Start,
     /// Of each row, if the words are integers.
-    pub extents: &'a [f32],
-    pub weights: &'a View<'a>,
-    pub keep: Keep,
+    pub extents: &'a [Extent],
+    pub weights: Weights<'a>,
     pub formula: &'a Formula,
-    pub others: &'a [View<'a>],
+    pub others: &'a [Matrix<'a>],
     pub result: &'a ViewMut<'a>,
 }
 
 impl<Start: Fn(usize) -> usize + Sync> Tasks<'_, Start> {
     pub fn run(self, context: Context) {
-        let weights = self.weights.matrix(0);
-        let [depth, columns] = weights.sizes();
+        let [depth, columns] = self.sizes();
         let gemm = &self.gemm;
-        let kept = context.memory.and_then(|memory| {
-            memory.packed_copy(self.weights.bytes, self.wanted(), &mut |panels| {
-                let parts = panels.chunks_mut(gemm.packed_size(WIDTH)).enumerate();
-                context.threads.each(parts, |(index, panels)| {
-                    gemm.pack(weights.part(&(0..depth), &part(index, WIDTH, columns)), panels);
-                });
-            })
-        });
+        let copy = match self.weights {
+            Weights::Plain(view, Some(keep)) => {
+                let fill =
+                    &mut |panels: &mut [u8]| pack(context.threads, gemm, view.matrix(0), panels);
+                context.packed_copy(view.bytes, self.wanted(view.matrix(0), keep), fill)
+            }
+            _ => None,
+        };
+        let weights = match &copy {
+            Some(copy) => &Weights::Packed(copy.bytes(), [depth, columns]),
+            None => &self.weights,
+        };
 
-        let most_rows = if kept.is_none() || depth <= SHALLOW { TALL } else { HEIGHT };
+        let is_packed = matches!(weights, Weights::Packed(..));
+        let most_rows = if !is_packed || depth <= SHALLOW { TALL } else { HEIGHT };
         let (height, width) = self.task_size(context.threads, most_rows);
         let down = self.rows.div_ceil(height);
         let across = columns.div_ceil(width);
-        let others: SmallVec<[_; 8]> = self.others.iter().map(|view| view.matrix(0)).collect();
         context.threads.for_each(down * across, |task| {
             // A thread takes neighbouring tasks, which then share their part of the larger factor.
             let (row, column) = if self.rows > columns {
@@ -71,30 +81,36 @@ impl<Start: Fn(usize) -> usize + Sync> Tasks<'_, Start> {
             let rows = part(row, height, self.rows);
             let columns = part(column, width, columns);
             let bytes = gemm.packed_size(columns.start)..gemm.packed_size(columns.end);
-            match &kept {
-                Some(kept) => self.task(&rows, &columns, &kept.bytes()[bytes], &others),
-                None => {
+            match weights {
+                Weights::Packed(panels, _) => self.task(&rows, &columns, &panels[bytes]),
+                Weights::Plain(view, _) => {
                     let mut panels = Scratch::new(bytes.len() / size_of::<f32>());
                     let panels = cast_slice_mut(&mut panels);
-                    gemm.pack(weights.part(&(0..depth), &columns), panels);
-                    self.task(&rows, &columns, panels, &others);
+                    gemm.pack(view.matrix(0).part(&(0..depth), &columns), panels);
+                    self.task(&rows, &columns, panels);
                 }
             }
         });
     }
 
-    fn wanted(&self) -> Wanted {
-        let weights = self.weights.matrix(0);
+    fn sizes(&self) -> [usize; 2] {
+        match self.weights {
+            Weights::Plain(view, _) => view.matrix(0).sizes(),
+            Weights::Packed(_, sizes) => sizes,
+        }
+    }
+
+    fn wanted(&self, weights: Matrix, keep: Keep) -> Wanted {
         let [depth, columns] = weights.sizes();
         let [down, across] = weights.strides();
         let microkernel = std::ptr::from_ref(self.gemm.microkernel()).addr();
         let form =
             Form([microkernel, weights.dtype() as usize, depth, columns, down, across, 0, 0]);
-        Wanted { form, keep: self.keep, size: self.gemm.packed_size(columns) }
+        Wanted { form, keep, size: self.gemm.packed_size(columns) }
     }
 
     fn task_size(&self, threads: Threads, most_rows: usize) -> (usize, usize) {
-        let [depth, columns] = self.weights.matrix(0).sizes();
+        let [depth, columns] = self.sizes();
         let work = |rows: usize, columns: usize| (rows + READ_COST) * depth * columns;
         let threads = threads.parts(work(self.rows, columns), MIN_TASK);
         if self.rows == 1 {
@@ -110,15 +126,19 @@ impl<Start: Fn(usize) -> usize + Sync> Tasks<'_, Start> {
         (height, WIDTH * (MIN_TASK / work(height, WIDTH)).clamp(1, 8))
     }
 
-    fn task(&self, rows: &Range<usize>, columns: &Range<usize>, panels: &[u8], others: &[Matrix]) {
-        let starts: SmallVec<[_; 128]> = rows.clone().map(&self.start).collect();
+    fn task(&self, rows: &Range<usize>, columns: &Range<usize>, panels: &[u8]) {
+        let others = self.others;
+        let extents = self.extents.get(rows.clone()).unwrap_or_default();
+        let with_remainder = || (0..extents.len()).filter(|&row| extents[row].has_remainder);
+        let mut starts: SmallVec<[_; 128]> = rows.clone().map(&self.start).collect();
+        with_remainder().for_each(|row| starts.push(starts[row] + self.gemm.length()));
         let stride = columns.len().next_multiple_of(self.gemm.microkernel().columns);
-        let mut sums = Scratch::new(rows.len() * stride);
+        let mut sums = Scratch::new(starts.len() * stride);
         // SAFETY: each task has a part of its own.
         let mut out = unsafe { self.result.part(0, rows, columns) };
         let left = (self.words, &starts[..]);
 
-        let is_plain = rows.len() > 1 && columns.len() == stride && self.extents.is_empty();
+        let is_plain = rows.len() > 1 && columns.len() == stride && extents.is_empty();
         if is_plain
             && let Some(mut epilogue) = self.formula.in_registers(
                 self.gemm.microkernel().needs,
@@ -137,12 +157,24 @@ impl<Start: Fn(usize) -> usize + Sync> Tasks<'_, Start> {
             out.prefetch(&tile.rows, &across);
             far.iter().for_each(|other| other.prefetch(&tile.rows, &across));
         });
-        if !self.extents.is_empty() {
-            self.gemm.rescale(&self.extents[rows.clone()], panels, &mut sums);
+        let (sums, remainders) = sums.split_at_mut(rows.len() * stride);
+        for (row, remainder) in with_remainder().zip(remainders.chunks(stride)) {
+            sums[row * stride..].iter_mut().zip(remainder).for_each(|(sum, more)| *sum += more);
         }
-        let product = Matrix::of_floats(&sums, [rows.len(), columns.len()], stride);
+        if !extents.is_empty() {
+            self.gemm.rescale(extents, panels, sums);
+        }
+        let product = Matrix::of_floats(sums, [rows.len(), columns.len()], stride);
         self.formula.apply(product, others.iter().copied(), (rows, columns), out);
     }
+}
+
+/// Fills all the panels of a matrix.
+pub fn pack(threads: Threads, gemm: &Gemm, weights: Matrix, panels: &mut [u8]) {
+    let [depth, columns] = weights.sizes();
+    threads.each(panels.chunks_mut(gemm.packed_size(WIDTH)).enumerate(), |(index, panels)| {
+        gemm.pack(weights.part(&(0..depth), &part(index, WIDTH, columns)), panels);
+    });
 }
 
 fn part(index: usize, size: usize, total: usize) -> Range<usize> {

@@ -2,9 +2,10 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::format::{Scales, Traits};
-use super::table::TABLE;
-use super::{Activations, Dense, Gemm, Word, batched, dense};
+use super::format::{GROUP, Scales, Traits};
+use super::formats::int4;
+use super::table::runnable;
+use super::{Activations, Dense, Gemm, Right, Word, batched, dense};
 use crate::context::Threads;
 use crate::formula::{Epilogue, Formula, Operation};
 use crate::scratch::Scratch;
@@ -26,11 +27,13 @@ fn reference(left: &[f64], right: &[f64], depth: usize, error: f64) -> Vec<(f64,
 /// Weights that the format loses nothing of. Those of one that rounds are whole levels of a scale,
 /// which differs from column to column, and from group to group if it has groups.
 fn weights(format: &Traits, dtype: DType, depth: usize, columns: usize) -> Vec<f64> {
-    let levels = f64::from((1 << (format.bits.min(8) - 1)) - 1);
     let weight = |(index, x): (usize, f64)| {
         let row = index / columns;
-        let group = if format.scales == Scales::EachBlock { row / format.block } else { 0 };
-        let level = if row.is_multiple_of(format.block) { levels } else { (x * levels).round() };
+        let x = if row.is_multiple_of(GROUP) { -1.0 } else { x };
+        let (level, group) = match format.scales {
+            Scales::Groups { .. } => (int4::LEVELS[(8.0 * x + 8.0) as usize].into(), row / GROUP),
+            _ => ((x * 127.0).round(), 0),
+        };
         match (format.scales, dtype) {
             (Scales::None, DType::S8 | DType::U8) => (x * 255.0).round(),
             (Scales::None, DType::Pred) => x.abs().round(),
@@ -39,6 +42,17 @@ fn weights(format: &Traits, dtype: DType, depth: usize, columns: usize) -> Vec<f
         }
     };
     noise(depth, depth * columns).into_iter().enumerate().map(weight).collect()
+}
+
+/// Rows that the word loses nothing of, if it has only bytes.
+fn activations(word: Word, rows: usize, depth: usize) -> Vec<f64> {
+    let level = |(index, x): (usize, f64)| {
+        let group = index % depth / GROUP + index / depth;
+        let level =
+            if (index % depth).is_multiple_of(GROUP) { -127.0 } else { (x * 127.0).round() };
+        if word == Word::FourI8 { level * 0.25_f64.powi(group as i32 % 3) } else { x }
+    };
+    noise(rows, rows * depth).into_iter().enumerate().map(level).collect()
 }
 
 /// The matrix with these elements, stored by rows or by columns.
@@ -57,12 +71,11 @@ fn matrix(tensor: &Tensor, by_rows: bool) -> View<'_> {
 #[test]
 fn every_microkernel_gives_the_product_for_every_size_of_tile() {
     let best = Instructions::best();
-    let runnable = TABLE.iter().copied().flatten().filter(|kernel| best.include(kernel.needs));
     let mut count = 0;
-    for microkernel in runnable {
+    for microkernel in runnable(best) {
         let format = &microkernel.format;
         let (left_type, error) = match format.word {
-            Word::F32 => (DType::F32, 2e-6),
+            Word::F32 | Word::FourI8 => (DType::F32, 2e-6),
             Word::TwoBf16 => (DType::Bf16, 2e-6),
             Word::TwoI16 => (DType::F32, 1e-4),
         };
@@ -72,7 +85,7 @@ fn every_microkernel_gives_the_product_for_every_size_of_tile() {
             [1, 38, 9 * microkernel.columns],
             [2, 1, 1],
             [3, 7, 5],
-            [2, 2 * format.block + 70, 19],
+            [2, 2 * format.block * format.word.depth() + 70, 19],
         ];
         let sizes = tiles
             .chain(others)
@@ -81,7 +94,8 @@ fn every_microkernel_gives_the_product_for_every_size_of_tile() {
         for (index, [rows, depth, columns]) in sizes.enumerate() {
             let dtype = types[index % types.len()];
             let by_rows = index % 2 == 0;
-            let left = Tensor::new(left_type, &[rows, depth], &noise(rows, rows * depth));
+            let left =
+                Tensor::new(left_type, &[rows, depth], &activations(format.word, rows, depth));
             let right =
                 Tensor::new(dtype, &[depth, columns], &weights(format, dtype, depth, columns));
             let expected = reference(&left.values(), &right.values(), depth, error);
@@ -108,14 +122,20 @@ fn every_microkernel_gives_the_product_for_every_size_of_tile() {
         }
         count += 1;
     }
-    assert!(count >= 6, "even a processor without vectors has one for each format");
+    assert!(count >= 7, "even a processor without vectors has one for each format");
 }
 
 #[test]
 fn a_layer_adds_its_bias_for_any_rows_in_any_format() {
     let code =
         [Operation::Operand as i64, 0, Operation::Operand as i64, 1, Operation::Add as i64, 0, 1];
-    let formats = [(None, 2e-6), (Some("bf16"), 2e-3), (Some("int8"), 4e-3), (Some("int4"), 6e-2)];
+    let formats = [
+        (None, false, 2e-6),
+        (Some("bf16"), true, 2e-3),
+        (Some("int8"), false, 4e-3),
+        (Some("int8"), true, 6e-3),
+        (Some("int4"), true, 6e-2),
+    ];
     let sizes = [[1, 600, 130], [2, 100, 64], [75, 100, 160], [2, 12_400, 3]];
     with_each_context(|context| {
         for (index, [rows, depth, columns]) in sizes.into_iter().enumerate() {
@@ -126,7 +146,7 @@ fn a_layer_adds_its_bias_for_any_rows_in_any_format() {
             let bias = Tensor::new(DType::F32, &[columns], &noise(3, columns));
             let exact = reference(&left.values(), &right.values(), depth, 1.0);
 
-            for (narrowed, error) in formats {
+            for (narrowed, byte_words, error) in formats {
                 let mut out = Tensor::unwritten(DType::F32, &[rows, columns]);
                 let layout = out.layout();
                 let spread = crate::Layout([(rows, 0), (columns, 1)].into_iter().collect());
@@ -136,16 +156,9 @@ fn a_layer_adds_its_bias_for_any_rows_in_any_format() {
                     result: ViewMut::new(out.output(), layout).unwrap(),
                 };
                 let narrowed = narrowed.map(str::as_bytes);
-                dense(
-                    context,
-                    Dense {
-                        left: left.view(),
-                        weights: matrix(&weights, by_rows),
-                        narrowed,
-                        epilogue,
-                    },
-                )
-                .unwrap();
+                let right =
+                    Right::Plain { weights: matrix(&weights, by_rows), narrowed, byte_words };
+                dense(context, Dense { left: left.view(), right, epilogue }).unwrap();
 
                 let biases = bias.values().into_iter().cycle();
                 let expected: Vec<_> = exact
@@ -170,6 +183,7 @@ fn a_batch_is_multiplied_in_any_type_and_by_any_strides() {
         [1, 70, 300, 110],
         [1, 1, 700, 150],
         [7, 150, 70, 1],
+        [1, 1, 64, 37],
         [2, 1, 5000, 1],
         [1, 1, 3000, 3],
     ];

@@ -165,6 +165,12 @@ impl Vector for Portable {
     }
 
     #[inline(always)]
+    unsafe fn store_low_bytes(self, to: *mut i8) {
+        // SAFETY: the caller's promise.
+        unsafe { to.cast::<[i8; 4]>().write(from_fn(|i| self.0[i].to_bits() as i8)) }
+    }
+
+    #[inline(always)]
     unsafe fn load_first(self, from: *const f32, count: usize) -> Self {
         Self(from_fn(|i| match i < count {
             // SAFETY: the caller's promise.
@@ -184,6 +190,18 @@ impl Vector for Portable {
     #[inline(always)]
     fn rounded_to_f16(self) -> Self {
         Self(from_fn(|i| f16::from_f32(self.0[i]).to_f32()))
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: &[u8; 16]) -> Self {
+        let bytes: [u8; 16] = bytemuck::cast(self.0);
+        Self(bytemuck::cast::<[u8; 16], _>(from_fn(|i| table[usize::from(bytes[i] & 15)])))
+    }
+
+    #[inline(always)]
+    fn high_bytes(self) -> Self {
+        let shifted = |word| bytemuck::cast::<u32, [i16; 2]>(word).map(|half| half >> 8);
+        self.map_bits(self, |word, _| bytemuck::cast(shifted(word)))
     }
 
     #[inline(always)]

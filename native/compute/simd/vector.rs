@@ -33,7 +33,7 @@ pub trait Vector: Lanes {
 
     /// # Safety
     ///
-    /// For all loads and the store, there must be a vector's elements at the address, at any alignment.
+    /// For all loads and stores, there must be a vector's elements at the address, at any alignment.
     unsafe fn load(self, from: *const f32) -> Self;
     /// Keeps every bit, also of a NaN.
     unsafe fn load_bf16(self, from: *const u16) -> Self;
@@ -42,6 +42,8 @@ pub trait Vector: Lanes {
     /// Two bytes for each lane, which become a pair of i16.
     unsafe fn load_i8_pairs(self, from: *const i8) -> Self;
     unsafe fn store(self, to: *mut f32);
+    /// The lowest byte of each lane.
+    unsafe fn store_low_bytes(self, to: *mut i8);
 
     /// Replaces its first `count` lanes, which are fewer than all.
     ///
@@ -53,8 +55,20 @@ pub trait Vector: Lanes {
 
     fn rounded_to_f16(self) -> Self;
 
+    /// Replaces each byte, which must be below 16, by that entry of the table.
+    fn look_up(self, table: &[u8; 16]) -> Self;
+
+    /// The high byte of each i16, with its sign.
+    fn high_bytes(self) -> Self;
+
     /// Adds the two products of each lane's pairs of i16 to the lane's i32.
     fn add_i16_products(self, x: Self, y: Self) -> Self;
+
+    /// Adds the four products of each lane's bytes to the lane's i32.
+    #[inline(always)]
+    fn add_byte_products(self, unsigned: Self, signed: Self) -> Self {
+        add_widened_bytes(self, unsigned, signed)
+    }
 
     /// Adds the two products of each lane's pairs of bf16 to the lane.
     #[inline(always)]
@@ -96,6 +110,19 @@ pub trait Vector: Lanes {
         self
     }
 
+    /// Combines the lanes of each of the first `LANES` vectors, into a lane of its own.
+    #[inline(always)]
+    fn fold_each(mut vectors: [Self; MOST_LANES], combine: impl Fn(Self, Self) -> Self) -> Self {
+        for round in 1..=Self::LANES.ilog2() {
+            let half = Self::LANES >> round;
+            for index in 0..half {
+                let [first, second] = vectors[index].zip(vectors[index + half]);
+                vectors[index] = combine(first, second);
+            }
+        }
+        vectors[0]
+    }
+
     /// The sum of all lanes, in each.
     #[inline(always)]
     fn sum(self) -> Self {
@@ -112,6 +139,15 @@ pub trait Vector: Lanes {
         unsafe { self.store(lanes.as_mut_ptr()) };
         lanes[0]
     }
+}
+
+/// For a processor that multiplies no bytes, or only with saturation.
+#[inline(always)]
+pub(super) fn add_widened_bytes<V: Vector>(sums: V, unsigned: V, signed: V) -> V {
+    let low_bytes = sums.bits(0x00FF_00FF);
+    let even = signed.shift_left(8).high_bytes();
+    sums.add_i16_products(unsigned & low_bytes, even)
+        .add_i16_products(unsigned.shift_right(8) & low_bytes, signed.high_bytes())
 }
 
 /// The bytes of a line of the cache.

@@ -5,7 +5,7 @@ use std::mem::transmute;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
 
 use super::lanes::Lanes;
-use super::vector::{Set, Vector};
+use super::vector::{Set, Vector, add_widened_bytes};
 
 /// With FMA and F16C.
 #[derive(Clone, Copy)]
@@ -137,6 +137,11 @@ impl Vector for Avx2 {
         load_i8_pairs(self, from: *const i8) -> Self =
             self.with_integers(_mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())));
         store(self, to: *mut f32) -> () = _mm256_storeu_ps(to, self.0);
+        store_low_bytes(self, to: *mut i8) -> () = {
+            let bytes = _mm256_shuffle_epi8(self.integers(), _mm256_set1_epi32(0x0C08_0400));
+            let high = _mm256_extracti128_si256::<1>(bytes);
+            _mm_storeu_si64(to.cast(), _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes), high))
+        };
         load_first(self, from: *const f32, count: usize) -> Self = {
             let mask = self.first_lanes(count);
             Self::select(_mm256_castsi256_ps(mask), Self(_mm256_maskload_ps(from, mask)), self)
@@ -148,6 +153,11 @@ impl Vector for Avx2 {
     methods! {
         rounded_to_f16(self) -> Self =
             Self(_mm256_cvtph_ps(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0)));
+        look_up(self, table: &[u8; 16]) -> Self = {
+            let table = _mm256_broadcastsi128_si256(transmute::<[u8; 16], __m128i>(*table));
+            self.with_integers(_mm256_shuffle_epi8(table, self.integers()))
+        };
+        high_bytes(self) -> Self = self.with_integers(_mm256_srai_epi16::<8>(self.integers()));
         add_i16_products(self, x: Self, y: Self) -> Self =
             self.add_integers(self.with_integers(_mm256_madd_epi16(x.integers(), y.integers())));
         zip(self, other: Self) -> [Self; 2] = {
@@ -226,6 +236,8 @@ impl<const PART: u8> Vector for Avx512<PART> {
         load_i8_pairs(self, from: *const i8) -> Self =
             self.with_integers(_mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast())));
         store(self, to: *mut f32) -> () = _mm512_storeu_ps(to, self.0);
+        store_low_bytes(self, to: *mut i8) -> () =
+            _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(self.integers()));
         load_first(self, from: *const f32, count: usize) -> Self =
             Self(_mm512_mask_loadu_ps(self.0, (1 << count) - 1, from));
         store_first(self, to: *mut f32, count: usize) -> () =
@@ -243,6 +255,19 @@ impl<const PART: u8> Vector for Avx512<PART> {
                 VNNI => _mm512_dpwssd_epi32(sums, x, y),
                 _ => _mm512_add_epi32(sums, _mm512_madd_epi16(x, y)),
             })
+        };
+        look_up(self, table: &[u8; 16]) -> Self = {
+            let table = _mm512_broadcast_i32x4(transmute::<[u8; 16], __m128i>(*table));
+            self.with_integers(_mm512_shuffle_epi8(table, self.integers()))
+        };
+        high_bytes(self) -> Self = self.with_integers(_mm512_srai_epi16::<8>(self.integers()));
+        add_byte_products(self, unsigned: Self, signed: Self) -> Self = match PART {
+            VNNI => self.with_integers(_mm512_dpbusd_epi32(
+                self.integers(),
+                unsigned.integers(),
+                signed.integers(),
+            )),
+            _ => add_widened_bytes(self, unsigned, signed),
         };
         add_bf16_products(self, x: Self, y: Self) -> Self = {
             assert!(PART == BF16);

@@ -45,3 +45,40 @@ pub fn advise_huge_pages(start: *mut u8, len: usize, huge: bool) {
     // SAFETY: this advice leaves the contents of any memory alone.
     let _ = unsafe { madvise(start.cast(), len, advice) };
 }
+
+/// `bytes` must be private memory with no file behind it, as an allocator's is. If its pages are not
+/// there yet, they are left to the system, which gives zeros when they are first touched.
+pub fn fill_with_zeros(bytes: &mut [u8]) {
+    let page = rustix::param::page_size();
+    let (head, rest) = bytes.split_at_mut(bytes.as_ptr().align_offset(page).min(bytes.len()));
+    let (pages, tail) = rest.split_at_mut(rest.len() / page * page);
+    head.fill(0);
+    tail.fill(0);
+
+    let mut resident = vec![0; pages.len() / page];
+    let start = pages.as_mut_ptr().cast();
+    // SAFETY: these pages are borrowed whole, and `resident` has a byte for each.
+    let dropped = unsafe {
+        libc::mincore(start, pages.len(), resident.as_mut_ptr()) == 0
+            && resident.iter().filter(|&&state| state & 1 == 1).count() <= resident.len() / 2
+            && madvise(start, pages.len(), Advice::LinuxDontNeed).is_ok()
+    };
+    if !dropped {
+        pages.fill(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn zeros_replace_what_was_written_and_nothing_beside_it() {
+        for (len, step) in [(100, 1), (1 << 20, 1), (40 << 20, 1 << 16)] {
+            let mut bytes = vec![0_u8; len];
+            bytes.iter_mut().step_by(step).for_each(|byte| *byte = 7);
+            bytes[len - 1] = 7;
+            super::fill_with_zeros(&mut bytes[1..len - 1]);
+            assert!(bytes[1..len - 1].iter().all(|&byte| byte == 0));
+            assert_eq!([bytes[0], bytes[len - 1]], [7, 7]);
+        }
+    }
+}

@@ -3,7 +3,8 @@ defmodule EXLA.Fuzz.Bounds.Narrowing do
   What the option `:weights` may do to the factors of a product, as radii of their elements.
 
   A weight may move to the nearest number of its narrow form, and no further. The data on the left
-  keep all their bits, or 16 beside `:int8`. So a product that narrows its data misses the bound.
+  keep all their bits beside `:bf16`. Beside integers they keep 8, and 16 in a row with outliers.
+  So a product that takes its data for weights misses the bound.
   """
 
   import EXLA.Fuzz.Number, only: [is_narrow_float: 1, nearest: 2]
@@ -13,14 +14,16 @@ defmodule EXLA.Fuzz.Bounds.Narrowing do
 
   @least_weights 65_536
   @weight_levels 127
-  @data_levels 32_767
+  @byte_levels 127
+  @data_levels 32_000
+  @group 32
 
   # Dividing by a scale and multiplying by it again both round.
   @scaling 4 * 2.0 ** -23
 
   @doc "The arguments of an operation, in a program that is compiled with these options."
   def blur(name, %{type: type}, args, options) when type == {:f, 32} or is_narrow_float(type) do
-    with form when form in [:bf16, :int8] <- options[:weights],
+    with form when form in [:bf16, :int8, :int4] <- options[:weights],
          {position, data_axes, weight_axes} <- factors(name, args),
          weights = Enum.at(args, position),
          true <- options[:thresholds] == :lowered or Tensor.count(weights) >= @least_weights do
@@ -47,8 +50,37 @@ defmodule EXLA.Fuzz.Bounds.Narrowing do
 
   defp data(:bf16, x, _axes), do: x
 
-  defp data(:int8, x, axes),
-    do: widen(x, axes, fn _value, _radius, extent -> extent * (0.5 / @data_levels + @scaling) end)
+  # Without VNNI, `:int8` has 16 bits at one scale for the whole row.
+  defp data(_integers, x, axes) do
+    places = places(x, axes)
+    extents = extents(places, x)
+    spoilt = spoilt_rows(places, x, extents)
+
+    radii =
+      Enum.zip_with(places, Tensor.elements(x), fn {row, _group} = place, {_value, radius} ->
+        bounded(fn ->
+          coarse = if row in spoilt, do: 0, else: extents[place] * 0.5 / @byte_levels
+          radius + coarse + extents[row] * (0.5 / @data_levels + @scaling)
+        end)
+      end)
+
+    %{x | radii: radii}
+  end
+
+  # Those whose bytes would err by twice as much as the kernel accepts.
+  defp spoilt_rows(places, x, extents) do
+    rows = Enum.group_by(Enum.zip(places, Tensor.elements(x)), &elem(elem(&1, 0), 0))
+
+    for {row, elements} <- rows,
+        Tensor.exact?(x) and is_number(extents[row]) and extents[row] > 0,
+        sizes = for({_place, {value, _radius}} <- elements, value != 0, do: :math.log(abs(value))),
+        groups = for({place, _element} <- elements, uniq: true, do: place),
+        noise = :math.sqrt(mean(Enum.map(groups, &((extents[&1] / extents[row]) ** 2))) / 12),
+        :math.log(noise / @byte_levels * 4) + :math.log(extents[row]) > mean(sizes),
+        do: row
+  end
+
+  defp mean(numbers), do: Enum.sum(numbers) / length(numbers)
 
   defp weights(:bf16, x, _axes) do
     widen(x, [], fn
@@ -73,31 +105,57 @@ defmodule EXLA.Fuzz.Bounds.Narrowing do
     end)
   end
 
-  # `fun` also gets the greatest size of the elements that differ from this one only along `axes`.
-  defp widen(x, axes, fun) do
-    groups = Enum.zip(groups(x, axes), Tensor.elements(x))
-
-    extents =
-      Enum.reduce(groups, %{}, fn {group, {value, radius}}, extents ->
-        size = if is_atom(value), do: :infinity, else: bounded(fn -> abs(value) + radius end)
-        Map.update(extents, group, size, &max(&1, size))
-      end)
+  # A scale that serves the rest of a group better may clip its largest by over a fifth.
+  defp weights(:int4, x, axes) do
+    places = places(x, axes)
+    extents = extents(places, x)
 
     radii =
-      for {group, {value, radius}} <- groups,
-          do: bounded(fn -> radius + fun.(value, radius, extents[group]) end)
+      Enum.zip_with(places, Tensor.elements(x), fn {column, _group} = place, {_value, radius} ->
+        bounded(fn -> radius + extents[place] * 0.3 + extents[column] * @scaling end)
+      end)
 
     %{x | radii: radii}
   end
 
-  defp groups(x, axes) do
-    x
-    |> Tensor.dims()
+  # `fun` also gets the greatest size of the elements that differ from this one only along `axes`.
+  defp widen(x, axes, fun) do
+    places = places(x, axes)
+    extents = extents(places, x)
+
+    radii =
+      Enum.zip_with(places, Tensor.elements(x), fn {line, _group}, {value, radius} ->
+        bounded(fn -> radius + fun.(value, radius, extents[line]) end)
+      end)
+
+    %{x | radii: radii}
+  end
+
+  # Of each line, and of each place.
+  defp extents(places, x) do
+    for {{line, _group} = place, {value, radius}} <- Enum.zip(places, Tensor.elements(x)),
+        size = if(is_atom(value), do: :infinity, else: bounded(fn -> abs(value) + radius end)),
+        key <- [line, place],
+        reduce: %{} do
+      extents -> Map.update(extents, key, size, &max(&1, size))
+    end
+  end
+
+  # For each element, its line along `axes` and its group in that line.
+  defp places(x, axes) do
+    dims = Tensor.dims(x)
+    sizes = Enum.map(axes, &Enum.at(dims, &1))
+    strides = Map.new(Enum.with_index(axes, &{&1, Enum.product(Enum.drop(sizes, &2 + 1))}))
+
+    dims
     |> Enum.with_index()
-    |> Enum.reduce([0], fn {dim, axis}, groups ->
-      for group <- groups,
-          index <- 0..(dim - 1)//1,
-          do: if(axis in axes, do: group, else: group * dim + index)
+    |> Enum.reduce([{0, 0}], fn {dim, axis}, places ->
+      for {line, along} <- places, index <- 0..(dim - 1)//1 do
+        if axis in axes,
+          do: {line, along + index * strides[axis]},
+          else: {line * dim + index, along}
+      end
     end)
+    |> Enum.map(fn {line, along} -> {line, div(along, @group)} end)
   end
 end

@@ -99,7 +99,7 @@ defmodule EXLA.Fuzz.Draw.Corners do
 
   @doc "A product with weights. Either factor may have outliers, or a scale near an end of f32."
   def weigh(_x) do
-    depth = random([2, 5, 16, 33])
+    depth = random([2, 5, 16, 33, 70])
     axis = random(0..1)
     columns = random([1, 2, 7, 17])
     scale = random([1, 1, 1, 1.0e30, 1.0e-30])

@@ -89,8 +89,12 @@ defmodule EXLA.Fuzz.Draw.Layers do
     [queries, keys, values] =
       for n <- [rows, length, length], do: operand(type, batch ++ [n, depth])
 
+    # A key that is masked out is not read, so its NaN would not show.
+    tame? = get(:palette) in [:small, :rough] or match?({:multiples, _}, get(:palette))
+    masks = if tame?, do: [&mask/1, &mask/1], else: []
+
     scores = emit(:dot, [queries, [last], heads, keys, [last], heads])
-    scores = grow(scores, [&Elementwise.scale/1, &mask/1, &mask/1, &bias/1, & &1])
+    scores = grow(scores, [&Elementwise.scale/1, &bias/1, & &1] ++ masks)
 
     weights =
       grow(scores, [&Reducing.softmax/1, &emit(:subtract, [&1, per_row(:reduce_max, &1)])])

@@ -55,7 +55,7 @@ defmodule EXLA.MockGpuTest do
 
   test "the kit's tests of failures pass with the pinned plugin's behaviour", context do
     assert {output, 0} = failure_tests(context, @pinned, [])
-    assert output =~ "5 tests, 0 failures", output
+    assert output =~ "6 tests, 0 failures", output
   end
 
   test "and with an old one's, in which a failed GPU never ends its run", context do

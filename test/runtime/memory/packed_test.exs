@@ -234,7 +234,7 @@ defmodule EXLA.PackedTest do
     alias EXLA.{DeviceBuffer, Executable}
     typespecs = [f32({4, 4096}), f32({4096, 4096})]
     product = compile(typespecs, &EXLA.StableHLO.dot/2, platform: :host)
-    [x, weights] = for typespec <- typespecs, do: hd(hd(Executable.run(compile([], fn -> EXLA.StableHLO.iota(typespec, 0) end), [[]])))
+    [x, weights] = for typespec <- typespecs, do: hd(hd(Executable.run(compile([], fn -> EXLA.StableHLO.add(EXLA.StableHLO.iota(typespec, 0), 0.1) end), [[]])))
 
     # It keeps the buffer's own memory.
     binary = DeviceBuffer.read(weights)
@@ -254,5 +254,39 @@ defmodule EXLA.PackedTest do
     assert {output, 0} = in_new_vm(code)
     [before, held, left, size] = output |> String.split() |> Enum.map(&String.to_integer/1)
     assert held - before > size / 2 and held - left > size / 2
+  end
+
+  describe "weights that a narrower type holds" do
+    @wide 256
+
+    # The results of three runs, and the bytes of the copies per weight.
+    defp thrice(rows, values) do
+      client = private_client()
+      typespecs = [f32({rows, @wide}), f32({@wide, @wide})]
+      executable = compile(typespecs, &dot/2, client: client, platform: :host)
+      x = place(Enum.map(1..(rows * @wide), &:math.sin/1), hd(typespecs), client)
+      weights = place(values, f32({@wide, @wide}), client)
+      results = for _run <- 1..3, do: values(hd(hd(Executable.run(executable, [[x, weights]]))))
+      size = div(packed(client), @wide * @wide)
+      DeviceBuffer.deallocate(weights)
+      assert packed(client) == 0
+      {results, size}
+    end
+
+    defp multiples(levels, unit),
+      do: for(n <- 1..(@wide * @wide), do: (rem(n * 37, 2 * levels) - levels) * unit)
+
+    test "are copied in it, and give the same bits" do
+      for values <- [multiples(128, 2.0 ** -70), multiples(1024, 2.0 ** -24)], rows <- [1, 5] do
+        assert {[same, same, same], 2} = thrice(rows, values)
+      end
+    end
+
+    test "are not taken for such if a single one needs f32" do
+      for odd <- [0.1, 1025 * 2.0 ** -30, 1025 * 2.0 ** 10], {rows, size} <- [{1, 0}, {5, 4}] do
+        values = List.replace_at(multiples(8, 1.0), -1, odd)
+        assert {[same, same, same], ^size} = thrice(rows, values)
+      end
+    end
   end
 end

@@ -6,7 +6,7 @@ defmodule EXLA.Passes.Convolutions.KernelGradients do
   use EXLA.Pass, operations: [:convolution]
 
   alias EXLA.Pass.Convolution
-  alias EXLA.StableHLO.{Linear, Shaping, Value}
+  alias EXLA.StableHLO.{Shaping, Value}
 
   @impl true
   def rewrite(operation, _graph) do
@@ -36,7 +36,7 @@ defmodule EXLA.Passes.Convolutions.KernelGradients do
 
   defp product(x, gradient, precision) do
     pixels = Enum.drop(Value.axes(x), -1)
-    matrix = Linear.dot(x, gradient, contract: {pixels, pixels}, precision: precision)
+    matrix = Convolution.dot(x, gradient, contract: {pixels, pixels}, precision: precision)
 
     Shaping.reshape(
       matrix,

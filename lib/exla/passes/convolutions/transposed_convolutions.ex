@@ -8,7 +8,7 @@ defmodule EXLA.Passes.Convolutions.TransposedConvolutions do
   use EXLA.Pass, operations: [:convolution]
 
   alias EXLA.Pass.Convolution
-  alias EXLA.StableHLO.{Linear, Shaping, Value}
+  alias EXLA.StableHLO.{Shaping, Value}
 
   # The parts may have this many times the elements of the input and the result, or this many.
   @most_growth 16
@@ -46,7 +46,7 @@ defmodule EXLA.Passes.Convolutions.TransposedConvolutions do
         do: {spatial ++ [outputs, inputs], length(spatial) + 1},
         else: {[inputs | spatial] ++ [outputs], 0}
 
-    Linear.dot(Convolution.plain_input(view), Shaping.transpose(view.kernel, order),
+    Convolution.dot(Convolution.plain_input(view), Shaping.transpose(view.kernel, order),
       contract: {[length(spatial) + 1], [contracted]},
       precision: view.precision
     )

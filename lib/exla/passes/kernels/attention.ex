@@ -43,7 +43,7 @@ defmodule EXLA.Passes.Kernels.Attention do
 
       %Call{
         target: "exla_attention",
-        config: [sizes: [rows, depth, length, columns]],
+        config: [sizes: [rows, depth, length, columns]] ++ Target.kernel_config(target),
         replaces: [second | stores] ++ group.operations,
         factors: [
           {Factor.left(queries), :rows},

@@ -2,10 +2,11 @@
 
 use bytemuck::cast_slice_mut;
 
-use crate::gemm::format::{Format, Scales, Traits, Word};
-use crate::gemm::pack::{extent, magnitude, nearest, widened};
+use super::exact::F32;
+use crate::gemm::format::{Format, GROUP_WORDS, OFFSET, Scales, Traits, Word};
+use crate::gemm::pack::{in_groups, nearest, store_extents, widened};
 use crate::matrix::Matrix;
-use crate::simd::{MOST_LANES, Vector};
+use crate::simd::Vector;
 
 /// The integer that stands for the largest magnitude of a column.
 const LEVELS: f32 = i8::MAX as f32;
@@ -21,28 +22,12 @@ impl Format for Int8 {
         word: Word::TwoI16,
         // The sum of this many pairs of products of i16 and i8 fits in an i32.
         block: 256,
-        scales: Scales::AtEnd { levels: LEVELS },
+        scales: Scales::Columns { levels: LEVELS },
     };
 
     #[inline(always)]
     fn pack<V: Vector>(zero: V, columns: Matrix, panel: &mut [u8]) {
-        let width = 2 * V::LANES;
-        let floats = widened(zero, columns);
-        let (steps, extents) = panel.split_at_mut(floats.len());
-        let mut largest = [0; 2 * MOST_LANES];
-        for row in floats.chunks_exact(width) {
-            largest.iter_mut().zip(row).for_each(|(most, &x)| *most = magnitude(x).max(*most));
-        }
-        let quantised = |x: f32, most: u32| nearest(x / f32::from_bits(most) * LEVELS) as u8;
-        for (rows, step) in floats.chunks_exact(2 * width).zip(steps.chunks_exact_mut(2 * width)) {
-            for column in 0..width {
-                step[2 * column] = quantised(rows[column], largest[column]);
-                step[2 * column + 1] = quantised(rows[width + column], largest[column]);
-            }
-        }
-        for (to, most) in cast_slice_mut(extents).iter_mut().zip(largest) {
-            *to = extent(most);
-        }
+        interleave::<2>(&mut widened(zero, columns), 0, panel);
     }
 
     #[inline(always)]
@@ -50,6 +35,40 @@ impl Format for Int8 {
         // SAFETY: a step has two vectors' worth of columns.
         unsafe {
             [zero.load_i8_pairs(step.cast()), zero.load_i8_pairs(step.add(2 * V::LANES).cast())]
+        }
+    }
+}
+
+/// For bytes on the left too. A lane has four rows, and one instruction may do the work of all.
+pub struct Int8Quads;
+
+impl Format for Int8Quads {
+    const TRAITS: Traits = Traits { word: Word::FourI8, block: 24 * GROUP_WORDS, ..Int8::TRAITS };
+
+    #[inline(always)]
+    fn pack<V: Vector>(zero: V, columns: Matrix, panel: &mut [u8]) {
+        interleave::<4>(&mut in_groups(zero, columns), OFFSET, panel);
+    }
+
+    #[inline(always)]
+    unsafe fn load<V: Vector>(zero: V, step: *const u8) -> [V; 2] {
+        // SAFETY: its steps are as long as those of f32.
+        unsafe { F32::load(zero, step) }
+    }
+}
+
+/// Puts the levels of `ROWS` rows side by side for each column, with `offset` added.
+#[inline(always)]
+fn interleave<const ROWS: usize>(floats: &mut [f32], offset: u8, panel: &mut [u8]) {
+    let (steps, extents) = panel.split_at_mut(floats.len());
+    let width = extents.len() / size_of::<f32>();
+    store_extents(floats, cast_slice_mut(extents));
+    for (rows, step) in floats.chunks_exact(ROWS * width).zip(steps.chunks_exact_mut(ROWS * width))
+    {
+        for (column, bytes) in step.as_chunks_mut::<ROWS>().0.iter_mut().enumerate() {
+            for (row, byte) in bytes.iter_mut().enumerate() {
+                *byte = nearest(rows[row * width + column] * LEVELS) as u8 ^ offset;
+            }
         }
     }
 }

@@ -2,6 +2,5 @@
 
 pub mod bf16;
 pub mod exact;
-#[cfg(test)]
 pub mod int4;
 pub mod int8;

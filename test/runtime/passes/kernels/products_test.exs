@@ -150,6 +150,30 @@ defmodule EXLA.Passes.ProductsTest do
     assert_fuses(@kernel, [whole({9, 64}), whole({64, 64})], &[dense(&1, &2), &2])
   end
 
+  describe "equal rows" do
+    defp rows_of({type, {_rows, width}, values}, order) do
+      rows = Enum.chunk_every(values, width)
+      {type, {length(order), width}, Enum.flat_map(order, &Enum.at(rows, &1))}
+    end
+
+    test "give the bits that each gives among others" do
+      [x, weights, bias, residual] = Enum.map([{3, 320}, {320, 310}, {310}, {3, 310}], &noise/1)
+
+      for form <- [:exact, :int8], order <- [[0, 0, 0, 0], [2, 2, 2, 0, 1, 0, 1, 2, 2]] do
+        apart = floats({3, 310}, run([x, weights, bias, residual], &layer/4, narrow(form)))
+        inputs = [rows_of(x, order), weights, bias, rows_of(residual, order)]
+        assert run(inputs, &layer/4, narrow(form)) === elem(rows_of(apart, order), 2)
+      end
+    end
+
+    test "are told apart by any one element, also of the residual" do
+      [x, weights, bias, residual] = layer_inputs(1, 320, 310)
+      [x, residual] = Enum.map([x, residual], &rows_of(&1, List.duplicate(0, 12)))
+      x = put(x, %{(3 * 320) => 9, (6 * 320 - 1) => 9})
+      assert_fuses(@kernel, [x, weights, bias, put(residual, %{(9 * 310 + 7) => 9})], &layer/4)
+    end
+  end
+
   describe "narrowed weights" do
     test "as bf16 give the product with the rounded weights" do
       rounded = &dense(&1, HLO.convert(&2, {:bf, 16}))
@@ -224,6 +248,43 @@ defmodule EXLA.Passes.ProductsTest do
           do: assert_near(found, List.duplicate(256 * x * weight, 512), 1.0e-5, instructions)
     end
 
+    test "as int4 are within a fifth of the largest result, and exact if they have only its levels" do
+      levels = fn shape ->
+        some = fill(shape, {:f, 32}, fn -> Enum.random([-103, -12, 0, 26, 113]) end)
+        put(some, Map.new(0..(Tuple.product(shape) - 1)//2, &{&1, -128}))
+      end
+
+      signs = fill({7, 258}, {:f, 32}, fn -> Enum.random([-1, 1]) end)
+
+      assert_fuses(
+        @kernel,
+        [signs, levels.({258, 259})],
+        &dense/2,
+        [within: 1.0e-6] ++ narrow(:int4)
+      )
+
+      for rows <- [1, 7],
+          {shape, fun} <- [{{257, 259}, &dense/2}, {{259, 257}, &dense_transposed/2}],
+          do:
+            assert_fuses(
+              @kernel,
+              [noise({rows, 257}), noise(shape)],
+              fun,
+              [within: 0.2] ++ narrow(:int4)
+            )
+    end
+
+    test "leave the small features of a row their digits beside an outlier" do
+      row = [1000 | List.duplicate(1, 255)]
+      weights = floats({256, 256}, List.duplicate(0, 256) ++ List.duplicate(1, 255 * 256))
+
+      for rows <- [[row], [row, List.duplicate(1, 256), row]],
+          form <- [:int8, :int4],
+          inputs = [floats({length(rows), 256}, Enum.concat(rows)), weights],
+          {instructions, found} <- every_way(inputs, &dense/2, narrow(form)),
+          do: assert_near(found, List.duplicate(255, 256 * length(rows)), 1.0e-2, instructions)
+    end
+
     test "are never the factor on the left, which may be data" do
       data = floats({256, 256}, for(_ <- 1..256, x <- [1000 | List.duplicate(1, 255)], do: x))
       ones = &floats({256, &1}, List.duplicate(0, &1) ++ List.duplicate(1, 255 * &1))
@@ -232,6 +293,31 @@ defmodule EXLA.Passes.ProductsTest do
           fun <- [&dense/2, &HLO.transpose(dense(&1, &2))],
           form <- [:bf16, :int8] do
         assert Enum.uniq(run([data, ones.(columns)], fun, narrow(form))) == [255.0]
+      end
+    end
+
+    test "are never those of a convolution that becomes a product, nor a gradient" do
+      transposed =
+        &HLO.convolution(&1, &2,
+          base_dilations: [2],
+          padding: [{1, 1}],
+          input_axes: [0, 2, 1],
+          kernel_axes: [2, 0, 1]
+        )
+
+      gradient =
+        &HLO.convolution(&1, &2,
+          input_axes: [2, 0, 1],
+          kernel_axes: [2, 0, 1],
+          output_axes: [1, 2, 0]
+        )
+
+      for {inputs, fun} <- [
+            {[noise({1, 3, 256}), noise({256, 2, 128})], transposed},
+            {[noise({1, 256, 1}), noise({1, 256, 256})], gradient}
+          ] do
+        assert fuses?(inputs, fun)
+        assert run(inputs, fun, narrow(:bf16)) === run(inputs, fun)
       end
     end
 

@@ -2,7 +2,7 @@ defmodule EXLA.Passes.Kernels.Products.Fused do
   @moduledoc false
   # The call for a product with weights, which also does the elementwise work that follows.
 
-  alias EXLA.{Fusion, Graph}
+  alias EXLA.{Fusion, Graph, Panels, Target}
   alias EXLA.Fusion.{Call, Group, View}
   alias EXLA.Graph.{Factor, Operation}
   alias EXLA.Pass.Weights
@@ -32,19 +32,38 @@ defmodule EXLA.Passes.Kernels.Products.Fused do
   @spec plan(Operation.t(), Group.scope(), Weights.t()) :: Call.t() | nil | false
   def plan(product, %{graph: graph} = scope, weights) do
     {left, right} = Factor.pair(product)
+    rows = Factor.size(left, :free)
+    columns = Factor.size(right, :free)
+    exact? = product.attributes[:ours] == :exact
+    weights = if exact?, do: put_in(weights.target.weights, :exact), else: weights
 
-    if source = fits?(product) && Weights.source(weights, right, graph) do
-      rows = Factor.size(left, :free)
-      columns = Factor.size(right, :free)
-      form = Weights.narrowed(weights, right, graph)
-      narrow = if form, do: [weights: to_string(form)], else: []
+    with true <- fits?(product),
+         {target, factor, config} <- kernel(left, right, graph, weights) do
+      Fusion.with_epilogue(product, [rows, columns], scope,
+        target: target,
+        config:
+          [sizes: [rows, Factor.size(left, :contract), columns]] ++
+            config ++ Target.kernel_config(weights.target),
+        factors: [{Factor.left(left), :rows}, factor]
+      )
+    end
+  end
 
-      (form != nil or rows == 1 or pays?(left, source, graph)) &&
-        Fusion.with_epilogue(product, [rows, columns], scope,
-          target: "exla_product",
-          config: [sizes: [rows, Factor.size(left, :contract), columns]] ++ narrow,
-          factors: [{Factor.left(left), :rows}, {Factor.right(right), :either}]
-        )
+  # The target, its second operand, and how it is to multiply by that.
+  defp kernel(left, right, graph, weights) do
+    plain = &{"exla_product", {Factor.right(right), :either}, &1}
+    source = Weights.source(weights, right, graph)
+
+    case {Weights.quantized(right, graph), Weights.narrowed(weights, right, graph)} do
+      {{panels, layout}, _format} ->
+        whole = {panels, Value.axes(panels), [1, Value.size(panels)]}
+        {"exla_quantized_product", {whole, :any}, Panels.config(layout)}
+
+      {nil, nil} ->
+        source && (Factor.size(left, :free) == 1 or pays?(left, source, graph)) && plain.([])
+
+      {nil, format} ->
+        plain.(weights: to_string(format), byte_words: true)
     end
   end
 

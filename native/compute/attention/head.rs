@@ -1,0 +1,174 @@
+//! Some queries of one head.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::mask::{Admitted, LEAST_GREATEST, Mask};
+use crate::context::Threads;
+use crate::dtype::DType;
+use crate::formula::Formula;
+use crate::gemm::{Activations, Microkernel, Reused, Word};
+use crate::matrix::{Matrix, MatrixMut};
+use crate::scratch::Scratch;
+use crate::view::{View, ViewMut};
+
+/// The queries whose scores exist at a time.
+pub const HEIGHT: usize = 24;
+
+pub struct Heads<'a> {
+    pub queries: &'a View<'a>,
+    pub keys: &'a View<'a>,
+    pub values: &'a View<'a>,
+    pub formula: &'a Formula,
+    pub others: &'a [View<'a>],
+    pub result: &'a ViewMut<'a>,
+    pub mask: Option<Mask>,
+    pub identity: Formula,
+    pub microkernel: &'static Microkernel,
+}
+
+/// The keys and the values of one head that some of its queries read.
+struct Window<'a> {
+    head: usize,
+    span: Range<usize>,
+    keys: Reused<'a>,
+    values: Reused<'a>,
+}
+
+impl Heads<'_> {
+    pub fn attend(&self, head: usize, rows: Range<usize>) {
+        let all = 0..self.values.matrix(head).sizes()[0];
+        let Some(mask) = &self.mask else { return self.read_all(head, &rows) };
+
+        let mut runs: SmallVec<[(Range<usize>, Range<usize>); 8]> = SmallVec::new();
+        let mut blind = Vec::new();
+        let queries = self.queries.matrix(head);
+        for row in rows {
+            let span = match mask.admitted(head, row) {
+                Admitted::Span(span) => span.clone(),
+                Admitted::None if queries.is_finite(row) => {
+                    blind.push(row);
+                    continue;
+                }
+                Admitted::None => all.clone(),
+            };
+            match runs.last_mut() {
+                Some((some, keys)) if some.end == row && some.len() < HEIGHT => {
+                    some.end += 1;
+                    *keys = union(keys, &span);
+                }
+                _ => runs.push((row..row + 1, span)),
+            }
+        }
+        self.average(head, &blind);
+
+        let spans = runs.iter().map(|(_, span)| span.clone());
+        let Some(span) = spans.reduce(|all, span| union(&all, &span)) else { return };
+        let window = self.window(head, span, runs.iter().map(|(some, _)| some.len()).sum());
+        for (some, span) in &runs {
+            if !self.read(&window, some, span) {
+                self.read_all(head, some);
+            }
+        }
+    }
+
+    fn read_all(&self, head: usize, rows: &Range<usize>) {
+        let window = self.window(head, 0..self.values.matrix(head).sizes()[0], rows.len());
+        for top in rows.clone().step_by(HEIGHT) {
+            self.read(&window, &(top..rows.end.min(top + HEIGHT)), &window.span);
+        }
+    }
+
+    fn window(&self, head: usize, span: Range<usize>, rows: usize) -> Window<'_> {
+        let reused =
+            |matrix| Reused::new(matrix, self.microkernel, self.formula.instructions(), rows);
+        let keys = self.keys.matrix(head);
+        let values = self.values.matrix(head);
+        Window {
+            head,
+            keys: reused(keys.part(&(0..keys.sizes()[0]), &span)),
+            values: reused(values.part(&span, &(0..values.sizes()[1]))),
+            span,
+        }
+    }
+
+    /// Writes the results of some rows from a span of the window's keys. It fails if it has left out
+    /// keys, and those that it has read are too faint to drown them.
+    fn read(&self, window: &Window, rows: &Range<usize>, span: &Range<usize>) -> bool {
+        let Window { head, keys, values, .. } = window;
+        let queries = self.queries.matrix(*head);
+        let depth = 0..queries.sizes()[1];
+        let instructions = self.formula.instructions();
+        let queries =
+            Activations::new(queries.part(rows, &depth), Word::F32, instructions, Threads::ONE);
+
+        let first = window.span.start;
+        let inside = (span.start - first) / keys.width * keys.width..span.end - first;
+        let span = first + inside.start..span.end;
+        let sizes = [rows.len(), span.len()];
+        let stride = span.len().next_multiple_of(keys.width);
+        let scores =
+            keys.times((queries.words(), queries.row_stride), rows.len(), [&depth, &inside]);
+        let operands = self.operands(*head, Matrix::of_floats(&scores, sizes, stride), rows, &span);
+
+        let mut weights = Scratch::new(rows.len() * stride);
+        let out = MatrixMut::of_floats(&mut weights, sizes, stride);
+        let [length, columns] = self.values.matrix(*head).sizes();
+        match &self.mask {
+            Some(mask) if span.len() < length => {
+                let mut greatest = [0.0; HEIGHT];
+                let results = &mut [out, MatrixMut::of_floats(&mut greatest, [rows.len(), 1], 1)];
+                mask.softmax.with_greatest.run(&operands, results);
+                if !greatest.iter().all(|&logit| logit > LEAST_GREATEST) {
+                    return false;
+                }
+            }
+            _ => self.formula.run(&operands, &mut [out]),
+        }
+
+        let sums = values.times((&weights, stride), rows.len(), [&inside, &(0..columns)]);
+        let stride = sums.len() / rows.len();
+        self.write(*head, rows, Matrix::of_floats(&sums, [rows.len(), columns], stride));
+        true
+    }
+
+    /// Rows that may see no key give all the same weight, whatever their scores.
+    fn average(&self, head: usize, rows: &[usize]) {
+        let Some(&row) = rows.first() else { return };
+        let values = self.values.matrix(head);
+        let [length, columns] = values.sizes();
+        let zeros = Matrix::new(bytemuck::bytes_of(&0_f32), DType::F32, [1, length], [0, 0]);
+        let operands = self.operands(head, zeros, &(row..row + 1), &(0..length));
+        let mut weights = Scratch::new(length);
+        self.formula.run(&operands, &mut [MatrixMut::of_floats(&mut weights, [1, length], length)]);
+
+        let values = Reused::new(values, self.microkernel, self.formula.instructions(), 1);
+        let sums = values.times((&weights, length), 1, [&(0..length), &(0..columns)]);
+        for run in rows.chunk_by(|row, next| row + 1 == *next) {
+            let sums = Matrix::of_floats(&sums, [run.len(), columns], 0);
+            self.write(head, &(run[0]..run[0] + run.len()), sums);
+        }
+    }
+
+    fn operands<'a>(
+        &'a self,
+        head: usize,
+        scores: Matrix<'a>,
+        rows: &Range<usize>,
+        keys: &Range<usize>,
+    ) -> SmallVec<[Matrix<'a>; 8]> {
+        let others = self.others.iter().map(|view| view.matrix(head).part(rows, keys));
+        [scores].into_iter().chain(others).collect()
+    }
+
+    fn write(&self, head: usize, rows: &Range<usize>, sums: Matrix) {
+        // SAFETY: each task has its own rows of a head.
+        let out = unsafe { self.result.part(head, rows, &(0..sums.sizes()[1])) };
+        self.identity.run(&[sums], &mut [out]);
+    }
+}
+
+fn union(first: &Range<usize>, second: &Range<usize>) -> Range<usize> {
+    first.start.min(second.start)..first.end.max(second.end)
+}

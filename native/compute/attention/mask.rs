@@ -1,0 +1,164 @@
+//! Which keys each query may see.
+//!
+//! Nothing here knows how a mask is spelt. A key is masked out if its logit is very low, and the same
+//! for a huge score as for its negative.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use crate::context::Threads;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::formula::{Formula, Softmax};
+use crate::matrix::{Matrix, MatrixMut};
+use crate::memory::Charge;
+use crate::scratch::Scratch;
+use crate::simd::vectorised;
+use crate::view::View;
+
+/// docs/fusion.md promises nothing for a masked key whose score is larger.
+static HUGE: [f32; 2] = [1e20, -1e20];
+/// Beside a logit above the second, one at or below the first has a weight of exactly zero.
+const MOST_MASKED: f32 = -9000.0;
+pub const LEAST_GREATEST: f32 = -8000.0;
+
+/// Fewer logits are found before another thread has joined in.
+const MIN_TASK: usize = 1 << 15;
+/// The logits that exist at a time, unless one row has more.
+const BLOCK: usize = 1 << 12;
+
+#[derive(Clone, PartialEq)]
+pub enum Admitted {
+    /// From the first key that is admitted to the last.
+    Span(Range<usize>),
+    /// All have one finite logit.
+    None,
+}
+
+pub struct Mask {
+    pub softmax: Softmax,
+    /// For each run of heads that have one mask, and for each of its rows.
+    admitted: Vec<Admitted>,
+    heads_in_run: usize,
+    /// It is 1 if all queries see the same keys.
+    rows: usize,
+    _charge: Charge,
+}
+
+impl Mask {
+    /// `None` if every query needs every key.
+    pub fn read(threads: Threads, formula: &Formula, others: &[View]) -> Result<Option<Self>> {
+        let Some((first, softmax)) =
+            others.first().and_then(|first| Some(first).zip(Softmax::of(formula)))
+        else {
+            return Ok(None);
+        };
+        let [heads, queries, length] = first.stack()?;
+        let repeats = |axis: &usize| {
+            let (size, _) = first.layout().0[*axis];
+            size == 1 || others.iter().all(|view| view.layout().0.get(*axis) == Some(&(size, 0)))
+        };
+        let query_axis = first.layout().0.len() - 2;
+        let shared = (0..query_axis).rev().take_while(repeats);
+        let heads_in_run: usize = shared.map(|axis| first.layout().0[axis].0).product();
+        let rows = if repeats(&query_axis) { 1 } else { queries };
+
+        let count = heads / heads_in_run * rows;
+        let _charge = Charge::of(count * size_of::<Admitted>())?;
+        let mut admitted = vec![Admitted::Span(0..length); count];
+        let height = (BLOCK / length).clamp(1, rows);
+        let blocks = admitted.chunks_mut(rows).enumerate().flat_map(|(run, admitted)| {
+            admitted.chunks_mut(height).enumerate().map(move |(block, some)| (run, block, some))
+        });
+        let mut blocks: Vec<_> = blocks.collect();
+        let share = blocks.len().div_ceil(threads.tasks(count * length, MIN_TASK));
+        threads.each(blocks.chunks_mut(share), |blocks| {
+            for (run, block, admitted) in blocks {
+                let some = *block * height..*block * height + admitted.len();
+                let head = *run * heads_in_run;
+                let others = others.iter().map(|view| view.matrix(head).part(&some, &(0..length)));
+                read_block(&softmax.logits, &others.collect::<SmallVec<[_; 8]>>(), admitted);
+            }
+        });
+        let leaves_out = admitted.iter().any(|keys| *keys != Admitted::Span(0..length));
+        Ok(leaves_out.then_some(Self { softmax, admitted, heads_in_run, rows, _charge }))
+    }
+
+    pub fn admitted(&self, head: usize, row: usize) -> &Admitted {
+        &self.admitted[head / self.heads_in_run * self.rows + row.min(self.rows - 1)]
+    }
+
+    /// That a query reads, with a few for writing its result.
+    pub fn mean_keys(&self) -> usize {
+        let keys = |admitted: &Admitted| match admitted {
+            Admitted::Span(span) => span.len(),
+            Admitted::None => 8,
+        };
+        self.admitted.iter().map(keys).sum::<usize>() / self.admitted.len()
+    }
+}
+
+fn read_block(logits: &Formula, others: &[Matrix], admitted: &mut [Admitted]) {
+    let [rows, length] = others[0].sizes();
+    // Most rows of most masks admit both ends, and then nothing between them counts.
+    let is_open = |key: usize| {
+        fixed_logits(logits, others, &(key..key + 1)).iter().all(|&logit| !is_masked(logit))
+    };
+    if is_open(length - 1) && is_open(0) {
+        return;
+    }
+    let fixed = fixed_logits(logits, others, &(0..length));
+    vectorised(
+        #[inline(always)]
+        || {
+            for (row, admitted) in fixed.chunks(length).zip(&mut admitted[..rows]) {
+                if let Some(span) = span(row) {
+                    *admitted = Admitted::Span(span);
+                } else if row[0].is_finite() && row.iter().fold(true, |all, &x| all & (x == row[0]))
+                {
+                    *admitted = Admitted::None;
+                }
+            }
+        },
+    );
+}
+
+/// The logits that do not depend on their scores. The others are zero.
+fn fixed_logits(logits: &Formula, others: &[Matrix], keys: &Range<usize>) -> Scratch {
+    let sizes @ [rows, _] = [others[0].sizes()[0], keys.len()];
+    let [mut high, low] = [&HUGE[0], &HUGE[1]].map(|score| {
+        let scores = Matrix::new(bytemuck::bytes_of(score), DType::F32, sizes, [0, 0]);
+        let others = others.iter().map(|matrix| matrix.part(&(0..rows), keys));
+        let operands: SmallVec<[_; 8]> = [scores].into_iter().chain(others).collect();
+        let mut found = Scratch::new(rows * keys.len());
+        logits.run(&operands, &mut [MatrixMut::of_floats(&mut found, sizes, keys.len())]);
+        found
+    });
+    vectorised(
+        #[inline(always)]
+        || {
+            for (high, &low) in high.iter_mut().zip(low.iter()) {
+                *high = if *high == low { low } else { 0.0 };
+            }
+        },
+    );
+    high
+}
+
+#[inline(always)]
+fn is_masked(fixed_logit: f32) -> bool {
+    fixed_logit <= MOST_MASKED
+}
+
+#[inline(always)]
+fn span(row: &[f32]) -> Option<Range<usize>> {
+    let mut first = u32::MAX;
+    let mut end = 0;
+    for (index, &logit) in (0..u32::try_from(row.len()).ok()?).zip(row) {
+        let masked = u32::from(is_masked(logit)).wrapping_neg();
+        first = first.min(index | masked);
+        end = end.max((index + 1) & !masked);
+    }
+    (end > 0).then_some(first as usize..end as usize)
+}

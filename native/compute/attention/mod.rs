@@ -1,0 +1,120 @@
+//! Two products with a formula of whole rows between them: attention, with whatever scale, mask
+//! and softmax. The scores exist only a few rows at a time, and only for keys that the mask admits.
+
+mod head;
+mod mask;
+#[cfg(test)]
+mod tests;
+
+use head::Heads;
+use mask::Mask;
+use smallvec::SmallVec;
+
+use crate::context::Context;
+use crate::dtype::DType;
+use crate::error::{Result, require};
+use crate::formula::Formula;
+use crate::gemm::{self, Needs};
+use crate::view::{View, ViewMut};
+
+/// Fewer multiplications are done before another thread has joined in.
+const MIN_TASK: usize = 1 << 18;
+/// Fewer take less time than it does to read the mask.
+const LEAST_TO_MASK: usize = 1 << 20;
+/// Reading a key or a value from memory takes as long as this many multiplications.
+const READ_COST: usize = 8;
+
+/// Each view has a matrix for each head.
+pub struct Attention<'a> {
+    pub queries: View<'a>,
+    /// As columns.
+    pub keys: View<'a>,
+    pub values: View<'a>,
+    /// Of the scores, and then of `others`.
+    pub formula: Formula,
+    pub others: Vec<View<'a>>,
+    pub result: ViewMut<'a>,
+}
+
+impl Attention<'_> {
+    /// Heads that have one query each and share their keys and values become one head, with a query for
+    /// each. It reads the keys once. That is not done if it would leave the threads too few heads.
+    fn grouped(self, least: usize) -> Self {
+        let axes = &self.queries.layout().0;
+        let [ref outer @ .., (heads @ 2.., _), (1, _), _] = axes[..] else { return self };
+        let stride = |view: &View| {
+            let own = &view.layout().0;
+            let is_alike = own.len() == axes.len() && own[outer.len()].0 == heads;
+            is_alike.then(|| own[outer.len()].1)
+        };
+        let is_shared = [stride(&self.keys), stride(&self.values)] == [Some(0); 2]
+            && self.others.iter().all(|view| stride(view).is_some())
+            && self.result.layout().sizes().take(outer.len() + 1).eq(self
+                .queries
+                .layout()
+                .sizes()
+                .take(outer.len() + 1));
+        if !is_shared || outer.iter().map(|&(size, _)| size).product::<usize>() < least {
+            return self;
+        }
+        let without = |axis: usize| {
+            (0..axes.len()).filter(|&other| other != axis).collect::<SmallVec<[_; 8]>>()
+        };
+        let as_rows = without(outer.len() + 1);
+        let once = without(outer.len());
+        Self {
+            queries: self.queries.rearranged(&as_rows),
+            keys: self.keys.rearranged(&once),
+            values: self.values.rearranged(&once),
+            others: self.others.iter().map(|view| view.rearranged(&as_rows)).collect(),
+            result: self.result.rearranged(&as_rows),
+            formula: self.formula,
+        }
+    }
+}
+
+pub fn attention(context: Context, layer: Attention) -> Result<()> {
+    let [count, rows, depth] = layer.queries.stack_of_f32()?;
+    let values @ [_, length, columns] = layer.values.stack_of_f32()?;
+    require!(
+        layer.keys.stack_of_f32()? == [count, depth, length]
+            && values[0] == count
+            && layer.result.stack_of_f32()? == [count, rows, columns],
+        "the queries, keys, values and result do not go together"
+    );
+    layer.formula.check_others(&layer.others, [count, rows, length])?;
+    let layer = layer.grouped(2 * context.threads.count());
+    let [count, rows, _] = layer.queries.stack()?;
+
+    let work = |keys: usize| (count * (rows + READ_COST)).saturating_mul(keys * (depth + columns));
+    let mask = match context.pays(work(length), LEAST_TO_MASK) {
+        true => Mask::read(context.threads, &layer.formula, &layer.others)?,
+        false => None,
+    };
+    let keys = mask.as_ref().map_or(length, Mask::mean_keys);
+    let tasks = context.threads.tasks(work(keys), MIN_TASK);
+    let heads = Heads {
+        queries: &layer.queries,
+        keys: &layer.keys,
+        values: &layer.values,
+        formula: &layer.formula,
+        others: &layer.others,
+        result: &layer.result,
+        mask,
+        identity: Formula::identity(context.instructions),
+        microkernel: gemm::choose(context.instructions, Needs::exact(DType::F32))?,
+    };
+
+    // Each part of a head packs all its keys, so a head is cut only if there are too few.
+    let height = rows.div_ceil((tasks / 4).div_ceil(count).max(1)).next_multiple_of(head::HEIGHT);
+    let down = rows.div_ceil(height);
+    let parts = count * down;
+    let step = (parts / tasks).max(1);
+    context.threads.for_each(parts.div_ceil(step), |task| {
+        for part in task * step..parts.min((task + 1) * step) {
+            let top = part % down * height;
+            heads.attend(part / down, top..rows.min(top + height));
+        }
+    });
+    Ok(())
+}
