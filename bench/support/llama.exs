@@ -8,24 +8,39 @@ defmodule Bench.Llama do
   @typedoc "The type of the matrices, as GGUF names it."
   @type matrices :: String.t()
 
-  @doc "Greedy generation of `length` tokens: the tokens, and the side that times it."
-  @spec generation(matrices(), [integer()], pos_integer()) :: {[integer()], Bench.Table.side()}
-  def generation(matrices, prompt, length) do
-    {:local, folder} = EXLA.Test.Pretrained.repository(:smollm)
-    path = Runtimes.model("smollm-#{matrices}.gguf", "gguf_export.py", [folder, matrices])
-
-    peer = Peer.start(Runtimes.python(), "llama_side.py")
-    start = &Peer.request(peer, ["start", path, System.schedulers_online(), &1])
-    side = &Peer.request(peer, ["time", prompt, length, &1])
+  @doc "Greedy generation of `length` tokens after each prompt: the tokens, and the side that times it."
+  @spec generation(matrices(), [[integer()]], pos_integer()) ::
+          {[[integer()]], Bench.Table.side()}
+  def generation(matrices, prompts, length) do
+    peer = load(matrices)
+    start = &start(peer, &1, length(prompts), length(hd(prompts)) + length)
+    side = &Peer.request(peer, ["time", prompts, length, &1])
 
     # Which attention is quicker depends on the processor.
-    trial = fn flash? -> start.(flash?) && Enum.min(for _ <- 1..3, do: side.(1)) end
-    features = start.(Enum.min_by([true, false], trial))
+    start.(Enum.min_by([true, false], &(start.(&1) && min(side.(1), side.(1)))))
+    {Peer.request(peer, ["generate", prompts, length]), side}
+  end
 
-    if :erlang.system_info(:system_architecture) |> to_string() =~ "x86" and
-         not (features =~ "AVX"),
-       do: raise("llama.cpp was not compiled for this processor: #{features}")
+  @doc "For each window of tokens, the mean negative logarithm of their probabilities."
+  @spec losses(matrices(), [[integer()]]) :: [float()]
+  def losses(matrices, windows) do
+    peer = load(matrices)
+    start(peer, false, 1, length(hd(windows)))
+    for tokens <- windows, do: Peer.request(peer, ["loss", tokens])
+  end
 
-    {Peer.request(peer, ["generate", prompt, length]), side}
+  defp start(peer, flash?, sequences, length),
+    do: Peer.request(peer, ["start", System.schedulers_online(), flash?, sequences, length])
+
+  defp load(matrices) do
+    {:local, folder} = EXLA.Test.Pretrained.repository(:smollm)
+    path = Runtimes.model("smollm-#{matrices}.gguf", "gguf_export.py", [folder, matrices])
+    peer = Peer.start(Runtimes.python(), "llama_side.py")
+    features = Peer.request(peer, ["load", path])
+
+    if to_string(:erlang.system_info(:system_architecture)) =~ "x86" and not (features =~ "AVX"),
+      do: raise("llama.cpp was not compiled for this processor: #{features}")
+
+    peer
   end
 end

@@ -14,18 +14,16 @@ defmodule Bench.Work do
     %{flops: flops, bytes: bytes(params, &Nx.byte_size/1), passes: 1}
   end
 
-  @doc "`length` tokens after `prompt` of them. `weights` is the compiler's option."
-  @spec generation(map(), pos_integer(), pos_integer(), :exact | :bf16 | :int8) :: t()
-  def generation(%{spec: spec, params: params}, prompt, length, weights) do
+  @doc "`length` tokens after `prompt` of them, for each of `count` sequences, with weights of so many bits."
+  @spec generation(map(), {pos_integer(), pos_integer(), pos_integer()}, number()) :: t()
+  def generation(%{spec: spec, params: params}, {count, prompt, length}, bits) do
     # The last token is not read back, and only the last of the prompt needs logits.
     tokens = prompt + length - 1
     %{hidden_size: width, num_attention_heads: heads, num_key_value_heads: groups} = spec
     matrices = width * (2 * width + 2 * div(width, heads) * groups + 3 * spec.intermediate_size)
     block = tokens * matrices + tokens * (tokens + 1) * width
-    flops = 2 * (spec.num_blocks * block + length * width * spec.vocab_size)
-
-    size = %{exact: &Nx.byte_size/1, bf16: &(2 * Nx.size(&1)), int8: &Nx.size/1}[weights]
-    %{flops: flops, bytes: bytes(params, size), passes: length}
+    flops = 2 * count * (spec.num_blocks * block + length * width * spec.vocab_size)
+    %{flops: flops, bytes: bytes(params, &round(Nx.size(&1) * bits / 8)), passes: length}
   end
 
   # A ResNet of bottlenecks, whose stride is in the 3x3 convolution.

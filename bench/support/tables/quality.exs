@@ -1,7 +1,7 @@
-for file <- ~w(bumblebee table), do: Code.require_file("../#{file}.exs", __DIR__)
+for file <- ~w(bumblebee llama table), do: Code.require_file("../#{file}.exs", __DIR__)
 
 defmodule Bench.Tables.Quality do
-  @moduledoc "What the option `:weights` costs in the quality of results."
+  @moduledoc "What narrow weights cost in the quality of results."
 
   import Bench.Table
 
@@ -15,9 +15,10 @@ defmodule Bench.Tables.Quality do
   @cosine "MiniLM's least cosine"
   @perplexity "SmolLM2-135M's perplexity"
 
-  @weights [:exact, :bf16, :int8]
-  @least_cosine 0.99
-  @most_rise 0.02
+  # The last two are quantized models, whose tables of embeddings are rounded too.
+  @forms [weights: :exact, weights: :bf16, weights: :int8, quantize: :int8, quantize: :int4]
+  @least_cosine 0.995
+  @most_rise 0.01
 
   @sentences_per_text 24
   @window 512
@@ -28,7 +29,17 @@ defmodule Bench.Tables.Quality do
 
   @spec print([String.t()], keyword()) :: :ok
   def print(names, _opts) do
-    header(["Measure", "Exact", "`weights: :bf16`", "`weights: :int8`", "Target", "Met"])
+    header([
+      "Measure",
+      "Exact",
+      "`weights: :bf16`",
+      "`weights: :int8`",
+      "Quantized to int8",
+      "Quantized to int4",
+      "Target",
+      "Met"
+    ])
+
     if @cosine in names, do: line(apart(&cosines/0))
     if @perplexity in names, do: Enum.each(apart(&perplexities/0), &line/1)
     :ok
@@ -40,14 +51,16 @@ defmodule Bench.Tables.Quality do
     loaded = Pretrained.load(:minilm)
 
     [exact | narrow] =
-      for weights <- @weights do
+      for form <- @forms do
+        {loaded, opts} = narrow(loaded, form)
+
         loaded
         |> Bumblebee.Text.text_embedding(tokenizer,
           output_attribute: :hidden_state,
           output_pool: :mean_pooling,
           embedding_processor: :l2_norm,
           compile: [batch_size: length(sentences), sequence_length: 64],
-          defn_options: [compiler: EXLA, weights: weights]
+          defn_options: [compiler: EXLA] ++ opts
         )
         |> Nx.Serving.run(sentences)
         |> Enum.map(&Nx.to_list(&1.embedding))
@@ -57,8 +70,16 @@ defmodule Bench.Tables.Quality do
 
     ["#{@cosine} with the exact embedding, of #{length(sentences)} sentences", ""] ++
       Enum.map(least, &figure(&1, 5)) ++
-      ["at least #{@least_cosine}", verdict(Enum.min(least) >= @least_cosine)]
+      [
+        "at least #{@least_cosine} but for int4",
+        verdict(Enum.min(Enum.drop(least, -1)) >= @least_cosine)
+      ]
   end
+
+  defp narrow(loaded, {:weights, form}), do: {loaded, [weights: form]}
+
+  defp narrow(loaded, {:quantize, form}),
+    do: {update_in(loaded.params, &EXLA.quantize(&1, form)), []}
 
   defp dot(xs, ys), do: Enum.sum(Enum.zip_with(xs, ys, &*/2))
 
@@ -73,25 +94,33 @@ defmodule Bench.Tables.Quality do
   defp perplexities do
     {:ok, tokenizer} = Bumblebee.load_tokenizer(Pretrained.repository(:smollm))
     texts = for {_title, path} <- @texts, do: windows(tokenizer, path)
-    %{model: model, params: params} = Pretrained.load(:smollm)
-    {_init, predict} = Axon.build(model)
+    loaded = Pretrained.load(:smollm)
+    {_init, predict} = Axon.build(loaded.model)
 
-    by_weights =
-      for weights <- @weights do
-        loss = EXLA.jit(&loss(predict.(&1, %{"input_ids" => &2}).logits, &2), weights: weights)
+    ours =
+      for form <- @forms do
+        {%{params: params}, opts} = narrow(loaded, form)
+        loss = EXLA.jit(&loss(predict.(&1, %{"input_ids" => &2}).logits, &2), opts)
 
-        for windows <- texts do
-          losses = for ids <- windows, do: Nx.to_number(loss.(params, Nx.u32([ids])))
-          :math.exp(Enum.sum(losses) / length(losses))
-        end
+        for windows <- texts,
+            do: perplexity(for ids <- windows, do: Nx.to_number(loss.(params, Nx.u32([ids]))))
       end
 
-    Enum.zip_with([@texts, texts | by_weights], fn [{title, _path}, windows, exact | narrow] ->
+    theirs = for windows <- texts, do: perplexity(Bench.Llama.losses("Q4_0", windows))
+
+    Enum.zip_with([@texts, texts, theirs | ours], fn [{title, _path}, windows, q4, exact | narrow] ->
+      {wider, [int4]} = Enum.split(narrow, -1)
+
       ["#{@perplexity} on #{length(windows) * @window} tokens of #{title}", figure(exact, 3)] ++
-        Enum.map(narrow, &"#{figure(&1, 3)} (#{percent(&1 / exact - 1)})") ++
-        ["at most #{percent(@most_rise)}", verdict(Enum.max(narrow) <= exact * (1 + @most_rise))]
+        Enum.map(narrow, &percent(&1 / exact - 1)) ++
+        [
+          "#{percent(@most_rise)}, and for int4 Q4_0's #{percent(q4 / exact - 1)}",
+          verdict(Enum.max(wider) <= exact * (1 + @most_rise) and int4 <= q4)
+        ]
     end)
   end
+
+  defp perplexity(losses), do: :math.exp(Enum.sum(losses) / length(losses))
 
   # The mean negative logarithm of the probability of each token, given those before it.
   defp loss(logits, ids) do
