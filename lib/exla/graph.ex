@@ -63,6 +63,18 @@ defmodule EXLA.Graph do
     end
   end
 
+  @doc "Whether a value is a constant, or one that is only moved or converted."
+  @spec constant?(t(), Value.t()) :: boolean()
+  def constant?(graph, value) do
+    case producer(graph, value) do
+      %{name: name, operands: [x]} when name in ~w(broadcast_in_dim reshape transpose convert)a ->
+        constant?(graph, x)
+
+      producer ->
+        match?(%{name: :constant}, producer)
+    end
+  end
+
   @doc "Whether a value is a `splat/2` of a real zero without a sign."
   @spec zeros?(t(), Value.t()) :: boolean()
   def zeros?(graph, value) do

@@ -82,9 +82,10 @@ defmodule EXLA.Passes do
       # Its formulas have quotients and exponentials, which need repairs themselves.
       {:accuracy, Repairs.Accuracy, :any},
       {:full_precision, Repairs.FullPrecision, :accelerator?},
+      {:kept_steps, Repairs.KeptSteps, :accelerator?},
       {:refined_quotients, Repairs.RefinedQuotients, :gpu_libraries?},
       {:kept_roundings, Repairs.KeptRoundings, :accelerator?},
-      {:atan2_origin, Repairs.Atan2Origin, :cpu_plugin?},
+      {:atan2_origin, Repairs.Atan2Origin, :any},
       {:known_nan, Repairs.KnownNan, :cpu_plugin?},
       # It spares some reductions the loops of `:reduction_loops`.
       {:scalar_branches, Repairs.ScalarBranches, :any},
@@ -95,7 +96,6 @@ defmodule EXLA.Passes do
       {:reduction_loops, Repairs.ReductionLoops, :any},
       {:negative_padding, Repairs.NegativePadding, :any},
       {:padded_windows, Repairs.PaddedWindows, :cpu_plugin?},
-      {:clamped_starts, Repairs.ClampedStarts, :gpu_libraries?},
       {:overlapping_updates, Repairs.OverlappingUpdates, :cpu_plugin?},
       {:empty_products, Repairs.EmptyProducts, :cpu_plugin?},
       {:sub_byte, Repairs.SubByte, :any},

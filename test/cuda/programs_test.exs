@@ -74,6 +74,41 @@ defmodule EXLA.Cuda.ProgramsTest do
     |> assert_all_compile(fn {_name, fun} -> for_h100([f32({99})], fun) end)
   end
 
+  test "XLA's simplifier leaves the repairs in place" do
+    steps = fn [x] ->
+      [
+        HLO.log(HLO.exponential(x)),
+        HLO.sqrt(HLO.multiply(x, x)),
+        x |> HLO.add(3) |> HLO.add(-2),
+        HLO.multiply(x, HLO.convert(HLO.compare(x, :lt, 0), {:f, 32}))
+      ]
+    end
+
+    hlo = for_h100([f32({9})], steps).hlo
+
+    for step <- [" log(", " sqrt(", "constant(3)", "constant(-2)", " convert("],
+        do: assert(hlo =~ step)
+
+    dilated = &HLO.convolution(hd(&1), List.last(&1), base_dilations: [3, 2], batch_groups: 3)
+    refute for_h100([f32({6, 1, 3, 4}), f32({3, 1, 1, 1})], dilated).hlo =~ "lhs_dilate"
+  end
+
+  test "a slice in a loop is no plain copy, and its start may be hidden" do
+    step = fn [i, x] ->
+      [start] = HLO.optimization_barrier([i])
+
+      [
+        HLO.add(i, 1),
+        HLO.dynamic_update_slice(x, HLO.dynamic_slice(x, [start], [1]), [HLO.add(i, 7)])
+      ]
+    end
+
+    loop =
+      &HLO.while([HLO.constant(0, {:s, 32}) | &1], fn [i, _] -> HLO.compare(i, :lt, 5) end, step)
+
+    refute for_h100([f32({9})], loop).hlo =~ "dynamic_slice_config"
+  end
+
   test "feeds and callbacks get row-major data, and give it" do
     turned = &HLO.transpose(&1, [1, 0])
 

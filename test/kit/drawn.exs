@@ -5,6 +5,9 @@ defmodule EXLA.Kit.Drawn do
 
   def on_host(seeds) do
     reference = &{&1, Ops.one_by_one(Draw.program(Ops, &1), :quick)}
+
+    # Which of two updates of one element wins is left open, and only the host always takes the last.
+    seeds = Enum.reject(seeds, &(Printer.source(Draw.program(Ops, &1)) =~ "indexed_put"))
     for {:ok, result} <- Task.async_stream(seeds, reference, timeout: :infinity), do: result
   end
 

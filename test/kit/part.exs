@@ -62,9 +62,12 @@ passed? =
       for support <- Path.wildcard("test/{nx,libraries}/support/*.exs"),
           do: Code.require_file(support)
 
-      modules = Keyword.keys(Code.require_file(file))
+      tests =
+        for {module, _code} <- Code.require_file(file),
+            function_exported?(module, :__ex_unit__, 0),
+            test <- module.__ex_unit__().tests,
+            do: {module, test.name}
 
-      tests = for module <- modules, test <- module.__ex_unit__().tests, do: {module, test.name}
       if shard != [], do: ExUnit.configure(only_test_ids: MapSet.new(share.(tests, shard)))
       ExUnit.run().failures == 0
   end

@@ -31,7 +31,7 @@ defmodule EXLA.Nx.CudaTest do
 
   test "a quantized matrix stays narrow, and is widened where it is used" do
     params = %{
-      "embedding" => Nx.iota({2048, 256}, type: :f32),
+      "embedding" => Nx.iota({16_384, 256}, type: :f32),
       "dense" => Nx.iota({256, 512}, type: :f32)
     }
 
@@ -41,7 +41,7 @@ defmodule EXLA.Nx.CudaTest do
       assert %{memory: memory} =
                nx_for_h100(model, [EXLA.quantize(params, format), Nx.tensor([1, 2])])
 
-      assert memory.arguments < 700_000 and memory.peak < Nx.byte_size(params["embedding"])
+      assert memory.arguments < 4_500_000 and memory.peak < Nx.byte_size(params["embedding"])
     end
   end
 

@@ -58,6 +58,7 @@ defmodule EXLA.NxDirectTest do
     assert Nx.to_list(columns[1]) == Enum.map(1..2000, &(-&1 / 1)) ++ [0.5]
   end
 
+  @tag :host
   test "a small exponent of a large tensor is a constant of its program" do
     x = Nx.add(Nx.iota({101, 103}, type: :f32), 0.1)
     square = Nx.multiply(x, x)

@@ -27,7 +27,10 @@ defmodule EXLA.NxKernelsTest do
           {&LinAlg.solve(&1, &1[0]), {5, 5}},
           {&LinAlg.determinant(Nx.vectorize(&1, :batch)), {2, 4, 4}}
         ] do
-      assert program(fun, [random(shape)]) =~ "custom_call"
+      # Only the host's programs keep their kernels when they are exported.
+      if EXLA.Test.Target.name() == :host,
+        do: assert(program(fun, [random(shape)]) =~ "custom_call")
+
       assert_as_evaluated(fun, [random(shape)])
     end
   end
@@ -56,6 +59,7 @@ defmodule EXLA.NxKernelsTest do
     assert_as_evaluated(&parts.({elem(LinAlg.qr(&1), 1)}), [z])
   end
 
+  @tag :host
   test "QR and eigh are the documented targets, but not for another compiler" do
     for {type, suffix} <- [f32: "f32", f64: "f64", f16: "f16", bf16: "bf16", s32: "f32"],
         {name, fun} <- [qr: &LinAlg.qr/1, eigh: &LinAlg.eigh/1],
@@ -103,6 +107,7 @@ defmodule EXLA.NxKernelsTest do
     end
   end
 
+  @tag :host
   test "a gradient reads the kernel's factors, and does not compute them again" do
     # Of both factors: Nx 0.13 cannot differentiate one alone.
     loss = fn x ->

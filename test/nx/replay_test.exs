@@ -112,6 +112,7 @@ defmodule EXLA.NxReplayTest do
     assert_gradient(&vectors(Nx.multiply(&1, Nx.f64(1.0e-5))), {5, 5})
   end
 
+  @tag :host
   @tag skip: @old_nx
   test "a gradient alone runs the kernel once, and nothing of Nx's algorithm" do
     losses = [

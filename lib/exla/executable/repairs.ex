@@ -27,8 +27,14 @@ defmodule EXLA.Executable.Repairs do
     {{:disable_pass, "reshape-mover"}, :any}
   ]
 
-  # A GPU's plugin folds constants with the same code. It cannot do without the simplifier.
-  @for_gpus [{:disable_pass, "constant_folding"}]
+  @for_gpus [
+    # It folds constants with the same code. It cannot do without the simplifier.
+    {:disable_pass, "constant_folding"},
+
+    # It makes a plain copy of a slice in a loop, and forgets to keep that inside its tensor. And it
+    # refuses the whole program if it cannot work a start out.
+    {:disable_pass, "dynamic-slice-annotator"}
+  ]
 
   @doc """
   The options that the plugin is given. The user's win over ours, but

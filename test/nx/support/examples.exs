@@ -50,7 +50,11 @@ defmodule EXLA.Test.Examples do
   end
 
   defp evaluate(code, binding) do
-    {outcome, _warnings} = Code.with_diagnostics(fn -> Code.eval_string(code, binding) end)
+    {outcome, _warnings} =
+      Code.with_diagnostics(fn ->
+        Code.eval_string("import Nx, only: :sigils\n" <> code, binding)
+      end)
+
     outcome
   rescue
     error -> {error, binding}

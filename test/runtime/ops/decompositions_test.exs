@@ -84,7 +84,10 @@ defmodule EXLA.DecompositionsTest do
       end
 
       input = random(type, shape)
-      [errors] = Executable.run(compile([input.typespec], errors, platform: :host), [[input]])
+
+      [errors] =
+        Executable.run(compile([input.typespec], errors, platform: target().platform), [[input]])
+
       errors = Enum.flat_map(errors, &values/1)
       assert Enum.all?(errors, &(&1 < tolerance)), "#{input.typespec}: #{inspect(errors)}"
     end

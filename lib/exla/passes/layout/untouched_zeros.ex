@@ -39,10 +39,12 @@ defmodule EXLA.Passes.Layout.UntouchedZeros do
   defp overwritten(operation),
     do: if(update?(operation), do: [{hd(operation.operands), 0}], else: [])
 
-  defp update?(operation) do
+  defp update?(%{operands: [x, part | _starts]} = operation) do
     (operation.name == :dynamic_update_slice or Operation.kernel(operation) == "update") and
-      2 * Value.size(Enum.at(operation.operands, 1)) <= Value.size(hd(operation.operands))
+      2 * Value.size(part) <= Value.size(x)
   end
+
+  defp update?(_other), do: false
 
   defp zeros?(graph, {value, _position}, target) do
     elem(Value.type(value), 1) >= 8 and Graph.zeros?(graph, value) and

@@ -30,11 +30,15 @@ defmodule EXLA.Passes.Reductions.ReduceInOrder do
 
   defp sole_operation(_function), do: false
 
-  defp reorder(_reduce, name) when name in @idempotent, do: nil
+  # Nor does it always start from that value at all: over a concatenation, a GPU may drop it.
+  defp reorder(%{operands: [x, initial]} = reduce, name)
+       when name in @idempotent or is_map_key(@identities, name) do
+    start =
+      if name in @idempotent,
+        do: initial,
+        else: Constants.constant(@identities[name], Value.type(x))
 
-  defp reorder(%{operands: [x, initial]} = reduce, name) when is_map_key(@identities, name) do
-    identity = Constants.constant(@identities[name], Value.type(x))
-    [total] = Pass.again(reduce, operands: [x, identity])
+    [total] = Pass.again(reduce, operands: [x, start])
     Builder.op(name, [total, Shaping.broadcast(initial, Value.shape(total))], total.typespec)
   end
 

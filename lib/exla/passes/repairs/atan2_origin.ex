@@ -1,6 +1,6 @@
 defmodule EXLA.Passes.Repairs.Atan2Origin do
   @moduledoc false
-  # If the CPU plugin's code generator can tell that both operands of `atan2` are zero, it gives NaN.
+  # If XLA's code generator can tell that both operands of `atan2` are zero, it gives NaN.
 
   use EXLA.Pass, operations: [:atan2]
 

@@ -21,7 +21,7 @@ defmodule EXLA.Passes.Repairs.KeptRoundings do
   def rewrite(_implicit, _graph), do: nil
 
   defp rounds?({from, from_bits}, {to, to_bits}),
-    do: Enum.all?([from, to], &(&1 in [:f, :bf, :f8_e4m3fn])) and to_bits <= from_bits
+    do: from not in [:pred, :c] and to in [:f, :bf, :f8_e4m3fn] and to_bits <= from_bits
 
   defp kept(%{typespec: %{type: type}} = x) when is_map_key(@formats, type) do
     {exponent, mantissa} = @formats[type]
@@ -32,5 +32,6 @@ defmodule EXLA.Passes.Repairs.KeptRoundings do
     )
   end
 
+  defp kept(%{typespec: %{type: {:f, 64}}} = x), do: x
   defp kept(f8), do: Control.optimization_barrier([f8])
 end

@@ -1,12 +1,13 @@
 defmodule EXLA.Passes.Repairs.SubByte do
   @moduledoc false
   # The CPU plugin ends the process when it has to copy packed elements into another layout, as it
-  # may for a branch or a loop. So between the parameters and the results, each takes a byte.
+  # may for a branch or a loop. On a GPU a concatenation loses some of those that share a byte.
+  # So between the parameters and the results, each takes a byte.
 
   @behaviour EXLA.Pass
 
   alias EXLA.Pass
-  alias EXLA.StableHLO.{Builder, Elementwise, Value}
+  alias EXLA.StableHLO.{Builder, Control, Elementwise, Value}
 
   # These show their operands to a handler, or depend on how many bits there are.
   @packed [:custom_call, :infeed, :outfeed | EXLA.Operations.with_trait(:width_dependent)]
@@ -14,7 +15,7 @@ defmodule EXLA.Passes.Repairs.SubByte do
   defguardp is_packed(typespec) when elem(typespec.type, 1) < 8
 
   @impl true
-  def run(%{body: body} = graph, _target) do
+  def run(%{body: body} = graph, target) do
     if Enum.any?(body.parameters, &packed?/1) or
          Enum.any?(graph.producers, fn {_id, operation} ->
            Enum.any?(operation.results, &packed?/1)
@@ -22,7 +23,7 @@ defmodule EXLA.Passes.Repairs.SubByte do
       Builder.function(Enum.map(body.parameters, & &1.typespec), fn parameters ->
         body
         |> Pass.inline(Enum.map(parameters, &unpack/1), retype: &wide/1, emit: &emit(&1, &2))
-        |> Enum.zip_with(body.results, &pack/2)
+        |> Enum.zip_with(body.results, &pack(apart(&1, &2, target), &2))
       end)
     else
       graph
@@ -73,6 +74,11 @@ defmodule EXLA.Passes.Repairs.SubByte do
     do: %{typespec | type: {elem(typespec.type, 0), 8}}
 
   defp wide(typespec), do: typespec
+
+  # Or else XLA would have the step before write the packed elements.
+  defp apart(x, like, target) do
+    if target.gpu_libraries? and packed?(like), do: hd(Control.optimization_barrier([x])), else: x
+  end
 
   defp unpack(x), do: Elementwise.convert(x, wide(x.typespec).type)
   defp pack(x, like), do: Elementwise.convert(x, Value.type(like))

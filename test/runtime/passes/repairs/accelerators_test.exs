@@ -89,6 +89,41 @@ defmodule EXLA.Passes.AcceleratorsTest do
     end
   end
 
+  test "so does a conversion of an integer" do
+    there_and_back = &HLO.convert(HLO.convert(&1, {:bf, 16}), {:s, 16})
+
+    assert for_gpu(:kept_roundings, [{{:s, 16}, {2}, [257, 16383]}], there_and_back) == [
+             256,
+             16384
+           ]
+  end
+
+  test "steps that cancel on paper are both taken" do
+    for {x, fun, right} <- [
+          {1, &(&1 |> HLO.add(2.0 ** 30) |> HLO.add(-(2.0 ** 30))), 0},
+          {2.0 ** 100, &(&1 |> HLO.multiply(2.0 ** 60) |> HLO.multiply(2.0 ** -60)), :infinity},
+          {200, &HLO.log(HLO.exponential(&1)), :infinity},
+          {:nan, &HLO.multiply(&1, HLO.convert(HLO.compare(&1, :lt, 0), {:f, 32})), :nan}
+        ],
+        do: assert(for_gpu(:kept_steps, [floats({1}, [x])], fun) == [right])
+
+    refute fires?(:kept_steps, [counting({3})], &HLO.add(HLO.multiply(&1, 3), 1), platform: :cuda)
+  end
+
+  test "the maximum of a concatenation counts the initial value" do
+    most = fn x ->
+      [both, start] = [HLO.concatenate([x, HLO.negate(x)], 0), HLO.constant(7, {:f, 32})]
+      Ops.Aggregate.fold(both, start, 2, f32({2}), &HLO.maximum/2, &HLO.reduce(&1, &2, [0], &3))
+    end
+
+    assert run([floats({1, 2}, [3, 9])], most, platform: :cuda) == [7, 9]
+  end
+
+  test "packed elements that share a byte all arrive in a concatenation" do
+    twice = &HLO.concatenate([&1, &1], 0)
+    assert run([{{:s, 2}, {3}, [-2, 1, -1]}], twice, platform: :cuda) == [-2, 1, -1, -2, 1, -1]
+  end
+
   test "a slice in a loop stays inside its tensor" do
     index = &HLO.constant(&1, {:s, 32})
 
@@ -101,20 +136,7 @@ defmodule EXLA.Passes.AcceleratorsTest do
       |> tl()
     end
 
-    assert for_gpu(:clamped_starts, [counting({6, 2})], move) == [
-             0,
-             1,
-             2,
-             3,
-             4,
-             5,
-             6,
-             7,
-             8,
-             7,
-             10,
-             11
-           ]
+    assert run([counting({6, 2})], move) == List.replace_at(Enum.to_list(0..11), 9, 7)
 
     overrun = fn x ->
       [index.(0), x]
@@ -125,7 +147,7 @@ defmodule EXLA.Passes.AcceleratorsTest do
       |> tl()
     end
 
-    assert for_gpu(:clamped_starts, [counting({3, 2})], overrun) == [4, 5, 4, 5, 0, 1]
+    assert run([counting({3, 2})], overrun) == [4, 5, 4, 5, 0, 1]
   end
 
   @tag :host_plugin

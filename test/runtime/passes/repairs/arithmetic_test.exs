@@ -2,8 +2,6 @@ defmodule EXLA.Passes.ArithmeticTest do
   # Floats are not real numbers, and XLA's simplifier takes them for those.
   use EXLA.PassCase
 
-  @moduletag :cpu
-
   defp cases do
     [
       {[41, 82, 164], &HLO.floor(HLO.divide(&1, 41)), [1.0, 2.0, 4.0]},
@@ -22,6 +20,7 @@ defmodule EXLA.Passes.ArithmeticTest do
         do: assert(run([floats({length(values)}, values)], fun) == right)
   end
 
+  @tag :cpu
   test "the plugin still gets each of these wrong" do
     for {values, fun, right} <- cases(),
         do: assert(unrepaired([:repairs], [floats({length(values)}, values)], fun) != right)
@@ -47,6 +46,7 @@ defmodule EXLA.Passes.ArithmeticTest do
     end
   end
 
+  @tag :cpu
   test "also in a program that is given as text" do
     program = """
     func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
@@ -76,6 +76,7 @@ defmodule EXLA.Passes.ArithmeticTest do
       refute fires?(:known_nan, [counting({3}, {:f, 64})], &HLO.exponential/1)
     end
 
+    @tag :cpu
     test "is still undefined in the plugin" do
       found =
         unrepaired([:known_nan], [counting({1001})], &HLO.exponential(HLO.subtract(&1, :nan)))
@@ -101,6 +102,7 @@ defmodule EXLA.Passes.ArithmeticTest do
              ]
     end
 
+    @tag :cpu
     test "is still NaN in the plugin" do
       assert unrepaired([:atan2_origin], [counting({1}, {:s, 32})], &origin(&1, [1, 1])) == [:nan]
     end

@@ -1,8 +1,6 @@
 defmodule EXLA.Passes.OpaqueConstantsTest do
   use EXLA.PassCase
 
-  @moduletag :cpu
-
   @x {{:s, 32}, {2}, [5, 6]}
 
   defp constant(values, type),
@@ -39,6 +37,7 @@ defmodule EXLA.Passes.OpaqueConstantsTest do
     for {fun, right} <- cases(), do: assert(run([@x], fun) === right)
   end
 
+  @tag :cpu
   test "the plugin still gets each of these wrong, or dies" do
     for {fun, right} <- cases(), do: assert(unrepaired([:opaque_constants], [@x], fun) !== right)
   end

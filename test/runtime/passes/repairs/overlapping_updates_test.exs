@@ -1,8 +1,6 @@
 defmodule EXLA.Passes.OverlappingUpdatesTest do
   use EXLA.PassCase
 
-  @moduletag :cpu
-
   defp put(x, update, starts),
     do: HLO.dynamic_update_slice(x, update, Enum.map(starts, &HLO.constant(&1, {:s, 32})))
 
@@ -30,6 +28,7 @@ defmodule EXLA.Passes.OverlappingUpdatesTest do
     assert run([counting({5})], shift) == [0, 0, 0, 1, 2]
   end
 
+  @tag :cpu
   test "the plugin still reads what it has just written" do
     for fun <- cases(),
         do: assert(unrepaired([:overlapping_updates], [counting({5})], fun) != [0, 0, 1, 2, 3])

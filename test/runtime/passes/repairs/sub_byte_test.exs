@@ -1,8 +1,6 @@
 defmodule EXLA.Passes.SubByteTest do
   use EXLA.PassCase
 
-  @moduletag :cpu
-
   @flag {{:pred, 8}, {}, [1]}
 
   defp twice_transposed(x, flag) do
@@ -21,6 +19,7 @@ defmodule EXLA.Passes.SubByteTest do
     end
   end
 
+  @tag :cpu
   test "the plugin still dies of moving them, and sorts them wrongly" do
     x = {{:u, 2}, {2, 2}, [0, 1, 2, 3]}
     turn = &repeat(3, [&1], fn [y] -> [HLO.transpose(y)] end)

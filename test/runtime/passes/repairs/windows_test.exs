@@ -1,8 +1,6 @@
 defmodule EXLA.Passes.WindowsTest do
   use EXLA.PassCase
 
-  @moduletag :cpu
-
   @huge 2 ** 32
 
   defp zero(x), do: HLO.constant(0, x.typespec.type)
@@ -67,6 +65,7 @@ defmodule EXLA.Passes.WindowsTest do
       assert run([counting({6}), floats({2}, [7, 9])], scatter) == [0, 0, 7, 0, 9, 0]
     end
 
+    @tag :cpu
     test "still makes the plugin die, or read outside its input" do
       crop = &window_sum(&1, [1, 1], padding: [{-1, 0}, {0, 0}])
       assert run([counting({3, 2})], crop) == [2, 3, 4, 5]
@@ -102,6 +101,7 @@ defmodule EXLA.Passes.WindowsTest do
       assert run([floats({2}, [1, 2])], spread) == [9, 2, 9]
     end
 
+    @tag :cpu
     test "still gives zeros in the plugin" do
       far = &conv(&1, [1, 1], strides: [@huge, 1], padding: [{@huge, 0}, {0, 0}])
       assert run([counting({1, 8, 2, 2})], far) == [0, 0, 112, 120]
@@ -129,6 +129,7 @@ defmodule EXLA.Passes.WindowsTest do
 
     # The fault depends on the processor that LLVM tunes for. Held to AVX2, a later one counts as Haswell.
     @tag skip: not (File.read!("/proc/cpuinfo") =~ "avx512f")
+    @tag :cpu
     test "still makes the plugin read another row" do
       program =
         text([@rows], &window_max(&1, [{1, 1}, {2, 1}]), disabled_passes: [:padded_windows])
