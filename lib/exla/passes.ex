@@ -74,7 +74,9 @@ defmodule EXLA.Passes do
       {:narrow_lookups, Layout.NarrowLookups, :cpu_plugin?},
       # The passes for updates above would not know its call for one.
       {:narrow_updates, Layout.NarrowUpdates, :kernels?},
-      {:untouched_zeros, Layout.UntouchedZeros, :kernels?}
+      {:untouched_zeros, Layout.UntouchedZeros, :kernels?},
+      # No later pass may give a folded matrix another reader.
+      {:folded_rows, Layout.FoldedRows, :kernels?}
     ],
 
     # XLA's faults. Any earlier pass may write an operation that has one, or simplify a repair away.

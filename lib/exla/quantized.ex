@@ -53,6 +53,29 @@ defmodule EXLA.Quantized do
       do: %__MODULE__{panels: Placement.move(panels, place), layout: layout}
   end
 
+  @doc """
+  The same matrix, in the memory of one of `others` if that is equal, as a model's two ends often are.
+  Each keeps a buffer of its own, so either can be deallocated.
+  """
+  @spec share(t(), [t()]) :: t()
+  def share(%{panels: panels} = quantized, others) do
+    client = Client.fetch!(panels.client_name)
+    twins = for %{layout: layout} = x <- others, layout == quantized.layout, do: x.panels
+
+    with true <- client.target.host_memory?,
+         %{} = twin <- Enum.find(twins, &(DeviceBuffer.read(&1) == DeviceBuffer.read(panels))) do
+      data = DeviceBuffer.read(twin)
+      DeviceBuffer.deallocate(panels)
+
+      %{
+        quantized
+        | panels: DeviceBuffer.place_on_device(data, twin.typespec, client, panels.device_id)
+      }
+    else
+      _alone -> quantized
+    end
+  end
+
   defp finite(%{typespec: %{shape: {count, _lines, lanes}}} = panels, layout) do
     panels
     |> HLO.slice([0..(count - 1), Panels.extents(layout), 0..(lanes - 1)])

@@ -22,6 +22,9 @@ pub trait ThreadPool {
 
     /// Calls `task` once with each index below `count`, and returns when all have returned.
     fn for_each(&self, count: usize, task: &(dyn Fn(usize) + Sync));
+
+    /// Hears of the weights that are about to be read, so that idle threads can fetch the next.
+    fn note_weights(&self, _weights: &[u8]) {}
 }
 
 impl<'a> Context<'a> {
@@ -80,6 +83,10 @@ impl Threads<'_> {
             1 => 1,
             parts => (work / least).min(8 * parts),
         }
+    }
+
+    pub fn note_weights(self, weights: &[u8]) {
+        self.0.inspect(|pool| pool.note_weights(weights));
     }
 
     pub fn for_each(self, count: usize, task: impl Fn(usize) + Sync) {

@@ -13,6 +13,7 @@ mod context;
 pub mod convolution;
 mod dtype;
 pub mod elementwise;
+mod equal_rows;
 mod error;
 pub mod formula;
 pub mod gemm;
@@ -35,8 +36,9 @@ mod view;
 
 pub use context::{Context, ThreadPool};
 pub use dtype::DType;
+pub use equal_rows::Folding;
 pub use error::{Error, Result};
 pub use layout::{Axes, Layout};
 pub use shape::{Input, Output, Shape};
-pub use simd::Instructions;
+pub use simd::{Instructions, LINE, prefetch_near};
 pub use view::{View, ViewMut};

@@ -184,6 +184,7 @@ impl<'a> Matrix<'a> {
     }
 
     /// Whether all elements of a row are.
+    #[inline(always)]
     pub fn is_finite(&self, row: usize) -> bool {
         match (self.dtype == DType::F32).then(|| self.row::<f32>(row)).flatten() {
             Some(floats) => floats.iter().fold(true, |all, x| all & x.is_finite()),

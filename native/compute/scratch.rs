@@ -56,12 +56,14 @@ impl Drop for Scratch {
 impl Deref for Scratch {
     type Target = [f32];
 
+    #[inline]
     fn deref(&self) -> &[f32] {
         &self.block[self.used.clone()]
     }
 }
 
 impl DerefMut for Scratch {
+    #[inline]
     fn deref_mut(&mut self) -> &mut [f32] {
         &mut self.block[self.used.clone()]
     }

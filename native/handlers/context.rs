@@ -5,7 +5,7 @@ use exla_compute::{Context, Instructions, ThreadPool};
 
 use super::runs;
 use crate::error::{Code, Error, Result};
-use crate::pjrt::ffi::Call;
+use crate::pjrt::ffi::{Call, read_ahead};
 
 impl ThreadPool for Call<'_> {
     fn size(&self) -> usize {
@@ -15,10 +15,15 @@ impl ThreadPool for Call<'_> {
     fn for_each(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
         Call::for_each(self, count, task);
     }
+
+    fn note_weights(&self, weights: &[u8]) {
+        read_ahead::note(weights);
+    }
 }
 
 /// A cancelled run ends here, at its next kernel, wherever in the program that is.
 pub fn enter(call: &Call, kernel: fn(&Call, Context) -> Result<()>) -> Result<()> {
+    call.prefetch();
     let run = runs::find(call);
     if run.as_ref().is_some_and(|run| run.is_cancelled()) {
         return Err(Code::CANCELLED.error("run", "it was cancelled"));

@@ -6,7 +6,7 @@ use exla_compute::formula::{self, Formula};
 use exla_compute::{Layout, View, ViewMut, gemm};
 
 use super::context::kernels;
-use super::views::{Stacks, layout, numbers, sizes};
+use super::views::{Stacks, folded, layout, numbers, sizes};
 use crate::error::{Result, require};
 use crate::pjrt::ffi::Call;
 
@@ -15,7 +15,8 @@ kernels! {
     /// `byte_words` lets that round the other factor to 8 bits.
     Product = "exla_product" |call, context| {
         let [rows, depth, columns] = sizes(call, "sizes")?;
-        let mut stacks = Stacks::of(call)?;
+        let (inputs, outputs, folding) = folded(call)?;
+        let mut stacks = Stacks::new(call, inputs, outputs)?;
         let left = stacks.take([rows, depth])?;
         let right = gemm::Right::Plain {
             weights: stacks.take([depth, columns])?,
@@ -23,17 +24,18 @@ kernels! {
             byte_words: call.flag("byte_words"),
         };
         let epilogue = stacks.epilogue(call, context, [rows, columns])?;
-        gemm::dense(context, gemm::Dense { left, right, epilogue })
+        gemm::dense(context, gemm::Dense { left, right, epilogue, folding })
     }
 
     /// Likewise, with the panels that `exla_quantize` has made of the weights.
     QuantizedProduct = "exla_quantized_product" |call, context| {
         let [rows, depth, columns] = sizes(call, "sizes")?;
-        let mut stacks = Stacks::of(call)?;
+        let (inputs, outputs, folding) = folded(call)?;
+        let mut stacks = Stacks::new(call, inputs, outputs)?;
         let left = stacks.take([rows, depth])?;
         let right = gemm::Right::Quantized(quantized(call, [depth, columns])?, stacks.take_bytes()?);
         let epilogue = stacks.epilogue(call, context, [rows, columns])?;
-        gemm::dense(context, gemm::Dense { left, right, epilogue })
+        gemm::dense(context, gemm::Dense { left, right, epilogue, folding })
     }
 
     /// Rounds a matrix of these `sizes` and `strides` to the format `weights`, in panels of `width` columns.
@@ -81,7 +83,7 @@ kernels! {
     /// Every operand has the `sizes`, by its `strides`. The formula reduces along the axes `reduced`,
     /// and its steps `results` are written row-major, with or without those axes.
     Evaluate = "exla_formula" |call, context| {
-        let (inputs, outputs) = call.any_host_buffers()?;
+        let (inputs, outputs, folding) = folded(call)?;
         let sizes: Vec<_> = call.integers("sizes")?.iter().map(|&size| size as usize).collect();
         let reduced: Vec<_> = call.integers("reduced")?.iter().map(|&axis| axis as usize).collect();
         let strides = call.integers("strides")?;
@@ -107,7 +109,7 @@ kernels! {
             ViewMut::new(out, layout.clone())
         });
         let operands = operands.collect::<exla_compute::Result<Vec<_>>>()?;
-        formula::evaluate(context, &formula, &reduced, &operands, results.collect::<exla_compute::Result<_>>()?)
+        formula::evaluate(context, &formula, &reduced, &operands, results.collect::<exla_compute::Result<_>>()?, folding)
     }
 }
 

@@ -35,7 +35,7 @@ kernels! {
         let written = if call.flag("per_row") { 1 } else { columns };
         let (operands, result) = Stacks::of(call)?.finish(sizes, [rows, written])?;
         let formula = Formula::new(call.integers("formula")?, operands.len(), context.instructions)?;
-        formula::evaluate(context, &formula, &[call.integers("batch")?.len() + 1], &operands, vec![result])
+        formula::evaluate(context, &formula, &[call.integers("batch")?.len() + 1], &operands, vec![result], Default::default())
     }
 
     /// Along the last axis.
@@ -46,7 +46,7 @@ kernels! {
         let rows = Layout::dense(&[x.shape.count() / columns, columns]);
         let formula = Formula::new(&SOFTMAX, 1, context.instructions)?;
         let operand = View::new(x, rows.clone())?;
-        formula::evaluate(context, &formula, &[1], &[operand], vec![ViewMut::new(out, rows)?])
+        formula::evaluate(context, &formula, &[1], &[operand], vec![ViewMut::new(out, rows)?], Default::default())
     }
 
     /// A matrix, whose `axis` is contracted, and a vector of any shape.

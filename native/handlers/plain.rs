@@ -79,10 +79,15 @@ kernels! {
         movement::update(block, tensor)
     }
 
-    /// Pages that have no memory yet get none before they are written.
+    /// Pages that have no memory yet get none before they are written, unless `dense` says that most will be.
     Zeros = "exla_zeros" |call, _| {
         let ([], [out]) = call.host_buffers()?;
-        crate::os::fill_with_zeros(out.bytes);
+        if call.flag("dense") {
+            crate::os::prepare_to_write(out.bytes);
+            out.bytes.fill(0);
+        } else {
+            crate::os::fill_with_zeros(out.bytes);
+        }
         exla_compute::Result::Ok(())
     }
 

@@ -3,8 +3,9 @@
 //! The attribute `batch` has the sizes of the axes along which they are stacked. `strides` has, for
 //! each operand and then for the result, a stride for each of those axes, for rows and for columns.
 
+use bytemuck::{try_cast_slice, try_cast_slice_mut};
 use exla_compute::formula::{Epilogue, Formula};
-use exla_compute::{Context, Input, Layout, Output, View, ViewMut};
+use exla_compute::{Context, Folding, Input, Layout, Output, View, ViewMut};
 
 use crate::error::{Error, Result, require};
 use crate::pjrt::ffi::Call;
@@ -29,6 +30,22 @@ pub fn layout(sizes: impl Iterator<Item = usize>, strides: &[i64]) -> Layout {
     Layout(sizes.zip(strides.iter().map(|&stride| stride as isize)).collect())
 }
 
+/// The operands and the results, without the tables of equal rows that may follow them.
+///
+/// `folding` has whether a table follows the operands, whether one follows the results, and whether the
+/// result may be left folded. Then come the positions of the operands that are folded.
+pub fn folded<'a>(call: &Call<'a>) -> Result<(Vec<Input<'a>>, Vec<Output<'a>>, Folding<'a>)> {
+    let (mut inputs, mut outputs) = call.any_host_buffers()?;
+    let Some(&[known, found, result, ref operands @ ..]) = call.optional_integers("folding") else {
+        return Ok((inputs, outputs, Folding::default()));
+    };
+    let wrong = |_| Error::Argument("a table of equal rows has 32-bit integers".into());
+    let known = inputs.pop_if(|_| known != 0).map(|table| try_cast_slice(table.bytes));
+    let found = outputs.pop_if(|_| found != 0).map(|table| try_cast_slice_mut(table.bytes));
+    let (known, found) = (known.transpose().map_err(wrong)?, found.transpose().map_err(wrong)?);
+    Ok((inputs, outputs, Folding { known, operands, found, result: result != 0 }))
+}
+
 pub struct Stacks<'a> {
     inputs: std::vec::IntoIter<Input<'a>>,
     output: Output<'a>,
@@ -38,7 +55,13 @@ pub struct Stacks<'a> {
 
 impl<'a> Stacks<'a> {
     pub fn of(call: &Call<'a>) -> Result<Self> {
-        let (inputs, [output]) = call.all_host_buffers()?;
+        let (inputs, outputs) = call.any_host_buffers()?;
+        Self::new(call, inputs, outputs)
+    }
+
+    pub fn new(call: &Call<'a>, inputs: Vec<Input<'a>>, outputs: Vec<Output<'a>>) -> Result<Self> {
+        let wrong = |_| Error::Argument("expected 1 result(s)".into());
+        let [output] = outputs.try_into().map_err(wrong)?;
         let batch = call.integers("batch")?;
         let strides = call.integers("strides")?;
         require!(

@@ -25,6 +25,8 @@ pub fn is_readable(_wanted: &Range<usize>) -> Option<bool> {
 
 pub fn advise_huge_pages(_start: *mut u8, _len: usize, _huge: bool) {}
 
+pub fn prepare_to_write(_bytes: &[u8]) {}
+
 pub fn fill_with_zeros(bytes: &mut [u8]) {
     bytes.fill(0);
 }

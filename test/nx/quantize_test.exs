@@ -66,6 +66,16 @@ defmodule EXLA.NxQuantizeTest do
     end
   end
 
+  test "equal tables share their memory, and either outlives the other" do
+    params = %{a_embedding: matrix(1), b_embedding: matrix(2), c_embedding: matrix(1)}
+    %{a_embedding: first, b_embedding: other, c_embedding: twin} = EXLA.quantize(params, :int8)
+    shared? = &EXLA.DeviceBuffer.zero_copy?(&1.data.buffer.panels)
+    assert {shared?.(other), shared?.(twin)} == {false, true}
+
+    rounded = Nx.backend_transfer(first)
+    assert plain(twin) == rounded and plain(other) != rounded
+  end
+
   test "reading, inspecting, serializing, moving and eager operations all see the rounded values" do
     for {format, most} <- [int8: 0.005, int4: 0.1] do
       weights = EXLA.quantize(matrix(1), format)

@@ -47,8 +47,8 @@ defmodule EXLA.FuzzTest do
   test "padded layers, masks and caches agree with their operations" do
     %{tally: tally, findings: []} = Fuzz.run(Ops, 1..40, themes: [:serving])
 
-    assert [pass: :attention, pass: :grouped_heads, pass: :untouched_zeros] -- Map.keys(tally) ==
-             []
+    for pass <- [:attention, :grouped_heads, :untouched_zeros, :folded_rows],
+        do: assert(is_map_key(tally, {:pass, pass}))
   end
 
   test "a repeated run is compared too, if it gives another result" do

@@ -57,7 +57,7 @@ defmodule EXLA.Backend.Quantization do
   defp quantize([], _format, done), do: Enum.reverse(done)
 
   defp quantize([{tensor, table?} | rest], format, done) do
-    done = [quantize_one(tensor, table?, format) | done]
+    done = [quantize_one(tensor, table?, format, done) | done]
     :erlang.garbage_collect()
     quantize(rest, format, done)
   end
@@ -65,17 +65,19 @@ defmodule EXLA.Backend.Quantization do
   defp quantize_one(
          %T{data: %{buffer: %Quantized{layout: %{format: format}}}} = tensor,
          _,
-         format
+         format,
+         _
        ),
        do: tensor
 
-  defp quantize_one(%T{shape: {rows, columns}} = tensor, table?, format) do
+  defp quantize_one(%T{shape: {rows, columns}} = tensor, table?, format, done) do
     axis = if table? or (rows >= @least_tokens and rows >= 4 * columns), do: 1, else: 0
     matrix = Tensors.operand(tensor)
+    tables = for %T{data: %{buffer: %Quantized{layout: %{axis: 1}} = table}} <- done, do: table
 
     case Quantized.new(matrix, format, axis, Placement.choose([matrix])) do
       nil -> tensor
-      quantized -> %{tensor | data: %Backend{buffer: quantized}}
+      quantized -> %{tensor | data: %Backend{buffer: Quantized.share(quantized, tables)}}
     end
   end
 end

@@ -11,10 +11,13 @@ use crate::formula::Formula;
 use crate::gemm::{Activations, Microkernel, Reused, Word};
 use crate::matrix::{Matrix, MatrixMut};
 use crate::scratch::Scratch;
+use crate::simd::vectorised;
 use crate::view::{View, ViewMut};
 
 /// The queries whose scores exist at a time.
 pub const HEIGHT: usize = 24;
+/// A head's rows are short and far apart, so prefetching leads by this many where there is little else to do.
+const AHEAD: usize = 8;
 
 pub struct Heads<'a> {
     pub queries: &'a View<'a>,
@@ -47,7 +50,7 @@ impl Heads<'_> {
         for row in rows {
             let span = match mask.admitted(head, row) {
                 Admitted::Span(span) => span.clone(),
-                Admitted::None if queries.is_finite(row) => {
+                Admitted::None if is_finite(&queries, row) => {
                     blind.push(row);
                     continue;
                 }
@@ -93,8 +96,7 @@ impl Heads<'_> {
         }
     }
 
-    /// Writes the results of some rows from a span of the window's keys. It fails if it has left out
-    /// keys, and those that it has read are too faint to drown them.
+    /// Writes the results of some rows from a span of the window's keys, unless `weigh` fails.
     fn read(&self, window: &Window, rows: &Range<usize>, span: &Range<usize>) -> bool {
         let Window { head, keys, values, .. } = window;
         let queries = self.queries.matrix(*head);
@@ -106,31 +108,43 @@ impl Heads<'_> {
         let first = window.span.start;
         let inside = (span.start - first) / keys.width * keys.width..span.end - first;
         let span = first + inside.start..span.end;
-        let sizes = [rows.len(), span.len()];
         let stride = span.len().next_multiple_of(keys.width);
         let scores =
             keys.times((queries.words(), queries.row_stride), rows.len(), [&depth, &inside]);
-        let operands = self.operands(*head, Matrix::of_floats(&scores, sizes, stride), rows, &span);
-
-        let mut weights = Scratch::new(rows.len() * stride);
-        let out = MatrixMut::of_floats(&mut weights, sizes, stride);
-        let [length, columns] = self.values.matrix(*head).sizes();
-        match &self.mask {
-            Some(mask) if span.len() < length => {
-                let mut greatest = [0.0; HEIGHT];
-                let results = &mut [out, MatrixMut::of_floats(&mut greatest, [rows.len(), 1], 1)];
-                mask.softmax.with_greatest.run(&operands, results);
-                if !greatest.iter().all(|&logit| logit > LEAST_GREATEST) {
-                    return false;
-                }
-            }
-            _ => self.formula.run(&operands, &mut [out]),
+        let mut weights = Scratch::new(scores.len());
+        if !self.weigh(*head, rows, &span, &scores, &mut weights) {
+            return false;
         }
 
+        let [_, columns] = self.values.matrix(*head).sizes();
         let sums = values.times((&weights, stride), rows.len(), [&inside, &(0..columns)]);
         let stride = sums.len() / rows.len();
         self.write(*head, rows, Matrix::of_floats(&sums, [rows.len(), columns], stride));
         true
+    }
+
+    /// Turns scores into weights, in rows that lie alike. It fails if the span leaves out keys, and
+    /// those that it has are too faint to drown them.
+    pub fn weigh(
+        &self,
+        head: usize,
+        rows: &Range<usize>,
+        span: &Range<usize>,
+        scores: &[f32],
+        weights: &mut [f32],
+    ) -> bool {
+        let (sizes, stride) = ([rows.len(), span.len()], scores.len() / rows.len());
+        let operands = self.operands(head, Matrix::of_floats(scores, sizes, stride), rows, span);
+        let out = MatrixMut::of_floats(weights, sizes, stride);
+        let [length, _] = self.values.matrix(head).sizes();
+        let Some(mask) = self.mask.as_ref().filter(|_| span.len() < length) else {
+            self.formula.run(&operands, &mut [out]);
+            return true;
+        };
+        let mut greatest = [0.0; HEIGHT];
+        let results = &mut [out, MatrixMut::of_floats(&mut greatest, [rows.len(), 1], 1)];
+        mask.softmax.with_greatest.run(&operands, results);
+        greatest.iter().all(|&logit| logit > LEAST_GREATEST)
     }
 
     /// Rows that may see no key give all the same weight, whatever their scores.
@@ -146,8 +160,15 @@ impl Heads<'_> {
         let values = Reused::new(values, self.microkernel, self.formula.instructions(), 1);
         let sums = values.times((&weights, length), 1, [&(0..length), &(0..columns)]);
         for run in rows.chunk_by(|row, next| row + 1 == *next) {
-            let sums = Matrix::of_floats(&sums, [run.len(), columns], 0);
-            self.write(head, &(run[0]..run[0] + run.len()), sums);
+            // SAFETY: each task has its own rows of a head.
+            let part = |rows: &Range<usize>| unsafe { self.result.part(head, rows, &(0..columns)) };
+            self.write(head, &(run[0]..run[0] + 1), Matrix::of_floats(&sums, [1, columns], 0));
+            let first = part(&(run[0]..run[0] + 1)).row_bytes(0).to_vec();
+            let mut out = part(&(run[0]..run[0] + run.len()));
+            for row in 1..run.len() {
+                out.prefetch(&(row + AHEAD..row + AHEAD + 1), &(0..columns));
+                out.row_bytes(row).copy_from_slice(&first);
+            }
         }
     }
 
@@ -162,13 +183,21 @@ impl Heads<'_> {
         [scores].into_iter().chain(others).collect()
     }
 
-    fn write(&self, head: usize, rows: &Range<usize>, sums: Matrix) {
+    pub fn write(&self, head: usize, rows: &Range<usize>, sums: Matrix) {
         // SAFETY: each task has its own rows of a head.
         let out = unsafe { self.result.part(head, rows, &(0..sums.sizes()[1])) };
         self.identity.run(&[sums], &mut [out]);
     }
 }
 
-fn union(first: &Range<usize>, second: &Range<usize>) -> Range<usize> {
+fn is_finite(queries: &Matrix, row: usize) -> bool {
+    queries.prefetch(&(row + AHEAD..row + AHEAD + 1), &(0..queries.sizes()[1]));
+    vectorised(
+        #[inline(always)]
+        || queries.is_finite(row),
+    )
+}
+
+pub fn union(first: &Range<usize>, second: &Range<usize>) -> Range<usize> {
     first.start.min(second.start)..first.end.max(second.end)
 }

@@ -27,6 +27,8 @@ pub const LEAST_GREATEST: f32 = -8000.0;
 const MIN_TASK: usize = 1 << 15;
 /// The logits that exist at a time, unless one row has more.
 const BLOCK: usize = 1 << 12;
+/// So many are found about as soon as one.
+const FEW: usize = 256;
 
 #[derive(Clone, PartialEq)]
 pub enum Admitted {
@@ -67,18 +69,16 @@ impl Mask {
         let count = heads / heads_in_run * rows;
         let _charge = Charge::of(count * size_of::<Admitted>())?;
         let mut admitted = vec![Admitted::Span(0..length); count];
-        let height = (BLOCK / length).clamp(1, rows);
-        let blocks = admitted.chunks_mut(rows).enumerate().flat_map(|(run, admitted)| {
-            admitted.chunks_mut(height).enumerate().map(move |(block, some)| (run, block, some))
-        });
-        let mut blocks: Vec<_> = blocks.collect();
-        let share = blocks.len().div_ceil(threads.tasks(count * length, MIN_TASK));
-        threads.each(blocks.chunks_mut(share), |blocks| {
-            for (run, block, admitted) in blocks {
-                let some = *block * height..*block * height + admitted.len();
-                let head = *run * heads_in_run;
+        let share = count.div_ceil(threads.tasks(count * length, MIN_TASK));
+        threads.each(admitted.chunks_mut(share).enumerate(), |(task, mut left)| {
+            let mut next = task * share;
+            while !left.is_empty() {
+                let some = next % rows..rows.min(next % rows + left.len());
+                let head = next / rows * heads_in_run;
                 let others = others.iter().map(|view| view.matrix(head).part(&some, &(0..length)));
-                read_block(&softmax.logits, &others.collect::<SmallVec<[_; 8]>>(), admitted);
+                let admitted = left.split_off_mut(..some.len()).expect("so many are left");
+                read_rows(&softmax.logits, &others.collect::<SmallVec<[_; 8]>>(), admitted);
+                next += some.len();
             }
         });
         let leaves_out = admitted.iter().any(|keys| *keys != Admitted::Span(0..length));
@@ -99,13 +99,33 @@ impl Mask {
     }
 }
 
+/// The queries of padding all have the same mask, which is read once.
+fn read_rows(logits: &Formula, others: &[Matrix], admitted: &mut [Admitted]) {
+    let [rows, length] = others[0].sizes();
+    let mut row = 0;
+    while row < rows {
+        let repeats =
+            |x: &Matrix| x.row_bytes(row).is_some_and(|own| Some(own) == x.row_bytes(row - 1));
+        if row > 0 && others.iter().all(repeats) {
+            admitted[row] = admitted[row - 1].clone();
+            row += 1;
+        } else {
+            let some = row..rows.min(row + (BLOCK / length).max(1));
+            let block: SmallVec<[_; 8]> =
+                others.iter().map(|x| x.part(&some, &(0..length))).collect();
+            row = some.end;
+            read_block(logits, &block, &mut admitted[some]);
+        }
+    }
+}
+
 fn read_block(logits: &Formula, others: &[Matrix], admitted: &mut [Admitted]) {
     let [rows, length] = others[0].sizes();
     // Most rows of most masks admit both ends, and then nothing between them counts.
     let is_open = |key: usize| {
         fixed_logits(logits, others, &(key..key + 1)).iter().all(|&logit| !is_masked(logit))
     };
-    if is_open(length - 1) && is_open(0) {
+    if rows * length > FEW && is_open(length - 1) && is_open(0) {
         return;
     }
     let fixed = fixed_logits(logits, others, &(0..length));

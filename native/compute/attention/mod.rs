@@ -1,6 +1,7 @@
 //! Two products with a formula of whole rows between them: attention, with whatever scale, mask
 //! and softmax. The scores exist only a few rows at a time, and only for keys that the mask admits.
 
+mod by_keys;
 mod head;
 mod mask;
 #[cfg(test)]
@@ -38,8 +39,9 @@ pub struct Attention<'a> {
 
 impl Attention<'_> {
     /// Heads that have one query each and share their keys and values become one head, with a query for
-    /// each. It reads the keys once. That is not done if it would leave the threads too few heads.
-    fn grouped(self, least: usize) -> Self {
+    /// each. It reads the keys once. That is not done if it would leave the threads too few heads,
+    /// unless they can divide the keys instead.
+    fn grouped(self, least: usize, is_long: bool) -> Self {
         let axes = &self.queries.layout().0;
         let [ref outer @ .., (heads @ 2.., _), (1, _), _] = axes[..] else { return self };
         let stride = |view: &View| {
@@ -54,7 +56,8 @@ impl Attention<'_> {
                 .layout()
                 .sizes()
                 .take(outer.len() + 1));
-        if !is_shared || outer.iter().map(|&(size, _)| size).product::<usize>() < least {
+        let has_enough = outer.iter().map(|&(size, _)| size).product::<usize>() >= least;
+        if !(is_shared && (has_enough || (is_long && heads <= by_keys::MOST_ROWS))) {
             return self;
         }
         let without = |axis: usize| {
@@ -83,7 +86,8 @@ pub fn attention(context: Context, layer: Attention) -> Result<()> {
         "the queries, keys, values and result do not go together"
     );
     layer.formula.check_others(&layer.others, [count, rows, length])?;
-    let layer = layer.grouped(2 * context.threads.count());
+    let is_long = context.pays(length, by_keys::LEAST_KEYS);
+    let layer = layer.grouped(2 * context.threads.count(), is_long);
     let [count, rows, _] = layer.queries.stack()?;
 
     let work = |keys: usize| (count * (rows + READ_COST)).saturating_mul(keys * (depth + columns));
@@ -92,6 +96,11 @@ pub fn attention(context: Context, layer: Attention) -> Result<()> {
         false => None,
     };
     let keys = mask.as_ref().map_or(length, Mask::mean_keys);
+    // A cache that is mostly empty would only take the place of weights.
+    if 2 * keys >= length && rows <= by_keys::MOST_ROWS {
+        context.threads.note_weights(layer.keys.bytes);
+        context.threads.note_weights(layer.values.bytes);
+    }
     let tasks = context.threads.tasks(work(keys), MIN_TASK);
     let heads = Heads {
         queries: &layer.queries,
@@ -104,6 +113,13 @@ pub fn attention(context: Context, layer: Attention) -> Result<()> {
         identity: Formula::identity(context.instructions),
         microkernel: gemm::choose(context.instructions, Needs::exact(DType::F32))?,
     };
+
+    if rows <= by_keys::MOST_ROWS
+        && context.pays(keys, by_keys::LEAST_KEYS)
+        && by_keys::attend(context.threads, &heads)?
+    {
+        return Ok(());
+    }
 
     // Each part of a head packs all its keys, so a head is cut only if there are too few.
     let height = rows.div_ceil((tasks / 4).div_ceil(count).max(1)).next_multiple_of(head::HEIGHT);

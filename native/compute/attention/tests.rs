@@ -103,7 +103,8 @@ impl Case {
         let Layout(mut axes) = mask.layout();
         axes.insert(1, (HEADS, 0));
 
-        with_each_context(|context| {
+        with_each_context(|mut context| {
+            context.lowered = rows < 8;
             let mut out = Tensor::unwritten(DType::F32, &[BATCH, HEADS, rows, DEPTH]);
             let layout = out.layout();
             let layer = Attention {
@@ -130,8 +131,10 @@ fn any_mask_gives_what_all_keys_give() {
     ];
     for (index, (name, admits)) in MASKS.into_iter().enumerate() {
         for spelling in [spellings[0], spellings[1 + index % 3]] {
-            let case = Case::new(admits, spelling, 61);
-            case.check(&case.expected(), name);
+            for rows in [1, 3, 61] {
+                let case = Case::new(admits, spelling, rows);
+                case.check(&case.expected(), name);
+            }
         }
     }
 }
@@ -148,10 +151,12 @@ fn keys_that_are_masked_out_are_not_read() {
 
 #[test]
 fn masked_keys_count_again_beside_scores_that_are_lower_still() {
-    let mut case = Case::new(MASKS[2].1, Spelling::Selected(-1e4), 40);
-    case.queries.fill(-1e3);
-    case.keys.fill(1.0);
-    case.check(&case.expected(), "scores of -16,000");
+    for rows in [2, 40] {
+        let mut case = Case::new(MASKS[2].1, Spelling::Selected(-1e4), rows);
+        case.queries.fill(-1e3);
+        case.keys.fill(1.0);
+        case.check(&case.expected(), "scores of -16,000");
+    }
 }
 
 #[test]

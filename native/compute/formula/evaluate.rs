@@ -9,7 +9,9 @@ use super::passes;
 use super::space::{MIN_TASK, Space};
 use super::steps::Formula;
 use crate::context::{Context, Threads};
+use crate::equal_rows::Folding;
 use crate::error::{Result, require};
+use crate::matrix::Matrix;
 use crate::view::{View, ViewMut};
 
 /// The values of a longer row do not stay in the second-level cache.
@@ -23,6 +25,7 @@ pub fn evaluate(
     reduced: &[usize],
     operands: &[View],
     results: Vec<ViewMut>,
+    folding: Folding,
 ) -> Result<()> {
     require!(
         operands.len() == formula.operands
@@ -49,6 +52,14 @@ pub fn evaluate(
         "the operands and results do not all go with the sizes {sizes:?}"
     );
 
+    if folding.known.is_some() {
+        let is_one_matrix = sizes.len() == 2 && reduced == [1] && results.len() == 1;
+        require!(
+            is_one_matrix && results[0].layout().sizes().eq(whole()),
+            "only whole rows are folded"
+        );
+        return of_folded(context.threads, formula, operands, &results[0], folding);
+    }
     let (space, order) = Space::new(&sizes, reduced);
     let operands: SmallVec<[_; 8]> = operands.iter().map(|view| view.rearranged(&order)).collect();
     let results: Vec<_> = results.into_iter().map(|view| view.rearranged(&order)).collect();
@@ -63,6 +74,34 @@ pub fn evaluate(
     Ok(())
 }
 
+fn of_folded(
+    threads: Threads,
+    formula: &Formula,
+    operands: &[View],
+    result: &ViewMut,
+    folding: Folding,
+) -> Result<()> {
+    operands.iter().try_for_each(|view| view.stack_of_f32().map(drop))?;
+    result.stack_of_f32()?;
+    let operands: SmallVec<[_; 8]> = operands.iter().map(|view| view.matrix(0)).collect();
+    folding.compute(threads, false, &operands, result, |operands: &[Matrix], result| {
+        let [rows, columns] = operands[0].sizes();
+        let share = share(threads, formula, [rows, columns]);
+        threads.for_each(rows.div_ceil(share), |task| {
+            let part = (&(task * share..rows.min((task + 1) * share)), &(0..columns));
+            let parts: SmallVec<[_; 8]> = operands.iter().map(|x| x.part(part.0, part.1)).collect();
+            // SAFETY: each task has rows of its own.
+            formula.run(&parts, &mut [unsafe { result.part(0, part.0, part.1) }]);
+        });
+        Ok(())
+    })
+}
+
+/// The rows of a task.
+fn share(threads: Threads, formula: &Formula, [rows, columns]: [usize; 2]) -> usize {
+    rows.div_ceil(threads.tasks((rows * columns).saturating_mul(formula.steps.len()), MIN_TASK))
+}
+
 fn by_rows(
     threads: Threads,
     formula: &Formula,
@@ -73,8 +112,7 @@ fn by_rows(
     let rows = space.kept.inner;
     let columns = space.reduced.inner;
     let all = space.kept.count();
-    let share =
-        all.div_ceil(threads.tasks((all * columns).saturating_mul(formula.steps.len()), MIN_TASK));
+    let share = share(threads, formula, [all, columns]);
     threads.for_each(all.div_ceil(share), |task| {
         let mut next = task * share;
         let end = all.min(next + share);

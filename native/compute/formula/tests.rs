@@ -41,7 +41,7 @@ fn run(
         let layout = tensor.layout();
         ViewMut::new(tensor.output(), layout).unwrap()
     });
-    evaluate(context, formula, reduced, operands, views.collect()).unwrap();
+    evaluate(context, formula, reduced, operands, views.collect(), Default::default()).unwrap();
 }
 
 fn kept(sizes: &[usize], reduced: &[usize]) -> Vec<usize> {

@@ -1,15 +1,15 @@
 //! Cuts a product into tiles, and its depth into blocks.
 
+use std::array::from_fn;
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::bytes::Extent;
 use super::format::{GROUP_WORDS, Traits, Word};
 use super::microkernel::{MOST_ROWS, Microkernel, Tile, WIDE_PANELS};
 use crate::formula::Sums;
 use crate::matrix::Matrix;
-use crate::simd::{Instructions, LINE, vectorised};
+use crate::simd::{Instructions, LINE};
 use crate::sums::RUNS;
 
 /// How far ahead a tile prefetches, if no other will read the same steps.
@@ -94,15 +94,9 @@ impl<'a> Gemm<'a> {
         }
     }
 
-    /// Fills `sums` with a row as wide as all the panels, for each row that starts at one of `starts`.
+    /// Fills `sums` with a row as wide as all the panels, for each row on the left.
     /// If there are several, `done` is shown each tile as soon as it is complete.
-    pub fn multiply(
-        &self,
-        left: (&[f32], &[usize]),
-        panels: &[u8],
-        sums: &mut [f32],
-        done: impl FnMut(&Sums),
-    ) {
+    pub fn multiply(&self, left: Left, panels: &[u8], sums: &mut [f32], done: impl FnMut(&Sums)) {
         if self.blocks.len() <= RUNS {
             return self.sum_blocks(&self.blocks, false, left, panels, sums, done);
         }
@@ -121,7 +115,7 @@ impl<'a> Gemm<'a> {
         &self,
         blocks: &[Block],
         add: bool,
-        (words, starts): (&[f32], &[usize]),
+        Left { words, starts, factors }: Left,
         panels: &[u8],
         sums: &mut [f32],
         mut done: impl FnMut(&Sums),
@@ -138,7 +132,7 @@ impl<'a> Gemm<'a> {
         let tile_of = |tile: usize| {
             let rows = tile * starts.len() / tiles..(tile + 1) * starts.len() / tiles;
             let start = |row: usize| starts[(rows.start + row).min(rows.end - 1)];
-            (std::array::from_fn::<_, MOST_ROWS, _>(|row| words[start(row)..].as_ptr()), rows)
+            (from_fn::<_, MOST_ROWS, _>(|row| words[start(row)..].as_ptr()), rows)
         };
         let all: SmallVec<[_; 32]> = (0..tiles).map(tile_of).collect();
         let stride = count * columns;
@@ -168,12 +162,17 @@ impl<'a> Gemm<'a> {
                     panel_stride: apart * panel_size,
                     panel_sums_stride: apart * columns,
                     add: add || index > 0,
+                    scales: None,
                     ahead: start.wrapping_add(ahead),
                     ahead_stride: LINE.div_ceil(tiles),
                 };
                 let share = bytes.len() / tiles;
                 for (pointers, rows) in &all {
                     tile.rows = *pointers;
+                    if last && !factors.is_empty() {
+                        let of_row = |row: usize| factors[(rows.start + row).min(rows.end - 1)];
+                        tile.scales = Some((from_fn(of_row), start.wrapping_add(bytes.end)));
+                    }
                     tile.sums = sums[rows.start * stride + first * columns..].as_mut_ptr();
                     let kernel = match wide {
                         true => self.microkernel.wide,
@@ -191,29 +190,25 @@ impl<'a> Gemm<'a> {
         }
     }
 
-    /// Turns the sums of integers into what they stand for, given the extent of each row.
-    /// That is done in f64, since the extents may lie at opposite ends of f32's range.
-    pub fn rescale(&self, rows: &[Extent], panels: &[u8], sums: &mut [f32]) {
+    /// Two factors whose product turns a row's integers into numbers. Its `extent` and those of the
+    /// columns may lie at opposite ends of f32's range, so what is extreme of it comes last.
+    pub fn factors(&self, extent: f32) -> [f32; 2] {
         let format = &self.microkernel.format;
-        let Some((left, right)) = format.word.levels().zip(format.levels()) else { return };
-        let unit = 1.0 / (f64::from(left) * f64::from(right));
-        vectorised(
-            #[inline(always)]
-            || {
-                for (sums, &row) in sums.chunks_exact_mut(sums.len() / rows.len()).zip(rows) {
-                    let unit = f64::from(row.size) * unit;
-                    let panels = panels.chunks_exact(self.panel_size);
-                    for (sums, panel) in sums.chunks_exact_mut(self.microkernel.columns).zip(panels)
-                    {
-                        let columns: &[f32] = bytemuck::cast_slice(&panel[self.blocks_size()..]);
-                        for (sum, &column) in sums.iter_mut().zip(columns) {
-                            *sum = (f64::from(*sum) * unit * f64::from(column)) as f32;
-                        }
-                    }
-                }
-            },
-        );
+        let levels = [format.word.levels(), format.levels()].into_iter().flatten().map(f64::from);
+        let whole = f64::from(extent) / levels.product::<f64>();
+        let first = whole.clamp(1e-24, 1e18);
+        [first as f32, (whole / first) as f32]
     }
+}
+
+/// The rows of a left factor.
+#[derive(Clone, Copy)]
+pub struct Left<'a> {
+    pub words: &'a [f32],
+    /// Where in them each row starts.
+    pub starts: &'a [usize],
+    /// The [`Gemm::factors`] of each, if the words are integers.
+    pub factors: &'a [[f32; 2]],
 }
 
 /// Long segments are cut into parts, and short ones taken several at a time.

@@ -5,7 +5,6 @@ use smallvec::SmallVec;
 
 use super::activations::Activations;
 use super::blocks::Gemm;
-use super::equal_rows::EqualRows;
 use super::format::Word;
 use super::gemv::gemv;
 use super::lossless::{self, Fit};
@@ -15,6 +14,7 @@ use super::table::{Needs, choose};
 use super::tasks::{Tasks, Weights};
 use crate::context::Context;
 use crate::dtype::DType;
+use crate::equal_rows::Folding;
 use crate::error::{Result, require};
 use crate::formula::{Epilogue, Formula};
 use crate::matrix::Matrix;
@@ -30,6 +30,8 @@ pub struct Dense<'a> {
     pub left: View<'a>,
     pub right: Right<'a>,
     pub epilogue: Epilogue<'a>,
+    /// Its operands are the left factor, and then those of the epilogue.
+    pub folding: Folding<'a>,
 }
 
 pub enum Right<'a> {
@@ -43,7 +45,7 @@ pub enum Right<'a> {
     Quantized(Quantized<'a>, &'a [u8]),
 }
 
-pub fn dense(context: Context, Dense { left, right, epilogue }: Dense) -> Result<()> {
+pub fn dense(context: Context, Dense { left, right, epilogue, folding }: Dense) -> Result<()> {
     let [count, rows, depth] = left.stack_of_f32()?;
     let sizes @ [_, _, columns] = match &right {
         Right::Plain { weights, .. } => weights.stack_of_f32()?,
@@ -56,7 +58,8 @@ pub fn dense(context: Context, Dense { left, right, epilogue }: Dense) -> Result
     epilogue.check(rows, columns)?;
 
     let left = left.matrix(0);
-    let others: SmallVec<[_; 8]> = epilogue.others.iter().map(|view| view.matrix(0)).collect();
+    let others = epilogue.others.iter().map(|view| view.matrix(0));
+    let operands: SmallVec<[_; 8]> = [left].into_iter().chain(others).collect();
     let microkernel = match right {
         Right::Plain { ref weights, narrowed, byte_words } => {
             let bf16_words = left.dtype() == DType::Bf16 && left.words().is_some() && rows > 1;
@@ -67,14 +70,10 @@ pub fn dense(context: Context, Dense { left, right, epilogue }: Dense) -> Result
     };
     let product = Product { context, microkernel, right: &right, formula: &epilogue.formula };
 
-    if rows > 2 && context.pays(depth * columns, LEAST_TO_COMPARE) {
-        let operands: SmallVec<[_; 8]> = [left].into_iter().chain(others.clone()).collect();
-        if let Some(equal) = EqualRows::find(context.threads, &operands) {
-            let distinct = |some: &[Matrix], out: &ViewMut| product.of(some[0], &some[1..], out);
-            return equal.compute_once(context.threads, &operands, &epilogue.result, distinct);
-        }
-    }
-    product.of(left, &others, &epilogue.result)
+    let worth_looking = rows > 2 && context.pays(depth * columns, LEAST_TO_COMPARE);
+    folding.compute(context.threads, worth_looking, &operands, &epilogue.result, |some, out| {
+        product.of(some[0], &some[1..], out)
+    })
 }
 
 struct Product<'a> {
@@ -136,6 +135,7 @@ impl Product<'_> {
             Matrix::new(copy.bytes(), *dtype, weights.sizes(), weights.strides())
         });
 
+        threads.note_weights(copy.as_ref().map_or(view.bytes, |(copy, _)| copy.bytes()));
         let [_, columns] = weights.sizes();
         let row = Activations::new(left, Word::F32, instructions, threads);
         let mut sums = Scratch::new(columns);

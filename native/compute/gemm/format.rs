@@ -79,7 +79,6 @@ impl Traits {
 pub enum Scales {
     None,
     /// A panel ends in the *extent* of each column: an f32 for which the integer `levels` stands.
-    /// Those are applied in f64, with the extents of the rows.
     Columns {
         levels: f32,
     },

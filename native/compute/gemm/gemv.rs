@@ -21,8 +21,12 @@ const AHEAD: usize = 512;
 const FURTHER: usize = 4;
 /// Among rows or columns that are this short and lie further apart, as a head's keys do, it leads by two.
 const SHORT: usize = 512;
-/// In a column of no more, adding up the lanes would take as long as the rest.
+/// In a column of no more, adding up the lanes would take as long as the rest. The sums of a row
+/// of no more are kept in registers.
 const SHALLOW: usize = 128;
+/// The vectors of such a row that are summed at a time, and the rows by which prefetching leads.
+const ACROSS: usize = 4;
+const ROWS_AHEAD: usize = 16;
 
 pub fn gemv(
     instructions: Instructions,
@@ -103,7 +107,10 @@ impl Gemv<'_> {
         let ahead = |length: usize, stride| {
             if length * dtype.size() <= SHORT && stride > SHORT { 2 * stride } else { AHEAD }
         };
-        if self.matrix.strides()[1] == 1 {
+        let has_rows = self.matrix.strides()[1] == 1;
+        if has_rows && columns <= SHALLOW && columns.is_multiple_of(ACROSS * V::LANES) {
+            self.add_narrow(zero, dtype, down);
+        } else if has_rows {
             self.out.fill(0.0);
             let apart = depth / STREAMS;
             let ahead = ahead(columns, down);
@@ -121,8 +128,9 @@ impl Gemv<'_> {
         } else if self.matrix.strides()[0] == 1
             && depth <= SHALLOW
             && depth.is_multiple_of(V::LANES)
+            && columns >= V::LANES
         {
-            self.dot_shallow(zero, dtype);
+            self.dot_shallow(zero, dtype, across);
         } else {
             let apart = columns / STREAMS;
             let ahead = ahead(depth, across);
@@ -173,22 +181,45 @@ impl Gemv<'_> {
         }
     }
 
-    /// A vector's worth of columns at a time, whose lanes are added up together.
+    /// Rows of a few vectors, which lie `stride` bytes apart.
     #[inline(always)]
-    fn dot_shallow<V: Vector>(&mut self, zero: V, dtype: DType) {
-        let matrix = self.matrix;
-        let [depth, columns] = matrix.sizes();
-        for (block, out) in self.out.chunks_mut(V::LANES).enumerate() {
-            let first = block * V::LANES;
+    fn add_narrow<V: Vector>(&mut self, zero: V, dtype: DType, stride: usize) {
+        for (block, out) in self.out.chunks_exact_mut(ACROSS * V::LANES).enumerate() {
+            let mut start = self.matrix.address(0, block * ACROSS * V::LANES);
+            // In two chains, so that one row need not wait for the last.
+            let [mut sums, mut others] = [[zero; ACROSS]; 2];
+            for &factor in self.row {
+                for (index, sum) in sums.iter_mut().enumerate() {
+                    let here = start.wrapping_add(index * V::LANES * dtype.size());
+                    prefetch_near(here.wrapping_add(ROWS_AHEAD * stride));
+                    // SAFETY: the row has these columns side by side.
+                    *sum = unsafe { dtype.load(zero, here) }.mul_add(zero.splat(factor), *sum);
+                }
+                (sums, others) = (others, sums);
+                start = start.wrapping_add(stride);
+            }
+            for (index, out) in out.chunks_exact_mut(V::LANES).enumerate() {
+                // SAFETY: the slice is one vector long.
+                unsafe { (sums[index] + others[index]).store(out.as_mut_ptr()) };
+            }
+        }
+    }
+
+    /// A vector's worth of columns at a time, whose lanes are added up together. The last may overlap.
+    #[inline(always)]
+    fn dot_shallow<V: Vector>(&mut self, zero: V, dtype: DType, stride: usize) {
+        let [depth, columns] = self.matrix.sizes();
+        for first in (0..columns).step_by(V::LANES).map(|first| first.min(columns - V::LANES)) {
             let mut sums = [zero; MOST_LANES];
             for row in (0..depth).step_by(V::LANES) {
+                let mut start = self.matrix.address(row, first);
                 // SAFETY: the columns have these rows side by side, and so has `self.row`.
                 unsafe {
                     let factors = zero.load(self.row.as_ptr().add(row));
-                    for (lane, sum) in sums[..V::LANES].iter_mut().enumerate() {
-                        prefetch(matrix.address(row, first + lane + V::LANES));
-                        let start = matrix.address(row, (first + lane).min(columns - 1));
+                    for sum in &mut sums[..V::LANES] {
+                        prefetch_near(start.wrapping_add(V::LANES * stride));
                         *sum = dtype.load(zero, start).mul_add(factors, *sum);
+                        start = start.wrapping_add(stride);
                     }
                 }
             }
@@ -197,13 +228,8 @@ impl Gemv<'_> {
                 #[inline(always)]
                 |x, y| x + y,
             );
-            // SAFETY: `out` has these elements.
-            unsafe {
-                match out.len() {
-                    count if count < V::LANES => totals.store_first(out.as_mut_ptr(), count),
-                    _ => totals.store(out.as_mut_ptr()),
-                }
-            }
+            // SAFETY: the slice is one vector long.
+            unsafe { totals.store(self.out[first..][..V::LANES].as_mut_ptr()) };
         }
     }
 

@@ -51,6 +51,9 @@ pub struct Tile<'a> {
     pub panel_sums_stride: usize,
     /// Whether to add to the sums, or to replace them.
     pub add: bool,
+    /// In the last block of integers, what turns the sums into the numbers that they stand for: two
+    /// factors for each row, and the extents of the first panel's columns.
+    pub scales: Option<([[f32; 2]; MOST_ROWS], *const u8)>,
     /// What to prefetch of the first panel, and how far that moves with each line that is read.
     pub ahead: *const u8,
     pub ahead_stride: usize,
@@ -252,10 +255,19 @@ impl<V: Vector, F: Format, const PANELS: usize, const HEIGHT: usize>
         for (row, sums) in sums.into_iter().enumerate() {
             for (vector, &sum) in sums.as_flattened().iter().enumerate() {
                 let column = vector / 2 * panel_sums_stride + vector % 2 * V::LANES;
-                // SAFETY: the tile has these sums.
+                // SAFETY: the tile has these sums, and a panel of integers its extents.
                 unsafe {
                     let to = start.add(row * sums_stride + column);
-                    if add { self.zero.load(to) + sum } else { sum }.store(to);
+                    let mut sum = if add { self.zero.load(to) + sum } else { sum };
+                    if let (Some(_), Some((rows, extents))) =
+                        (F::TRAITS.levels(), &self.tile.scales)
+                    {
+                        let extents =
+                            extents.add(vector / 2 * self.tile.panel_stride).cast::<f32>();
+                        let extents = self.zero.load(extents.add(vector % 2 * V::LANES));
+                        sum = sum * sum.splat(rows[row][0]) * extents * sum.splat(rows[row][1]);
+                    }
+                    sum.store(to);
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
-use super::blocks::Gemm;
+use super::blocks::{Gemm, Left};
 use super::gemv::gemv;
 use super::microkernel::Microkernel;
 use crate::context::Threads;
@@ -58,7 +58,8 @@ impl<'a> Reused<'a> {
             Some((gemm, panels)) => {
                 let bytes = gemm.packed_size(columns.start)..gemm.packed_size(columns.end);
                 let panels = &cast_slice(panels)[bytes];
-                gemm.within(depth).multiply((left, &starts), panels, &mut sums, |_| {});
+                let left = Left { words: left, starts: &starts, factors: &[] };
+                gemm.within(depth).multiply(left, panels, &mut sums, |_| {});
             }
             None => {
                 let matrix = self.matrix.part(depth, columns);

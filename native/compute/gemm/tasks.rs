@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytemuck::cast_slice_mut;
 use smallvec::SmallVec;
 
-use super::blocks::Gemm;
+use super::blocks::{Gemm, Left};
 use super::bytes::Extent;
 use crate::context::{Context, Threads};
 use crate::formula::Formula;
@@ -66,6 +66,9 @@ impl<Start: Fn(usize) -> usize + Sync> Tasks<'_, Start> {
             None => &self.weights,
         };
 
+        if let Weights::Packed(panels, _) = weights {
+            context.threads.note_weights(panels);
+        }
         let is_packed = matches!(weights, Weights::Packed(..));
         let most_rows = if !is_packed || depth <= SHALLOW { TALL } else { HEIGHT };
         let (height, width) = self.task_size(context.threads, most_rows);
@@ -131,14 +134,19 @@ impl<Start: Fn(usize) -> usize + Sync> Tasks<'_, Start> {
         let extents = self.extents.get(rows.clone()).unwrap_or_default();
         let with_remainder = || (0..extents.len()).filter(|&row| extents[row].has_remainder);
         let mut starts: SmallVec<[_; 128]> = rows.clone().map(&self.start).collect();
-        with_remainder().for_each(|row| starts.push(starts[row] + self.gemm.length()));
+        let mut factors: SmallVec<[_; 128]> =
+            extents.iter().map(|row| self.gemm.factors(row.size)).collect();
+        for row in with_remainder() {
+            starts.push(starts[row] + self.gemm.length());
+            factors.push(factors[row]);
+        }
         let stride = columns.len().next_multiple_of(self.gemm.microkernel().columns);
         let mut sums = Scratch::new(starts.len() * stride);
         // SAFETY: each task has a part of its own.
         let mut out = unsafe { self.result.part(0, rows, columns) };
-        let left = (self.words, &starts[..]);
+        let left = Left { words: self.words, starts: &starts, factors: &factors };
 
-        let is_plain = rows.len() > 1 && columns.len() == stride && extents.is_empty();
+        let is_plain = rows.len() > 1 && columns.len() == stride && starts.len() == rows.len();
         if is_plain
             && let Some(mut epilogue) = self.formula.in_registers(
                 self.gemm.microkernel().needs,
@@ -160,9 +168,6 @@ impl<Start: Fn(usize) -> usize + Sync> Tasks<'_, Start> {
         let (sums, remainders) = sums.split_at_mut(rows.len() * stride);
         for (row, remainder) in with_remainder().zip(remainders.chunks(stride)) {
             sums[row * stride..].iter_mut().zip(remainder).for_each(|(sum, more)| *sum += more);
-        }
-        if !extents.is_empty() {
-            self.gemm.rescale(extents, panels, sums);
         }
         let product = Matrix::of_floats(sums, [rows.len(), columns.len()], stride);
         self.formula.apply(product, others.iter().copied(), (rows, columns), out);

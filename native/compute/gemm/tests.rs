@@ -2,6 +2,7 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::blocks::Left;
 use super::format::{GROUP, Scales, Traits};
 use super::formats::int4;
 use super::table::runnable;
@@ -109,10 +110,9 @@ fn every_microkernel_gives_the_product_for_every_size_of_tile() {
             let starts: Vec<_> = (0..rows).map(|row| row * left.row_stride).collect();
             let stride = columns.next_multiple_of(microkernel.columns);
             let mut sums = vec![f32::NAN; rows * stride];
-            gemm.multiply((left.words(), &starts), cast_slice(panels), &mut sums, |_| {});
-            if !left.extents.is_empty() {
-                gemm.rescale(&left.extents, panels, &mut sums);
-            }
+            let factors: Vec<_> = left.extents.iter().map(|row| gemm.factors(row.size)).collect();
+            let left = Left { words: left.words(), starts: &starts, factors: &factors };
+            gemm.multiply(left, cast_slice(panels), &mut sums, |_| {});
 
             let found: Vec<_> =
                 sums.chunks(stride).flat_map(|row| &row[..columns]).map(|&x| x.into()).collect();
@@ -158,7 +158,11 @@ fn a_layer_adds_its_bias_for_any_rows_in_any_format() {
                 let narrowed = narrowed.map(str::as_bytes);
                 let right =
                     Right::Plain { weights: matrix(&weights, by_rows), narrowed, byte_words };
-                dense(context, Dense { left: left.view(), right, epilogue }).unwrap();
+                dense(
+                    context,
+                    Dense { left: left.view(), right, epilogue, folding: Default::default() },
+                )
+                .unwrap();
 
                 let biases = bias.values().into_iter().cycle();
                 let expected: Vec<_> = exact

@@ -113,13 +113,17 @@ pub trait Vector: Lanes {
     /// Combines the lanes of each of the first `LANES` vectors, into a lane of its own.
     #[inline(always)]
     fn fold_each(mut vectors: [Self; MOST_LANES], combine: impl Fn(Self, Self) -> Self) -> Self {
-        for round in 1..=Self::LANES.ilog2() {
-            let half = Self::LANES >> round;
-            for index in 0..half {
-                let [first, second] = vectors[index].zip(vectors[index + half]);
-                vectors[index] = combine(first, second);
-            }
+        // Left to itself, the compiler keeps a loop over the rounds, and the vectors in memory.
+        macro_rules! rounds {
+            ($($half:literal),*) => {$(
+                for index in 0..if $half < Self::LANES { $half } else { 0 } {
+                    let [first, second] = vectors[index].zip(vectors[index + $half]);
+                    vectors[index] = combine(first, second);
+                }
+            )*};
         }
+        const { assert!(MOST_LANES == 16) };
+        rounds!(8, 4, 2, 1);
         vectors[0]
     }
 

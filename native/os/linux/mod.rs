@@ -55,17 +55,35 @@ pub fn fill_with_zeros(bytes: &mut [u8]) {
     head.fill(0);
     tail.fill(0);
 
-    let mut resident = vec![0; pages.len() / page];
-    let start = pages.as_mut_ptr().cast();
-    // SAFETY: these pages are borrowed whole, and `resident` has a byte for each.
-    let dropped = unsafe {
-        libc::mincore(start, pages.len(), resident.as_mut_ptr()) == 0
-            && resident.iter().filter(|&&state| state & 1 == 1).count() <= resident.len() / 2
-            && madvise(start, pages.len(), Advice::LinuxDontNeed).is_ok()
-    };
+    // SAFETY: these pages are borrowed whole.
+    let dropped = is_fresh(pages)
+        && unsafe { madvise(pages.as_mut_ptr().cast(), pages.len(), Advice::LinuxDontNeed) }
+            .is_ok();
     if !dropped {
         pages.fill(0);
     }
+}
+
+/// For memory that is about to be written. If it is fresh, the huge pages that it lies in are
+/// asked for, since a fault for each small one takes longer than the writing.
+pub fn prepare_to_write(bytes: &[u8]) {
+    const HUGE: usize = 2 << 20;
+    if is_fresh(&bytes[bytes.as_ptr().align_offset(rustix::param::page_size()).min(bytes.len())..])
+    {
+        let before = bytes.as_ptr().addr() % HUGE;
+        let start = bytes.as_ptr().wrapping_sub(before).cast_mut();
+        advise_huge_pages(start, (before + bytes.len()).next_multiple_of(HUGE), true);
+    }
+}
+
+/// Whether at most half of these pages have memory. They start with a whole one.
+fn is_fresh(pages: &[u8]) -> bool {
+    let mut resident = vec![0; pages.len().div_ceil(rustix::param::page_size())];
+    // SAFETY: the pages are mapped, and `resident` has a byte for each.
+    let status = unsafe {
+        libc::mincore(pages.as_ptr().cast_mut().cast(), pages.len(), resident.as_mut_ptr())
+    };
+    status == 0 && resident.iter().filter(|&&state| state & 1 == 1).count() <= resident.len() / 2
 }
 
 #[cfg(test)]

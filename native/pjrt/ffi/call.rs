@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 
-use exla_compute::DType;
+use exla_compute::{DType, prefetch_near as prefetch};
 
 use super::abi;
 use crate::error::{Code, Error, Result};
@@ -79,14 +79,45 @@ impl<'a> Call<'a> {
         Self { lent: false.into(), stand_ins: Some([operands, results]), ..*self }
     }
 
+    /// Asks for all that describes the call at once. Weights have pushed it out of the cache since
+    /// the last token, and reading it piece by piece would wait for memory at every pointer.
+    pub fn prefetch(&self) {
+        let attributes = &self.frame.attributes.body;
+        // SAFETY: each list has `count` entries, and the kind of an attribute says what it is.
+        unsafe {
+            let lists = [&self.frame.operands.body, &self.frame.results.body];
+            let tensors = lists.into_iter().flat_map(|list| array(list.items, list.count));
+            let names = array(attributes.names, attributes.count);
+            let items = array(attributes.items, attributes.count);
+            prefetch(attributes.kinds);
+            names.iter().for_each(|&name| prefetch(name));
+            items.iter().for_each(|&item| prefetch(item));
+            tensors.clone().for_each(|&tensor| prefetch(tensor));
+
+            names.iter().for_each(|&name| prefetch((*name).bytes));
+            for (&item, &kind) in items.iter().zip(array(attributes.kinds, attributes.count)) {
+                if kind == abi::ARRAY_ATTRIBUTE {
+                    let abi::Array { data, len, .. } = *item.cast();
+                    (0..len)
+                        .step_by(8)
+                        .for_each(|at| prefetch(data.cast::<i64>().wrapping_add(at)));
+                }
+            }
+            tensors.filter_map(|&x| abi::checked(x).ok()).for_each(|x| prefetch(x.body.dims));
+        }
+    }
+
     /// The attribute `name`, which must be an `array<i64>`.
     pub fn integers(&self, name: &str) -> Result<&'a [i64]> {
+        self.optional_integers(name).ok_or_else(|| missing("an array<i64>", name))
+    }
+
+    pub fn optional_integers(&self, name: &str) -> Option<&'a [i64]> {
         // SAFETY: an attribute of this kind is an array, of `len` elements of its type.
-        let integers = unsafe {
+        unsafe {
             let item = self.attribute::<abi::Array>(name, abi::ARRAY_ATTRIBUTE);
             item.filter(|item| item.primitive == S64).map(|item| array(item.data.cast(), item.len))
-        };
-        integers.ok_or_else(|| missing("an array<i64>", name))
+        }
     }
 
     /// The attribute `name`, which must be an `i64`.

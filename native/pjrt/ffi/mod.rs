@@ -5,6 +5,7 @@ mod call;
 mod export;
 mod handler;
 mod host;
+pub mod read_ahead;
 mod shares;
 mod threads;
 

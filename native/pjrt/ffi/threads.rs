@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::read_ahead::{self, ReadAhead};
 use super::shares::Shares;
 use super::{Call, abi};
 
@@ -68,6 +69,7 @@ impl Loop {
     /// Works on this loop, and on those that soon follow it.
     fn help(mut self: Arc<Self>) {
         let start = Instant::now();
+        let mut ahead = ReadAhead::default();
         loop {
             let thread = self.joined.fetch_add(1, SeqCst) % self.shares.threads();
             let done = self.work(thread);
@@ -78,7 +80,8 @@ impl Loop {
             if done > 0 && self.undone.fetch_sub(done, SeqCst) == done {
                 self.caller.unpark();
             }
-            match lingers.then(|| next_posting(self.number)) {
+            let meanwhile = || ahead.advance(thread, self.shares.threads());
+            match lingers.then(|| next_posting(self.number, meanwhile)) {
                 Some(Some(next)) => self = next,
                 _ => return,
             }
@@ -90,11 +93,18 @@ fn cores() -> usize {
     CORES.with(|&cores| cores)
 }
 
-/// Ends a helper's lingering.
-fn next_posting(seen: usize) -> Option<Arc<Loop>> {
+/// Ends a helper's lingering, during which `meanwhile` is called at an even pace.
+fn next_posting(seen: usize, mut meanwhile: impl FnMut()) -> Option<Arc<Loop>> {
     let start = Instant::now();
-    while POSTINGS.load(SeqCst) == seen && start.elapsed() < LINGER {
-        spin_loop();
+    let mut due = Duration::ZERO;
+    while POSTINGS.load(SeqCst) == seen
+        && let waited = start.elapsed()
+        && waited < LINGER
+    {
+        if waited >= due {
+            meanwhile();
+            due += read_ahead::PACE;
+        }
     }
     LINGERING.fetch_sub(1, SeqCst);
     (POSTINGS.load(SeqCst) != seen).then(|| POSTED.lock().clone())?

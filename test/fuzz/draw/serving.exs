@@ -26,7 +26,17 @@ defmodule EXLA.Fuzz.Draw.Serving do
 
     kinds = if chance?(0.7), do: kinds, else: Enum.shuffle(kinds)
     residual = &emit(:add, [&1, repeating(type, kinds, columns)])
-    product |> grow([residual, & &1]) |> Layers.followed(random(0..2))
+    first = product |> grow([residual, & &1]) |> Layers.followed(random(0..2))
+    layers = if first.shape == product.shape, do: random([0, 0, 1, 2, 3]), else: 0
+    Enum.reduce(1..layers//1, first, fn _layer, x -> next_layer(x, kinds, columns) end)
+  end
+
+  # With a residual, and on the same rows, on their norms or on rows of other kinds.
+  defp next_layer(x, kinds, width) do
+    squares = &emit(:sum, [emit(:multiply, [&1, &1]), [axes: [1], keep_axes: true]])
+    others = fn _x -> repeating({:f, 32}, random([kinds, Enum.shuffle(kinds)]), width) end
+    input = grow(x, [& &1, &emit(:multiply, [&1, squares.(&1)]), others])
+    emit(:add, [emit(:dot, [input, [1], [], weights({:f, 32}, width, width), [0], []]), x])
   end
 
   # Rows of one kind are equal, but that one may differ in a single element.

@@ -5,7 +5,7 @@ defmodule EXLA.Test.Pretrained do
 
   @compile {:no_warn_undefined, Bumblebee}
 
-  @type name :: :bert | :minilm | :resnet | :smollm | :vit
+  @type name :: :bert | :minilm | :resnet | :smollm | :smollm_360m | :vit
 
   @models [
     bert:
@@ -45,6 +45,18 @@ defmodule EXLA.Test.Pretrained do
            "5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c",
          "special_tokens_map.json" =>
            "2b7379f3ae813529281a5c602bc5a11c1d4e0a99107aaa597fe936c1e813ca52",
+         "tokenizer.json" => "9ca9acddb6525a194ec8ac7a87f24fbba7232a9a15ffa1af0c1224fcd888e47c",
+         "tokenizer_config.json" =>
+           "4ec77d44f62efeb38d7e044a1db318f6a939438425312dfa333b8382dbad98df"
+       }},
+    smollm_360m:
+      {"HuggingFaceTB/SmolLM2-360M-Instruct",
+       %{
+         "config.json" => "224f72354f10d617a359cc82ad15a3c96e866b9b2ffadb81997eeea9e88e22ee",
+         "generation_config.json" =>
+           "87b916edaaab66b3899b9d0dd0752727dff6666686da0504d89ae0a6e055a013",
+         "model.safetensors" =>
+           "e6bffe7435d7ddc10fd3b9a9efd429dafbacb1cb17015fb5562664e7532bf86e",
          "tokenizer.json" => "9ca9acddb6525a194ec8ac7a87f24fbba7232a9a15ffa1af0c1224fcd888e47c",
          "tokenizer_config.json" =>
            "4ec77d44f62efeb38d7e044a1db318f6a939438425312dfa333b8382dbad98df"

@@ -13,10 +13,12 @@ defmodule EXLA.DirtyTest do
   x = place(List.duplicate(0.0, 512 * 512), square)
   long = compile([square], &Enum.reduce(1..100, &1, fn _, x -> HLO.cosine(HLO.dot(x, x)) end))
 
-  # A program that would take half a minute, and its argument.
+  # A program that would take half a minute, and its argument. Equal rows would be computed once.
   endless = fn type, client ->
     typespec = EXLA.Typespec.tensor(type, {1500, 1500})
-    x = EXLA.DeviceBuffer.place_on_device(<<0::size(1500 * 1500 * 32)>>, typespec, client, 0)
+    one = if type == {:f, 32}, do: <<1.0::float-32-native>>, else: <<1::32-native>>
+    eye = for row <- 0..1499, into: <<>>, do: <<0::size(32 * row), one::binary, 0::size(32 * (1499 - row))>>
+    x = EXLA.DeviceBuffer.place_on_device(eye, typespec, client, 0)
     layers = if type == {:f, 32}, do: 1500, else: 200
     deep = &Enum.reduce(1..layers, &1, fn _, h -> HLO.dot(h, &1) end)
     {compile([typespec], deep, client: client, platform: :host), x}

@@ -1,7 +1,8 @@
 defmodule EXLA.Passes.Layout.UntouchedZeros do
   @moduledoc false
   # A key-value cache starts as zeros, and a short answer never touches most of them. Our kernel leaves
-  # those pages to the system, where XLA would write them all.
+  # those pages to the system, where XLA would write them all. If a prompt fills most of the cache at once,
+  # it asks for huge pages instead.
 
   @behaviour EXLA.Pass
 
@@ -27,26 +28,29 @@ defmodule EXLA.Passes.Layout.UntouchedZeros do
     end)
   end
 
-  # The operands that are changed in place, each with its position.
+  # The operands that are changed in place, each with its position, and whether most of it is.
   defp overwritten(%{name: :while, operands: state, regions: [_condition, body]}) do
-    updated = for step <- body.operations, update?(step), do: hd(step.operands)
+    updated =
+      for step <- body.operations, update?(step) and not dense?(step), do: hd(step.operands)
 
     for {{initial, parameter}, position} <- Enum.with_index(Enum.zip(state, body.parameters)),
         parameter in updated,
-        do: {initial, position}
+        do: {initial, position, false}
   end
 
   defp overwritten(operation),
-    do: if(update?(operation), do: [{hd(operation.operands), 0}], else: [])
+    do: if(update?(operation), do: [{hd(operation.operands), 0, dense?(operation)}], else: [])
 
   defp update?(%{operands: [x, part | _starts]} = operation) do
     (operation.name == :dynamic_update_slice or Operation.kernel(operation) == "update") and
-      2 * Value.size(part) <= Value.size(x)
+      Value.size(part) < Value.size(x)
   end
 
   defp update?(_other), do: false
 
-  defp zeros?(graph, {value, _position}, target) do
+  defp dense?(%{operands: [x, part | _starts]}), do: 2 * Value.size(part) > Value.size(x)
+
+  defp zeros?(graph, {value, _position, _dense?}, target) do
     elem(Value.type(value), 1) >= 8 and Graph.zeros?(graph, value) and
       Typespec.bytes(value.typespec) >= Target.least(target, @least_bytes)
   end
@@ -55,9 +59,9 @@ defmodule EXLA.Passes.Layout.UntouchedZeros do
 
   defp replace(%{results: [first | _]} = operation, zeros) do
     operands =
-      Enum.reduce(zeros, operation.operands, fn {value, position}, operands ->
+      Enum.reduce(zeros, operation.operands, fn {value, position, dense?}, operands ->
         # Or else XLA would merge equal calls, and copy their result.
-        config = [use: [first.id, position]]
+        config = [use: [first.id, position], dense: dense?]
 
         List.replace_at(
           operands,

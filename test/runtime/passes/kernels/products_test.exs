@@ -166,6 +166,27 @@ defmodule EXLA.Passes.ProductsTest do
       end
     end
 
+    test "stay folded between layers and norms, and unfold where another operand tells them apart" do
+      norm = fn x ->
+        squares = HLO.reduce(HLO.multiply(x, x), HLO.constant(0, {:f, 32}), [1], &HLO.add/2)
+        HLO.multiply(x, HLO.broadcast(HLO.rsqrt(squares), x.typespec.shape, [0]))
+      end
+
+      block = fn x, weights, other ->
+        first = dense(x, weights)
+        second = HLO.add(dense(norm.(first), weights), first)
+        third = HLO.add(dense(other, weights), second)
+        [norm.(third), dense(norm.(HLO.add(dense(third, weights), third)), weights)]
+      end
+
+      [x, weights] = [noise({20, 320}), noise({320, 320})]
+      orders = [List.duplicate(0, 20), Enum.map(0..19, &rem(&1, 3)), Enum.map(0..19, &div(&1, 4))]
+
+      for first <- [Enum.to_list(0..19) | orders], other <- [Enum.to_list(0..19) | orders] do
+        assert_rewrites(:folded_rows, [rows_of(x, first), weights, rows_of(x, other)], block)
+      end
+    end
+
     test "are told apart by any one element, also of the residual" do
       [x, weights, bias, residual] = layer_inputs(1, 320, 310)
       [x, residual] = Enum.map([x, residual], &rows_of(&1, List.duplicate(0, 12)))

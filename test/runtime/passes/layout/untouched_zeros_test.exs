@@ -29,6 +29,11 @@ defmodule EXLA.Passes.UntouchedZerosTest do
     end
   end
 
+  test "a cache that is mostly written at once keeps its other zeros" do
+    inputs = [fill({400, 256}, {:f, 32}, fn -> 1 end)]
+    assert_fuses("exla_zeros", inputs, generate(0, 600, {:f, 32}))
+  end
+
   test "zeros that are never written or read take no memory" do
     code = """
     import EXLA.Case
