@@ -3,8 +3,8 @@
 #
 #     bin/mix run bench/bumblebee.exs [table ...] [word ...] [--without pass,pass]
 #
-# The tables are encoders, generation, cases, quality, start, training and eager. With words, only the rows whose names
-# contain one of them are run. With --without, training is compared with itself without those passes.
+# The tables are encoders, generation, memory, cases, quality, start, training and eager. With words, only the rows whose
+# names contain one of them are run. With --without, training is compared with itself without those passes.
 
 unless Code.ensure_loaded?(Bumblebee), do: Mix.raise("Bumblebee is not on the code path")
 
@@ -16,7 +16,7 @@ options =
   for {:without, passes} <- options,
       do: {:without, passes |> String.split(",") |> Enum.map(&String.to_atom/1)}
 
-all = ~w(encoders generation cases quality start training eager)
+all = ~w(encoders generation memory cases quality start training eager)
 {tables, words} = Enum.split_with(arguments, &(&1 in all))
 
 chosen =

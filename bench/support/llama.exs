@@ -29,12 +29,21 @@ defmodule Bench.Llama do
     for tokens <- windows, do: Peer.request(peer, ["loss", tokens])
   end
 
+  @doc "The MiB by which a model, once it has generated, raises the resident memory of its process."
+  @spec resident(EXLA.Test.Pretrained.name(), matrices(), [integer()], pos_integer()) :: number()
+  def resident(model, matrices, prompt, length) do
+    peer = load(matrices, model)
+    start(peer, true, 1, length(prompt) + length)
+    Peer.request(peer, ["generate", [prompt], length])
+    Peer.request(peer, ["resident"])
+  end
+
   defp start(peer, flash?, sequences, length),
     do: Peer.request(peer, ["start", System.schedulers_online(), flash?, sequences, length])
 
-  defp load(matrices) do
-    {:local, folder} = EXLA.Test.Pretrained.repository(:smollm)
-    path = Runtimes.model("smollm-#{matrices}.gguf", "gguf_export.py", [folder, matrices])
+  defp load(matrices, model \\ :smollm) do
+    {:local, folder} = EXLA.Test.Pretrained.repository(model)
+    path = Runtimes.model("#{model}-#{matrices}.gguf", "gguf_export.py", [folder, matrices])
     peer = Peer.start(Runtimes.python(), "llama_side.py")
     features = Peer.request(peer, ["load", path])
 

@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 import llama_cpp
 import numpy as np
@@ -14,7 +15,17 @@ def silence(_level: int, _text: bytes, _data: object) -> None:
     pass
 
 
+def resident() -> float:
+    """In MiB."""
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
 class Session:
+    idle = resident()
+
+    def resident(self) -> float:
+        return resident() - self.idle
+
     def load(self, path: str) -> str:
         """Returns the features that llama.cpp was compiled with."""
         llama_cpp.llama_log_set(silence, None)
