@@ -74,6 +74,7 @@ defmodule EXLA.Fuzz.Bounds.Narrowing do
     for {row, elements} <- rows,
         Tensor.exact?(x) and is_number(extents[row]) and extents[row] > 0,
         sizes = for({_place, {value, _radius}} <- elements, value != 0, do: :math.log(abs(value))),
+        sizes != [],
         groups = for({place, _element} <- elements, uniq: true, do: place),
         noise = :math.sqrt(mean(Enum.map(groups, &((extents[&1] / extents[row]) ** 2))) / 12),
         :math.log(noise / @byte_levels * 4) + :math.log(extents[row]) > mean(sizes),

@@ -75,6 +75,17 @@ defmodule EXLA.Passes.AccuracyTest do
     assert EXLA.PassCase.unrepaired([:accuracy], zero, power) == [{:nan, :nan}]
   end
 
+  test "a complex power is finite where its two factors are not" do
+    for {type, scale} <- [{{:c, 64}, 1}, {{:c, 128}, 8}] do
+      # The logarithm of `z` is 1 + 2i, and its product with the exponent is imaginary.
+      z = {:math.exp(1) * :math.cos(2), :math.exp(1) * :math.sin(2)}
+      power = &HLO.power(&1, {100 * scale, 50 * scale})
+      assert [{re, im}] = EXLA.PassCase.run([{type, {}, [z]}], power)
+      assert_in_delta re, :math.cos(250 * scale), 1.0e-4
+      assert_in_delta im, :math.sin(250 * scale), 1.0e-4
+    end
+  end
+
   test "takes only a complex power of one third for a cube root" do
     power? =
       &(HLO.program([Typespec.tensor({:c, 64}, {})], fn [z] -> HLO.power(z, &1) end) =~ "power")

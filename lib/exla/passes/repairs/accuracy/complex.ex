@@ -107,8 +107,24 @@ defmodule EXLA.Passes.Repairs.Accuracy.Complex do
 
   @doc "The plugin takes the logarithm of a zero base, and gives NaN unless the exponent is real."
   @spec power(Value.t(), Value.t()) :: Value.t()
-  def power(z, exponent),
-    do: select(Plain.bitwise_and(z == 0, Plain.real(exponent) > 0), 0, Plain.power(z, exponent))
+  def power(z, exponent) do
+    {{x, y}, {c, d}} = {parts(z), parts(exponent)}
+    {size, angle} = {Plain.log(abs(z)), Plain.atan2(y, x)}
+
+    # The plugin multiplies the exponentials of these two, though either may be out of range alone.
+    {growth, decay} = {c * size, d * angle}
+    extreme? = Plain.maximum(abs(growth), abs(decay)) > by_type(x, f32: 80, f64: 700)
+    opposed? = Plain.bitwise_and(growth * decay > 0, Plain.finite?(growth - decay))
+    modulus = exponential(growth - decay)
+    turn = c * angle + d * size
+
+    power =
+      extreme?
+      |> Plain.bitwise_and(opposed?)
+      |> select(complex(modulus * cosine(turn), modulus * sine(turn)), Plain.power(z, exponent))
+
+    select(Plain.bitwise_and(z == 0, c > 0), 0, power)
+  end
 
   defp parts(z), do: {Plain.real(z), Plain.imag(z)}
 
