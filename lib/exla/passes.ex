@@ -88,6 +88,7 @@ defmodule EXLA.Passes do
       {:refined_quotients, Repairs.RefinedQuotients, :gpu_libraries?},
       {:kept_roundings, Repairs.KeptRoundings, :accelerator?},
       {:atan2_origin, Repairs.Atan2Origin, :any},
+      {:lowest_integer, Repairs.LowestInteger, :any},
       {:known_nan, Repairs.KnownNan, :cpu_plugin?},
       # It spares some reductions the loops of `:reduction_loops`.
       {:scalar_branches, Repairs.ScalarBranches, :any},
