@@ -38,7 +38,6 @@ pub fn note(weights: &[u8]) {
 }
 
 /// One helper's place among the weights to come.
-#[derive(Default)]
 pub struct ReadAhead {
     after: usize,
     matrices: SmallVec<[Upcoming; DEPTH]>,
@@ -54,6 +53,11 @@ struct Upcoming {
 }
 
 impl ReadAhead {
+    /// It waits for the next weights to be noted, since the last may be those of an earlier program.
+    pub fn idle() -> Self {
+        Self { after: CURRENT.load(Relaxed), matrices: SmallVec::new() }
+    }
+
     /// Fetches a little more of this thread's share. The first helper does the caller's too.
     pub fn advance(&mut self, thread: usize, threads: usize) {
         self.follow(CURRENT.load(Relaxed), threads);
@@ -94,13 +98,17 @@ mod tests {
     #[test]
     fn what_followed_a_matrix_is_fetched_once_and_no_further_than_there_is_room() {
         let model = [vec![0; 4096], vec![0; 4 * STEP], vec![0; 3 * ROOM], vec![0; 4096]];
-        model.iter().chain(&model[..1]).for_each(|weights| note(weights));
+        model.iter().for_each(|weights| note(weights));
         let progress = |ahead: &ReadAhead| -> Vec<_> {
             ahead.matrices.iter().map(|next| (next.address, next.fetched, next.wanted)).collect()
         };
         let [second, third] = [1, 2].map(|index| model[index].as_ptr().addr());
 
-        let mut ahead = ReadAhead::default();
+        let mut ahead = ReadAhead::idle();
+        ahead.advance(1, 2);
+        assert_eq!(progress(&ahead), []);
+
+        note(&model[0]);
         (0..3).for_each(|_| ahead.advance(1, 2));
         assert_eq!(
             progress(&ahead),

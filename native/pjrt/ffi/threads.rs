@@ -69,7 +69,7 @@ impl Loop {
     /// Works on this loop, and on those that soon follow it.
     fn help(mut self: Arc<Self>) {
         let start = Instant::now();
-        let mut ahead = ReadAhead::default();
+        let mut ahead = ReadAhead::idle();
         loop {
             let thread = self.joined.fetch_add(1, SeqCst) % self.shares.threads();
             let done = self.work(thread);
