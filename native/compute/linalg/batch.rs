@@ -80,6 +80,18 @@ impl Target<'_> {
         with_stored!(self.shape, store(self, element))
     }
 
+    /// With zeros above the diagonal.
+    pub fn write_lower<T: Scalar>(self, matrix: &Matrix<T>) -> Result<()> {
+        fn store<S: Stored, T: Scalar>(target: Target, matrix: &Matrix<T>) {
+            let all = bytemuck::cast_slice_mut::<_, S>(target.bytes);
+            all.fill(S::zeroed());
+            for (i, row) in all.chunks_mut(target.columns).enumerate() {
+                row.iter_mut().zip(&matrix.row(i)[..=i]).for_each(|(to, &x)| *to = S::store(x));
+            }
+        }
+        with_stored!(self.shape, store(self, matrix))
+    }
+
     pub fn write_nan(self) -> Result<()> {
         self.write(|_, _| faer::c64::new(f64::NAN, f64::NAN))
     }

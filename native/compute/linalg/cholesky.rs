@@ -24,28 +24,24 @@ fn cholesky_in<T: Scalar>(
 ) -> Result<()> {
     let n = square(&inputs[0].shape)?;
     batch::for_each(threads, inputs, outputs, [&[n, n]], |_threads, [mut a], [out]| {
-        let zero = real::<T>(0.0);
-        if n > SMALL
-            && let Some(transposed) = definite(&a)?
-        {
-            return out.write(|i, j| if i >= j { transposed[(j, i)] } else { zero });
+        if n <= SMALL || !definite::<T>(&mut a)? {
+            by_columns(&mut a);
         }
-        by_columns(&mut a);
-        out.write(|i, j| if i >= j { a[(i, j)] } else { zero })
+        out.write_lower(&a)
     })
 }
 
-/// The transpose of the factor, if the matrix is positive definite. faer is quick by columns.
-fn definite<T: Scalar>(a: &Matrix<T>) -> Result<Option<Matrix<T>>> {
+/// Puts the factor in the lower triangle, if the matrix is positive definite. faer is quick by columns.
+fn definite<T: Scalar>(a: &mut Matrix<T>) -> Result<bool> {
     let mut transposed = Matrix::zeros(a.rows, a.rows)?;
-    let mut factor = transposed.view_mut().transpose_mut();
-    factor.copy_from_triangular_lower(a.view());
+    a.transpose_into(&mut transposed);
+    let factor = transposed.view_mut().transpose_mut();
     let scratch = cholesky_in_place_scratch::<T>(a.rows, Par::Seq, Default::default());
     let mut scratch = MemBuffer::new(scratch);
     let stack = MemStack::new(&mut scratch);
     let outcome =
         cholesky_in_place(factor, Default::default(), Par::Seq, stack, Default::default());
-    Ok(outcome.ok().map(|_| transposed))
+    Ok(outcome.map(|_| transposed.transpose_into(a)).is_ok())
 }
 
 /// As in Nx, a zero on the diagonal is passed over, and a negative one gives NaN from there on.

@@ -9,7 +9,8 @@ use faer::{MatMut, MatRef, c64};
 use crate::context::Threads;
 use crate::error::{Error, Result};
 use crate::memory::Charge;
-use crate::simd::vectorised;
+use crate::movement::transpose_floats;
+use crate::simd::{MOST_LANES, vectorised};
 use crate::subnormals::with_subnormals;
 
 pub trait Scalar:
@@ -46,6 +47,11 @@ pub trait Scalar:
         Self::new(re / size, im / size)
     }
 
+    /// The numbers as f32, if that is what they are.
+    fn floats(_numbers: &mut [Self]) -> Option<&mut [f32]> {
+        None
+    }
+
     /// The number of size 1 that points the same way.
     fn phase(self) -> Self {
         let (re, im) = self.parts();
@@ -62,6 +68,10 @@ macro_rules! real {
             fn new(re: f64, _im: f64) -> Self { re as Self }
             fn parts(self) -> (f64, f64) { (self as f64, 0.0) }
             fn size(self) -> f64 { self.abs() as f64 }
+
+            fn floats(numbers: &mut [Self]) -> Option<&mut [f32]> {
+                (size_of::<Self>() == size_of::<f32>()).then(|| bytemuck::cast_slice_mut(numbers))
+            }
         }
     )*};
 }
@@ -161,6 +171,17 @@ impl<T: Scalar> Matrix<T> {
         let data = &mut self.data[self.start..][..self.rows * self.stride];
         let whole = MatMut::from_row_major_slice_mut(data, self.rows, self.stride);
         whole.subcols_mut(0, self.columns)
+    }
+
+    /// Fills `out` with the transpose.
+    pub fn transpose_into(&mut self, out: &mut Self) {
+        let sizes = [self.rows, self.columns];
+        match T::floats(&mut self.data[self.start..]).zip(T::floats(&mut out.data[out.start..])) {
+            Some((from, to)) if self.rows.min(self.columns) >= MOST_LANES => {
+                transpose_floats(from, sizes, [self.stride, out.stride], to);
+            }
+            _ => out.view_mut().copy_from(self.view().transpose()),
+        }
     }
 
     /// With the zeros that pad the rows.

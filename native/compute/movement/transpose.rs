@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use crate::context::Context;
 use crate::error::{Error, Result, require};
 use crate::shape::{Input, Output};
-use crate::simd::{MOST_LANES, Vector, Work, prefetch};
+use crate::simd::{Instructions, MOST_LANES, Vector, Work, prefetch};
 
 /// Fewer elements are moved before another thread has joined in.
 const MIN_TASK: usize = 1 << 16;
@@ -50,7 +50,8 @@ fn in_bands<T: Bits>(
             // The last band takes what would be too narrow for another.
             let width = if columns - left < BAND + MOST_LANES { columns - left } else { BAND };
             let out = rest.split_off_mut(..width * rows).expect("the shapes have been compared");
-            bands.push(Band { from: &matrix[left..], stride: columns, sizes: [rows, width], out });
+            let from = &matrix[left..];
+            bands.push(Band { from, strides: [columns, rows], sizes: [rows, width], out });
             left += width;
         }
     }
@@ -61,10 +62,22 @@ fn in_bands<T: Bits>(
     Ok(())
 }
 
+/// For a matrix within a kernel, on its own thread. `strides` are those of the rows of both.
+pub(crate) fn transpose_floats(
+    from: &[f32],
+    sizes: [usize; 2],
+    strides: [usize; 2],
+    out: &mut [f32],
+) {
+    let from: &[u32] = bytemuck::cast_slice(from);
+    let out = bytemuck::cast_slice_mut(out);
+    Instructions::best().run(&mut Band { from, strides, sizes, out });
+}
+
 /// Some columns of a matrix, and the rows that they become.
 struct Band<'a, T> {
     from: &'a [T],
-    stride: usize,
+    strides: [usize; 2],
     sizes: [usize; 2],
     out: &'a mut [T],
 }
@@ -74,8 +87,9 @@ impl<T: Bits> Work for &mut Band<'_, T> {
 
     #[inline(always)]
     fn run<V: Vector>(self, zero: V) {
-        let Band { sizes: [rows, columns], stride, .. } = *self;
-        assert!(rows.min(columns) >= V::LANES && self.out.len() == rows * columns);
+        let Band { sizes: [rows, columns], strides: [stride, out_stride], .. } = *self;
+        assert!(rows.min(columns) >= V::LANES);
+        assert!((columns - 1) * out_stride + rows <= self.out.len());
         assert!((rows - 1) * stride + columns <= self.from.len());
         // A square at an edge overlaps the one before it.
         let starts = |size: usize| (0..size).step_by(V::LANES).map(move |i| i.min(size - V::LANES));
@@ -84,7 +98,7 @@ impl<T: Bits> Work for &mut Band<'_, T> {
             for left in starts(columns) {
                 let mut square = [zero; MOST_LANES];
                 let from = self.from.as_ptr().wrapping_add(top * stride + left);
-                let to = self.out.as_mut_ptr().wrapping_add(left * rows + top);
+                let to = self.out.as_mut_ptr().wrapping_add(left * out_stride + top);
                 // SAFETY: the square lies within the band, which both slices hold.
                 unsafe {
                     for (row, vector) in square[..V::LANES].iter_mut().enumerate() {
@@ -92,8 +106,8 @@ impl<T: Bits> Work for &mut Band<'_, T> {
                         prefetch(from.wrapping_add((row + MOST_LANES) * stride));
                     }
                     for (row, &vector) in V::transposed(square)[..V::LANES].iter().enumerate() {
-                        T::store(vector, to.add(row * rows));
-                        prefetch(to.wrapping_add(row * rows + 2 * MOST_LANES));
+                        T::store(vector, to.add(row * out_stride));
+                        prefetch(to.wrapping_add(row * out_stride + 2 * MOST_LANES));
                     }
                 }
             }
