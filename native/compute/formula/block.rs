@@ -4,7 +4,9 @@ use super::operations::{Operation, Runner, UNROLL};
 use super::row::Row;
 use crate::dtype::DType;
 use crate::matrix::Matrix;
-use crate::simd::{Unrolled, Vector};
+use crate::simd::{LINE, Unrolled, Vector, prefetch_near};
+
+const LINE_FLOATS: usize = LINE / size_of::<f32>();
 
 /// A step's value for a block. One that is the same along an axis has a stride of zero there,
 /// and is computed once.
@@ -15,6 +17,8 @@ pub struct Value {
     pub vector_stride: usize,
     /// Whether its rows end within a vector, as an operand's or a result's may. A slot's never do.
     is_ragged: bool,
+    /// How far on an operand's next block lies. A step that reads this one fetches that meanwhile.
+    ahead: usize,
 }
 
 /// Where a step puts its value.
@@ -53,6 +57,7 @@ impl<V: Vector> Block<V> {
             row_stride: usize::from(down) * vectors * V::LANES,
             vector_stride: usize::from(across) * V::LANES,
             is_ragged: false,
+            ahead: 0,
         };
         (value, if down { self.rows } else { 1 }, vectors)
     }
@@ -61,7 +66,7 @@ impl<V: Vector> Block<V> {
     #[inline(always)]
     fn outside(self, start: *const f32, row_stride: usize) -> Value {
         let is_ragged = !self.columns.is_multiple_of(V::LANES);
-        Value { start, row_stride, vector_stride: V::LANES, is_ragged }
+        Value { start, row_stride, vector_stride: V::LANES, is_ragged, ahead: 0 }
     }
 
     /// The value with an element for each column.
@@ -91,6 +96,7 @@ impl<V: Vector> Block<V> {
         } else if inputs.iter().all(is_one_row) && is_one_row(&value) {
             (rows, vectors) = (1, rows * vectors);
         }
+        let ahead = inputs[0].ahead;
         for row in 0..rows {
             let to = value.start.cast_mut().wrapping_add(row * value.row_stride);
             let mut cursor = Cursor { from: [value.start; N], strides: [0; N], to };
@@ -102,6 +108,9 @@ impl<V: Vector> Block<V> {
             // SAFETY: each input has these vectors, and there is room for all that are made.
             unsafe {
                 for _ in 0..vectors / UNROLL {
+                    for line in 0..(UNROLL * V::LANES).div_ceil(LINE_FLOATS) {
+                        prefetch_near(cursor.from[0].wrapping_add(ahead + line * LINE_FLOATS));
+                    }
                     cursor.advance(self.zero, several);
                 }
                 for _ in 0..vectors % UNROLL {
@@ -138,10 +147,11 @@ impl<V: Vector> Block<V> {
 
     /// Rows of f32 are read where they are, and anything else is copied.
     #[inline(always)]
-    pub unsafe fn operand(self, matrix: Matrix) -> Value {
+    pub unsafe fn operand(self, matrix: Matrix, is_last: bool) -> Value {
         let [row_stride, column_stride] = matrix.strides();
         if matrix.dtype() == DType::F32 && column_stride == 1 {
-            return self.outside(matrix.address(0, 0).cast(), row_stride);
+            let ahead = if is_last { 0 } else { self.rows * row_stride };
+            return Value { ahead, ..self.outside(matrix.address(0, 0).cast(), row_stride) };
         }
         let (value, rows, vectors) = self.value(row_stride != 0, column_stride != 0);
         let width = vectors * V::LANES;
@@ -174,8 +184,8 @@ impl<V: Vector> Runner<V> for Reading<'_, V> {
         single: impl Fn([Unrolled<V, 1>; N]) -> Unrolled<V, 1> + Copy,
     ) -> Value {
         let mut inputs = [self.values[self.reads[0]]; N];
-        for (input, &read) in inputs.iter_mut().zip(&self.reads).skip(1) {
-            *input = self.values[read];
+        for (index, input) in inputs.iter_mut().enumerate() {
+            *input = self.values[self.reads[index]];
         }
         let across = inputs.iter().any(|input| input.vector_stride != 0);
         // SAFETY: the promise of `Block::compute`.
