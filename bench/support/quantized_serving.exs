@@ -19,7 +19,8 @@ defmodule Bench.QuantizedServing do
   @spec settled() :: non_neg_integer()
   def settled do
     Enum.each(Process.list(), &:erlang.garbage_collect/1)
-    Process.sleep(4000)
+    # The VM keeps up to ten free segments, and unmaps one each second.
+    Process.sleep(12_000)
     Usage.now().resident
   end
 
