@@ -54,30 +54,28 @@ defmodule EXLA.Backend.Quantization do
     end)
   end
 
-  defp quantize([], _format, done), do: Enum.reverse(done)
+  # `tables` are those that were made here. One that came quantized may be deallocated, or on another node.
+  defp quantize([], _format, _tables), do: []
 
-  defp quantize([{tensor, table?} | rest], format, done) do
-    done = [quantize_one(tensor, table?, format, done) | done]
+  defp quantize([{tensor, table?} | rest], format, tables) do
+    {tensor, tables} = quantize_one(tensor, table?, format, tables)
     :erlang.garbage_collect()
-    quantize(rest, format, done)
+    [tensor | quantize(rest, format, tables)]
   end
 
-  defp quantize_one(
-         %T{data: %{buffer: %Quantized{layout: %{format: format}}}} = tensor,
-         _,
-         format,
-         _
-       ),
-       do: tensor
+  defp quantize_one(%T{data: %{buffer: %Quantized{layout: layout}}} = tensor, _, format, tables)
+       when layout.format == format,
+       do: {tensor, tables}
 
-  defp quantize_one(%T{shape: {rows, columns}} = tensor, table?, format, done) do
+  defp quantize_one(%T{shape: {rows, columns}} = tensor, table?, format, tables) do
     axis = if table? or (rows >= @least_tokens and rows >= 4 * columns), do: 1, else: 0
     matrix = Tensors.operand(tensor)
-    tables = for %T{data: %{buffer: %Quantized{layout: %{axis: 1}} = table}} <- done, do: table
+    holding = &%{tensor | data: %Backend{buffer: &1}}
 
     case Quantized.new(matrix, format, axis, Placement.choose([matrix])) do
-      nil -> tensor
-      quantized -> %{tensor | data: %Backend{buffer: Quantized.share(quantized, tables)}}
+      nil -> {tensor, tables}
+      weights when axis == 0 -> {holding.(weights), tables}
+      table -> then(Quantized.share(table, tables), &{holding.(&1), [&1 | tables]})
     end
   end
 end
