@@ -75,6 +75,7 @@ defmodule EXLA.Passes do
       # The passes for updates above would not know its call for one.
       {:narrow_updates, Layout.NarrowUpdates, :kernels?},
       {:untouched_zeros, Layout.UntouchedZeros, :kernels?},
+      {:sibling_products, Layout.SiblingProducts, :kernels?},
       # No later pass may give a folded matrix another reader.
       {:folded_rows, Layout.FoldedRows, :kernels?}
     ],

@@ -26,22 +26,22 @@ pub struct Folding<'a> {
     pub known: Option<&'a [u32]>,
     /// Their positions.
     pub operands: &'a [i64],
-    /// Gets the table of the result.
+    /// Gets the table of the results.
     pub found: Option<&'a mut [u32]>,
-    /// Whether the result may be left folded.
-    pub result: bool,
+    /// A bit for each result that may be left folded.
+    pub results: u64,
 }
 
 impl Folding<'_> {
-    /// Has `compute` fill a matrix row by row from the operands, with one row of each kind. Where
+    /// Has `compute` fill matrices row by row from the operands, with one row of each kind. Where
     /// nothing is known of them, kinds are looked for only if that is `worth_looking`.
     pub(crate) fn compute(
         mut self,
         threads: Threads,
         worth_looking: bool,
         operands: &[Matrix],
-        result: &ViewMut,
-        compute: impl FnOnce(&[Matrix], &ViewMut) -> Result<()>,
+        results: &[&ViewMut],
+        compute: impl FnOnce(&[Matrix], &[&ViewMut]) -> Result<()>,
     ) -> Result<()> {
         let [rows, _] = operands[0].sizes();
         self.check(operands)?;
@@ -58,8 +58,8 @@ impl Folding<'_> {
             found.iter_mut().enumerate().for_each(|(row, to)| *to = first(row));
         }
         match firsts {
-            Some(firsts) => self.compute_once(threads, &firsts, operands, result, compute),
-            None => compute(operands, result),
+            Some(firsts) => self.compute_once(threads, &firsts, operands, results, compute),
+            None => compute(operands, results),
         }
     }
 
@@ -114,8 +114,8 @@ impl Folding<'_> {
         threads: Threads,
         firsts: &[u32],
         operands: &[Matrix],
-        result: &ViewMut,
-        compute: impl FnOnce(&[Matrix], &ViewMut) -> Result<()>,
+        results: &[&ViewMut],
+        compute: impl FnOnce(&[Matrix], &[&ViewMut]) -> Result<()>,
     ) -> Result<()> {
         let mut distinct: Vec<_> =
             (0..).zip(firsts).filter(|(row, first)| row == *first).map(|(row, _)| row).collect();
@@ -135,28 +135,56 @@ impl Folding<'_> {
             Matrix::new(cast_slice(copy), matrix.dtype(), [count, columns], strides)
         });
 
-        let [_, rows, columns] = result.stack()?;
-        let shape = Shape::new(result.dtype(), &[count as i64, columns as i64])?;
-        let mut floats = Scratch::large(shape.bytes().div_ceil(size_of::<f32>()))?;
-        let bytes = &mut cast_slice_mut(&mut floats)[..shape.bytes()];
-        let out = ViewMut::new(Output { shape, bytes }, Layout::dense(&[count, columns]))?;
-        compute(&shorter.collect::<SmallVec<[_; 8]>>(), &out)?;
-
-        let found =
-            Matrix::new(cast_slice(&floats), result.dtype(), [count, columns], [columns, 1]);
-        let written = if self.result { kinds } else { rows };
-        let share = share(threads, written, &found);
-        threads.for_each(written.div_ceil(share), |task| {
-            for index in task * share..written.min((task + 1) * share) {
-                let row = if self.result { distinct[index] as usize } else { index };
-                let kind = distinct[..kinds].binary_search(&firsts[row]).expect("it is a first");
-                // SAFETY: each task has rows of its own.
-                let mut out = unsafe { result.part(0, &(row..row + 1), &(0..columns)) };
-                out.row_bytes(0).copy_from_slice(found.row_bytes(kind).expect("it is dense"));
-            }
+        let shape = |result: &&ViewMut| {
+            Shape::new(result.dtype(), &[count as i64, result.stack()?[2] as i64])
+        };
+        let shapes = results.iter().map(shape).collect::<Result<SmallVec<[_; 4]>>>()?;
+        let room = |shape: &Shape| Scratch::large(shape.bytes().div_ceil(size_of::<f32>()));
+        let mut rooms = shapes.iter().map(room).collect::<Result<SmallVec<[_; 4]>>>()?;
+        let outs = shapes.into_iter().zip(&mut rooms).map(|(shape, floats)| {
+            let layout = Layout::dense(&[count, shape.count() / count]);
+            let bytes = &mut cast_slice_mut(floats)[..shape.bytes()];
+            ViewMut::new(Output { shape, bytes }, layout)
         });
+        let outs = outs.collect::<Result<SmallVec<[_; 4]>>>()?;
+        compute(
+            &shorter.collect::<SmallVec<[_; 8]>>(),
+            &outs.iter().collect::<SmallVec<[_; 4]>>(),
+        )?;
+        drop(outs);
+
+        for (index, (result, floats)) in results.iter().zip(&rooms).enumerate() {
+            let [_, _, columns] = result.stack()?;
+            let found =
+                Matrix::new(cast_slice(floats), result.dtype(), [count, columns], [columns, 1]);
+            let stays_folded = self.results.unbounded_shr(index as u32) & 1 == 1;
+            scatter(threads, found, &distinct[..kinds], firsts, stays_folded, result);
+        }
         Ok(())
     }
+}
+
+/// Copies the row of each kind to the first of that kind, and to the others unless the result stays folded.
+fn scatter(
+    threads: Threads,
+    found: Matrix,
+    distinct: &[u32],
+    firsts: &[u32],
+    stays_folded: bool,
+    result: &ViewMut,
+) {
+    let columns = 0..found.sizes()[1];
+    let written = if stays_folded { distinct.len() } else { firsts.len() };
+    let share = share(threads, written, &found);
+    threads.for_each(written.div_ceil(share), |task| {
+        for index in task * share..written.min((task + 1) * share) {
+            let row = if stays_folded { distinct[index] as usize } else { index };
+            let kind = distinct.binary_search(&firsts[row]).expect("it is a first");
+            // SAFETY: each task has rows of its own.
+            let mut out = unsafe { result.part(0, &(row..row + 1), &columns) };
+            out.row_bytes(0).copy_from_slice(found.row_bytes(kind).expect("it is dense"));
+        }
+    });
 }
 
 /// Some rows side by side, unless the matrix only repeats one.

@@ -2,40 +2,31 @@
 
 use exla_compute::attention::attention;
 use exla_compute::convolution::{self, Image};
-use exla_compute::formula::{self, Formula};
-use exla_compute::{Layout, View, ViewMut, gemm};
+use exla_compute::formula::{self, Epilogue, Formula};
+use exla_compute::{Context, Layout, View, ViewMut, gemm};
 
 use super::context::kernels;
 use super::views::{Stacks, folded, layout, numbers, sizes};
-use crate::error::{Result, require};
+use crate::error::{Error, Result, require};
 use crate::pjrt::ffi::Call;
 
 kernels! {
-    /// `sizes` has the rows, the depth and the columns. `weights` may name a narrower format, and
-    /// `byte_words` lets that round the other factor to 8 bits.
+    /// `weights` may name a narrower format, and `byte_words` lets that round the other factor to 8 bits.
     Product = "exla_product" |call, context| {
-        let [rows, depth, columns] = sizes(call, "sizes")?;
-        let (inputs, outputs, folding) = folded(call)?;
-        let mut stacks = Stacks::new(call, inputs, outputs)?;
-        let left = stacks.take([rows, depth])?;
-        let right = gemm::Right::Plain {
-            weights: stacks.take([depth, columns])?,
-            narrowed: call.optional_string("weights"),
-            byte_words: call.flag("byte_words"),
-        };
-        let epilogue = stacks.epilogue(call, context, [rows, columns])?;
-        gemm::dense(context, gemm::Dense { left, right, epilogue, folding })
+        let narrowed = call.optional_string("weights");
+        let byte_words = call.flag("byte_words");
+        let layers = layers(call, context, |stacks, sizes| {
+            Ok(gemm::Right::Plain { weights: stacks.take(sizes)?, narrowed, byte_words })
+        });
+        gemm::dense(context, layers?)
     }
 
     /// Likewise, with the panels that `exla_quantize` has made of the weights.
     QuantizedProduct = "exla_quantized_product" |call, context| {
-        let [rows, depth, columns] = sizes(call, "sizes")?;
-        let (inputs, outputs, folding) = folded(call)?;
-        let mut stacks = Stacks::new(call, inputs, outputs)?;
-        let left = stacks.take([rows, depth])?;
-        let right = gemm::Right::Quantized(quantized(call, [depth, columns])?, stacks.take_bytes()?);
-        let epilogue = stacks.epilogue(call, context, [rows, columns])?;
-        gemm::dense(context, gemm::Dense { left, right, epilogue, folding })
+        let layers = layers(call, context, |stacks, sizes| {
+            Ok(gemm::Right::Quantized(quantized(call, sizes)?, stacks.take_bytes()?))
+        });
+        gemm::dense(context, layers?)
     }
 
     /// Rounds a matrix of these `sizes` and `strides` to the format `weights`, in panels of `width` columns.
@@ -59,13 +50,12 @@ kernels! {
         let [rows, depth] = image.windows()?;
         let [features] = sizes(call, "features")?;
         let mut stacks = Stacks::of(call)?;
-        let layer = convolution::Dense {
-            pixels: stacks.take(image.pixels())?,
-            weights: stacks.take([depth, features])?,
-            epilogue: stacks.epilogue(call, context, [rows, features])?,
-            image,
-        };
-        convolution::dense(context, layer)
+        let pixels = stacks.take(image.pixels())?;
+        let weights = stacks.take([depth, features])?;
+        let (others, result) = stacks.finish([rows, features], [rows, features])?;
+        let formula = Formula::new(call.integers("formula")?, 1 + others.len(), context.instructions)?;
+        let epilogue = Epilogue { formula, others, result };
+        convolution::dense(context, convolution::Dense { image, pixels, weights, epilogue })
     }
 
     /// `sizes` has the number of queries and their depth, and that of values and theirs.
@@ -111,6 +101,42 @@ kernels! {
         let operands = operands.collect::<exla_compute::Result<Vec<_>>>()?;
         formula::evaluate(context, &formula, &reduced, &operands, results.collect::<exla_compute::Result<_>>()?, folding)
     }
+}
+
+/// `sizes` has the rows, the depth and the columns of the first layer. The left factor is followed by
+/// each layer's weights and the other operands of its formula.
+///
+/// If there are several, `layers` has four numbers for each: its columns, the length of its part of `formula`, how
+/// many other operands it has, and where the result of the layer before goes among those, or else -1.
+fn layers<'a>(
+    call: &Call<'a>,
+    context: Context,
+    right: impl Fn(&mut Stacks<'a>, [usize; 2]) -> Result<gemm::Right<'a>>,
+) -> Result<gemm::Dense<'a>> {
+    let [rows, depth, columns] = sizes(call, "sizes")?;
+    let (inputs, outputs, folding) = folded(call)?;
+    let mut stacks = Stacks::new(call, inputs, outputs)?;
+    let left = stacks.take([rows, depth])?;
+    let mut codes = call.integers("formula")?;
+    let alone = [columns as i64, codes.len() as i64, stacks.operands() as i64 - 1, -1];
+
+    let layer = |numbers: &[i64]| {
+        let wrong = || Error::Argument(format!("{numbers:?} do not describe a layer"));
+        let &[columns @ (1..), length, count @ (0..), previous] = numbers else {
+            return Err(wrong());
+        };
+        let [columns, count] = [columns as usize, count as usize];
+        let previous = usize::try_from(previous).ok();
+        let code = codes.split_off(..length as usize).ok_or_else(wrong)?;
+        let operands = 1 + count + usize::from(previous.is_some());
+        let right = right(&mut stacks, [depth, columns])?;
+        let formula = Formula::new(code, operands, context.instructions)?;
+        let epilogue = stacks.epilogue(formula, count, [rows, columns])?;
+        Ok(gemm::Layer { right, epilogue, previous })
+    };
+    let layers = call.optional_integers("layers").unwrap_or(&alone).chunks(4).map(layer);
+    let layers = layers.collect::<Result<_>>()?;
+    stacks.end().map(|()| gemm::Dense { left, layers, folding })
 }
 
 fn quantized<'a>(call: &Call<'a>, sizes: [usize; 2]) -> Result<gemm::Quantized<'a>> {

@@ -1,11 +1,12 @@
-//! A call's operands and its result, each as a stack of matrices.
+//! A call's operands and results, each as a stack of matrices.
 //!
 //! The attribute `batch` has the sizes of the axes along which they are stacked. `strides` has, for
-//! each operand and then for the result, a stride for each of those axes, for rows and for columns.
+//! each operand and result in the order in which they are taken, a stride for each of those axes, for
+//! rows and for columns.
 
 use bytemuck::{try_cast_slice, try_cast_slice_mut};
 use exla_compute::formula::{Epilogue, Formula};
-use exla_compute::{Context, Folding, Input, Layout, Output, View, ViewMut};
+use exla_compute::{Folding, Input, Layout, Output, View, ViewMut};
 
 use crate::error::{Error, Result, require};
 use crate::pjrt::ffi::Call;
@@ -32,23 +33,24 @@ pub fn layout(sizes: impl Iterator<Item = usize>, strides: &[i64]) -> Layout {
 
 /// The operands and the results, without the tables of equal rows that may follow them.
 ///
-/// `folding` has whether a table follows the operands, whether one follows the results, and whether the
-/// result may be left folded. Then come the positions of the operands that are folded.
+/// `folding` has whether a table follows the operands, whether one follows the results, and a bit for each
+/// result that may be left folded. Then come the positions of the operands that are folded.
 pub fn folded<'a>(call: &Call<'a>) -> Result<(Vec<Input<'a>>, Vec<Output<'a>>, Folding<'a>)> {
     let (mut inputs, mut outputs) = call.any_host_buffers()?;
-    let Some(&[known, found, result, ref operands @ ..]) = call.optional_integers("folding") else {
+    let Some(&[known, found, results, ref operands @ ..]) = call.optional_integers("folding")
+    else {
         return Ok((inputs, outputs, Folding::default()));
     };
     let wrong = |_| Error::Argument("a table of equal rows has 32-bit integers".into());
     let known = inputs.pop_if(|_| known != 0).map(|table| try_cast_slice(table.bytes));
     let found = outputs.pop_if(|_| found != 0).map(|table| try_cast_slice_mut(table.bytes));
     let (known, found) = (known.transpose().map_err(wrong)?, found.transpose().map_err(wrong)?);
-    Ok((inputs, outputs, Folding { known, operands, found, result: result != 0 }))
+    Ok((inputs, outputs, Folding { known, operands, found, results: results as u64 }))
 }
 
 pub struct Stacks<'a> {
     inputs: std::vec::IntoIter<Input<'a>>,
-    output: Output<'a>,
+    outputs: std::vec::IntoIter<Output<'a>>,
     batch: &'a [i64],
     strides: std::slice::ChunksExact<'a, i64>,
 }
@@ -60,18 +62,16 @@ impl<'a> Stacks<'a> {
     }
 
     pub fn new(call: &Call<'a>, inputs: Vec<Input<'a>>, outputs: Vec<Output<'a>>) -> Result<Self> {
-        let wrong = |_| Error::Argument("expected 1 result(s)".into());
-        let [output] = outputs.try_into().map_err(wrong)?;
+        let count = inputs.len() + outputs.len();
         let batch = call.integers("batch")?;
         let strides = call.integers("strides")?;
         require!(
-            strides.len() == (inputs.len() + 1) * (batch.len() + 2),
-            "{strides:?} are not the strides of {} stacks of {batch:?} matrices",
-            inputs.len() + 1
+            strides.len() == count * (batch.len() + 2),
+            "{strides:?} are not the strides of {count} stacks of {batch:?} matrices"
         );
         Ok(Self {
             inputs: inputs.into_iter(),
-            output,
+            outputs: outputs.into_iter(),
             batch,
             strides: strides.chunks_exact(batch.len() + 2),
         })
@@ -84,32 +84,51 @@ impl<'a> Stacks<'a> {
 
     /// The next operand as it is. Its strides are passed over.
     pub fn take_bytes(&mut self) -> Result<&'a [u8]> {
+        let input = self.next_input()?;
         self.strides.next();
-        Ok(self.next_input()?.bytes)
+        Ok(input.bytes)
     }
 
-    /// The operands that are left, and the result.
+    /// How many operands are left.
+    pub fn operands(&self) -> usize {
+        self.inputs.len()
+    }
+
+    /// The operands that are left, and the one result.
     pub fn finish(
         mut self,
         sizes: [usize; 2],
         result_sizes: [usize; 2],
     ) -> Result<(Vec<View<'a>>, ViewMut<'a>)> {
-        let rest = (0..self.inputs.len()).map(|_| self.take(sizes)).collect::<Result<_>>()?;
-        let layout = self.next_layout(result_sizes);
-        Ok((rest, ViewMut::new(self.output, layout)?))
+        let rest = self.take_several(self.operands(), sizes)?;
+        let result = self.take_result(result_sizes)?;
+        self.end().map(|()| (rest, result))
     }
 
-    /// As `finish`, with the attribute `formula`, whose first operand is a product of these sizes.
+    /// The next `count` operands and the next result, for a formula of a product of these sizes.
     pub fn epilogue(
-        self,
-        call: &Call,
-        context: Context,
+        &mut self,
+        formula: Formula,
+        count: usize,
         sizes: [usize; 2],
     ) -> Result<Epilogue<'a>> {
-        let (others, result) = self.finish(sizes, sizes)?;
-        let formula =
-            Formula::new(call.integers("formula")?, 1 + others.len(), context.instructions)?;
-        Ok(Epilogue { formula, others, result })
+        let others = self.take_several(count, sizes)?;
+        Ok(Epilogue { formula, others, result: self.take_result(sizes)? })
+    }
+
+    pub fn end(self) -> Result<()> {
+        require!(self.strides.len() == 0, "expected fewer operands or results");
+        Ok(())
+    }
+
+    fn take_several(&mut self, count: usize, sizes: [usize; 2]) -> Result<Vec<View<'a>>> {
+        (0..count).map(|_| self.take(sizes)).collect()
+    }
+
+    fn take_result(&mut self, sizes: [usize; 2]) -> Result<ViewMut<'a>> {
+        let output = self.outputs.next();
+        let output = output.ok_or_else(|| Error::Argument("expected more results".into()))?;
+        Ok(ViewMut::new(output, self.next_layout(sizes))?)
     }
 
     fn next_input(&mut self) -> Result<Input<'a>> {

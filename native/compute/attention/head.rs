@@ -6,18 +6,14 @@ use smallvec::SmallVec;
 
 use super::mask::{Admitted, LEAST_GREATEST, Mask};
 use crate::context::Threads;
-use crate::dtype::DType;
 use crate::formula::Formula;
 use crate::gemm::{Activations, Microkernel, Reused, Word};
 use crate::matrix::{Matrix, MatrixMut};
 use crate::scratch::Scratch;
-use crate::simd::vectorised;
 use crate::view::{View, ViewMut};
 
 /// The queries whose scores exist at a time.
 pub const HEIGHT: usize = 24;
-/// A head's rows are short and far apart, so prefetching leads by this many where there is little else to do.
-const AHEAD: usize = 8;
 
 pub struct Heads<'a> {
     pub queries: &'a View<'a>,
@@ -40,22 +36,13 @@ struct Window<'a> {
 }
 
 impl Heads<'_> {
+    /// Leaves out the rows that are [blind](super::blind).
     pub fn attend(&self, head: usize, rows: Range<usize>) {
-        let all = 0..self.values.matrix(head).sizes()[0];
         let Some(mask) = &self.mask else { return self.read_all(head, &rows) };
 
         let mut runs: SmallVec<[(Range<usize>, Range<usize>); 8]> = SmallVec::new();
-        let mut blind = Vec::new();
-        let queries = self.queries.matrix(head);
         for row in rows {
-            let span = match mask.admitted(head, row) {
-                Admitted::Span(span) => span.clone(),
-                Admitted::None if is_finite(&queries, row) => {
-                    blind.push(row);
-                    continue;
-                }
-                Admitted::None => all.clone(),
-            };
+            let Admitted::Span(span) = mask.admitted(head, row).clone() else { continue };
             match runs.last_mut() {
                 Some((some, keys)) if some.end == row && some.len() < HEIGHT => {
                     some.end += 1;
@@ -64,7 +51,6 @@ impl Heads<'_> {
                 _ => runs.push((row..row + 1, span)),
             }
         }
-        self.average(head, &blind);
 
         let spans = runs.iter().map(|(_, span)| span.clone());
         let Some(span) = spans.reduce(|all, span| union(&all, &span)) else { return };
@@ -76,7 +62,7 @@ impl Heads<'_> {
         }
     }
 
-    fn read_all(&self, head: usize, rows: &Range<usize>) {
+    pub fn read_all(&self, head: usize, rows: &Range<usize>) {
         let window = self.window(head, 0..self.values.matrix(head).sizes()[0], rows.len());
         for top in rows.clone().step_by(HEIGHT) {
             self.read(&window, &(top..rows.end.min(top + HEIGHT)), &window.span);
@@ -147,32 +133,7 @@ impl Heads<'_> {
         greatest.iter().all(|&logit| logit > LEAST_GREATEST)
     }
 
-    /// Rows that may see no key give all the same weight, whatever their scores.
-    fn average(&self, head: usize, rows: &[usize]) {
-        let Some(&row) = rows.first() else { return };
-        let values = self.values.matrix(head);
-        let [length, columns] = values.sizes();
-        let zeros = Matrix::new(bytemuck::bytes_of(&0_f32), DType::F32, [1, length], [0, 0]);
-        let operands = self.operands(head, zeros, &(row..row + 1), &(0..length));
-        let mut weights = Scratch::new(length);
-        self.formula.run(&operands, &mut [MatrixMut::of_floats(&mut weights, [1, length], length)]);
-
-        let values = Reused::new(values, self.microkernel, self.formula.instructions(), 1);
-        let sums = values.times((&weights, length), 1, [&(0..length), &(0..columns)]);
-        for run in rows.chunk_by(|row, next| row + 1 == *next) {
-            // SAFETY: each task has its own rows of a head.
-            let part = |rows: &Range<usize>| unsafe { self.result.part(head, rows, &(0..columns)) };
-            self.write(head, &(run[0]..run[0] + 1), Matrix::of_floats(&sums, [1, columns], 0));
-            let first = part(&(run[0]..run[0] + 1)).row_bytes(0).to_vec();
-            let mut out = part(&(run[0]..run[0] + run.len()));
-            for row in 1..run.len() {
-                out.prefetch(&(row + AHEAD..row + AHEAD + 1), &(0..columns));
-                out.row_bytes(row).copy_from_slice(&first);
-            }
-        }
-    }
-
-    fn operands<'a>(
+    pub fn operands<'a>(
         &'a self,
         head: usize,
         scores: Matrix<'a>,
@@ -188,14 +149,6 @@ impl Heads<'_> {
         let out = unsafe { self.result.part(head, rows, &(0..sums.sizes()[1])) };
         self.identity.run(&[sums], &mut [out]);
     }
-}
-
-fn is_finite(queries: &Matrix, row: usize) -> bool {
-    queries.prefetch(&(row + AHEAD..row + AHEAD + 1), &(0..queries.sizes()[1]));
-    vectorised(
-        #[inline(always)]
-        || queries.is_finite(row),
-    )
 }
 
 pub fn union(first: &Range<usize>, second: &Range<usize>) -> Range<usize> {

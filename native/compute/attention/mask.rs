@@ -89,13 +89,18 @@ impl Mask {
         &self.admitted[head / self.heads_in_run * self.rows + row.min(self.rows - 1)]
     }
 
-    /// That a query reads, with a few for writing its result.
+    /// How many heads in a row have the same mask.
+    pub fn heads_in_run(&self) -> usize {
+        self.heads_in_run
+    }
+
+    /// That a query reads.
     pub fn mean_keys(&self) -> usize {
         let keys = |admitted: &Admitted| match admitted {
             Admitted::Span(span) => span.len(),
-            Admitted::None => 8,
+            Admitted::None => 0,
         };
-        self.admitted.iter().map(keys).sum::<usize>() / self.admitted.len()
+        self.admitted.iter().map(keys).sum::<usize>().div_ceil(self.admitted.len())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Two products with a formula of whole rows between them: attention, with whatever scale, mask
 //! and softmax. The scores exist only a few rows at a time, and only for keys that the mask admits.
 
+mod blind;
 mod by_keys;
 mod head;
 mod mask;
@@ -24,6 +25,8 @@ const MIN_TASK: usize = 1 << 18;
 const LEAST_TO_MASK: usize = 1 << 20;
 /// Reading a key or a value from memory takes as long as this many multiplications.
 const READ_COST: usize = 8;
+/// Setting out on a head takes as long as this many keys.
+const HEAD_COST: usize = 32;
 
 /// Each view has a matrix for each head.
 pub struct Attention<'a> {
@@ -85,7 +88,7 @@ pub fn attention(context: Context, layer: Attention) -> Result<()> {
             && layer.result.stack_of_f32()? == [count, rows, columns],
         "the queries, keys, values and result do not go together"
     );
-    layer.formula.check_others(&layer.others, [count, rows, length])?;
+    layer.formula.check_others(1, &layer.others, [count, rows, length])?;
     let is_long = context.pays(length, by_keys::LEAST_KEYS);
     let layer = layer.grouped(2 * context.threads.count(), is_long);
     let [count, rows, _] = layer.queries.stack()?;
@@ -101,7 +104,7 @@ pub fn attention(context: Context, layer: Attention) -> Result<()> {
         context.threads.note_weights(layer.keys.bytes);
         context.threads.note_weights(layer.values.bytes);
     }
-    let tasks = context.threads.tasks(work(keys), MIN_TASK);
+    let tasks = context.threads.tasks(work(keys + HEAD_COST), MIN_TASK);
     let heads = Heads {
         queries: &layer.queries,
         keys: &layer.keys,
@@ -119,6 +122,10 @@ pub fn attention(context: Context, layer: Attention) -> Result<()> {
         && by_keys::attend(context.threads, &heads)?
     {
         return Ok(());
+    }
+
+    if let Some(mask) = &heads.mask {
+        blind::attend(context.threads, &heads, mask)?;
     }
 
     // Each part of a head packs all its keys, so a head is cut only if there are too few.

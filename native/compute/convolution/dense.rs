@@ -8,7 +8,7 @@ use crate::context::{Context, Threads};
 use crate::dtype::DType;
 use crate::error::{Error, Result, require};
 use crate::formula::Epilogue;
-use crate::gemm::{self, Gemm, Needs, Tasks, Weights};
+use crate::gemm::{self, Gemm, Needs, Product, Tasks, Weights};
 use crate::matrix::Matrix;
 use crate::memory::Keep;
 use crate::scratch::Scratch;
@@ -50,7 +50,7 @@ pub fn dense(context: Context, Dense { image, pixels, weights, epilogue }: Dense
         pixels.stack_of_f32()? == [1, lines, line] && sizes == [1, depth, features],
         "the pixels and the weights do not go with the image"
     );
-    epilogue.check(rows, features)?;
+    epilogue.check(rows, features, 0)?;
 
     let pixels = pixels.matrix(0);
     let ready =
@@ -65,18 +65,14 @@ pub fn dense(context: Context, Dense { image, pixels, weights, epilogue }: Dense
     };
     let (segments, length) = image.segments();
     let microkernel = gemm::choose(context.instructions, Needs::exact(weights.dtype()))?;
-    let tasks = Tasks {
+    let product = Product {
         gemm: Gemm::segmented(microkernel, &segments, length),
-        rows,
-        words,
-        start: |row| image.start(row),
-        extents: &[],
         weights: Weights::Plain(&weights, Some(Keep::WhenReused)),
         formula: &epilogue.formula,
         others: &epilogue.others.iter().map(|view| view.matrix(0)).collect::<Vec<_>>(),
         result: &epilogue.result,
     };
-    tasks.run(context);
+    Tasks { rows, words, start: |row| image.start(row), extents: &[] }.run(context, &[product]);
     Ok(())
 }
 

@@ -13,13 +13,14 @@ pub struct Epilogue<'a> {
 }
 
 impl Epilogue<'_> {
-    pub(crate) fn check(&self, rows: usize, columns: usize) -> Result<()> {
+    /// The kernel itself has `more` operands for the formula, beside the product.
+    pub(crate) fn check(&self, rows: usize, columns: usize, more: usize) -> Result<()> {
         let sizes = [1, rows, columns];
         require!(
             self.result.stack_of_f32()? == sizes,
             "expected one result of {rows} by {columns}"
         );
         require!(!self.formula.reduces(), "this formula cannot reduce rows");
-        self.formula.check_others(&self.others, sizes)
+        self.formula.check_others(1 + more, &self.others, sizes)
     }
 }

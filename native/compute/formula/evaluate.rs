@@ -84,14 +84,14 @@ fn of_folded(
     operands.iter().try_for_each(|view| view.stack_of_f32().map(drop))?;
     result.stack_of_f32()?;
     let operands: SmallVec<[_; 8]> = operands.iter().map(|view| view.matrix(0)).collect();
-    folding.compute(threads, false, &operands, result, |operands: &[Matrix], result| {
+    folding.compute(threads, false, &operands, &[result], |operands: &[Matrix], results| {
         let [rows, columns] = operands[0].sizes();
         let share = share(threads, formula, [rows, columns]);
         threads.for_each(rows.div_ceil(share), |task| {
             let part = (&(task * share..rows.min((task + 1) * share)), &(0..columns));
             let parts: SmallVec<[_; 8]> = operands.iter().map(|x| x.part(part.0, part.1)).collect();
             // SAFETY: each task has rows of its own.
-            formula.run(&parts, &mut [unsafe { result.part(0, part.0, part.1) }]);
+            formula.run(&parts, &mut [unsafe { results[0].part(0, part.0, part.1) }]);
         });
         Ok(())
     })

@@ -2,7 +2,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
-use crate::simd::Lanes;
+use crate::simd::{Lanes, ROUND};
 
 /// Its product with an exponent is exact.
 const LN_2_HIGH: f32 = 355.0 / 512.0;
@@ -43,8 +43,6 @@ pub fn minimum<V: Lanes>(x: V, y: V) -> V {
 /// `2^n * e^r`, where `r` is within half of ln 2. The result must be a normal number.
 #[inline(always)]
 fn exp_in_range<V: Lanes>(x: V) -> V {
-    /// Adding this leaves the nearest integer in the lowest bits.
-    const ROUND: f32 = 12_582_912.0;
     const SERIES: [f32; 7] =
         [0.001_381_457_4, 0.008_368_74, 0.041_668_39, 0.166_665_21, 0.499_999_94, 1.0, 1.0];
 

@@ -87,12 +87,17 @@ impl Formula {
         (operand.dtype() == DType::F32 && operand.strides()[1] == 1).then_some(operand)
     }
 
-    /// For a kernel that makes the first operand itself, as a stack of these sizes, and takes one result.
-    pub(crate) fn check_others(&self, others: &[View], sizes: [usize; 3]) -> Result<()> {
+    /// For a kernel that makes its `own` operands, as stacks of these sizes, and takes one result.
+    pub(crate) fn check_others(
+        &self,
+        own: usize,
+        others: &[View],
+        sizes: [usize; 3],
+    ) -> Result<()> {
         require!(
-            self.operands == 1 + others.len() && self.results[..] == [self.steps.len() - 1],
+            self.operands == own + others.len() && self.results[..] == [self.steps.len() - 1],
             "expected a formula of {} operands, whose last step is its result",
-            1 + others.len()
+            own + others.len()
         );
         for other in others {
             require!(other.stack_of_f32()? == sizes, "expected operands of the sizes {sizes:?}");

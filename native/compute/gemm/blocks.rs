@@ -12,8 +12,8 @@ use crate::matrix::Matrix;
 use crate::simd::{Instructions, LINE};
 use crate::sums::RUNS;
 
-/// How far ahead a tile prefetches, if no other will read the same steps.
-const STREAM_AHEAD: usize = 1024;
+/// How far ahead a tile prefetches in all its panels together, if no other will read the same steps.
+const STREAM_AHEAD: usize = 4096;
 
 /// Multiplies rows that have `length` words at each of the offsets `segments`.
 pub struct Gemm<'a> {
@@ -144,13 +144,14 @@ impl<'a> Gemm<'a> {
         for first in (0..run).chain(neighbours) {
             let wide = first < run;
             let across = self.microkernel.panels.min(count - first);
+            let lead = STREAM_AHEAD / if wide { WIDE_PANELS } else { across };
             let apart = if wide { run } else { 1 };
             let start = panels[first * panel_size..].as_ptr();
             for (index, Block { bytes, segments, words }) in blocks.iter().enumerate() {
                 let last = bytes.end == self.blocks_size();
                 // Each tile prefetches its share of the next block.
                 let next = if last { across * panel_size } else { bytes.end };
-                let ahead = if tiles == 1 { bytes.start + STREAM_AHEAD } else { next };
+                let ahead = if tiles == 1 { bytes.start + lead } else { next };
                 let mut tile = Tile {
                     rows: all[0].0,
                     segments: &self.segments[segments.clone()],

@@ -3,9 +3,9 @@
 use bytemuck::cast_slice_mut;
 
 use super::format::{GROUP, GROUP_STEPS, GROUP_WORDS, OFFSET};
-use super::pack::{ROUND, extent, magnitude, rounded};
+use super::pack::{extent, magnitude, rounded};
 use crate::scratch::Scratch;
-use crate::simd::{MOST_LANES, Vector};
+use crate::simd::{MOST_LANES, ROUND, Vector};
 
 const LEVELS: f32 = i8::MAX as f32;
 /// A row gets a remainder if its bytes err by more than this share of a typical element.

@@ -40,27 +40,49 @@ pub fn gemv(
     let tasks = threads.parts(depth * columns, MIN_TASK);
     if tasks == 1 {
         by_halves(instructions, row, matrix, out);
-    } else if matrix.strides()[1] != 1 {
+    } else if matrix.strides()[1] == 1 {
+        gemv_each(instructions, threads, row, &[matrix], out);
+    } else {
         let step = columns.div_ceil(tasks).next_multiple_of(STREAMS);
         threads.each(out.chunks_mut(step).enumerate(), |(task, out)| {
             let matrix = matrix.part(&(0..depth), &(task * step..task * step + out.len()));
             instructions.run(Gemv { row, matrix, out });
         });
-    } else {
-        let step = depth.div_ceil(tasks).next_multiple_of(STREAMS);
-        let parts = depth.div_ceil(step);
-        let stride = columns.next_multiple_of(16);
-        let mut sums = Scratch::new(parts * stride);
-        threads.each(
-            row.chunks(step).zip(sums.chunks_mut(stride)).enumerate(),
-            |(task, (row, sum))| {
-                let matrix = matrix.part(&(task * step..task * step + row.len()), &(0..columns));
-                by_halves(instructions, row, matrix, &mut sum[..columns]);
-            },
-        );
-        let matrix = Matrix::of_floats(&sums, [parts, columns], stride);
-        instructions.run(Gemv { row: &vec![1.0; parts], matrix, out });
     }
+}
+
+/// As if the matrices stood side by side. If they lie by rows, each thread takes some rows of all.
+pub fn gemv_each(
+    instructions: Instructions,
+    threads: Threads,
+    row: &[f32],
+    matrices: &[Matrix],
+    out: &mut [f32],
+) {
+    let each = |mut out: &mut [f32], multiply: &dyn Fn(Matrix, &mut [f32])| {
+        for &matrix in matrices {
+            multiply(matrix, out.split_off_mut(..matrix.sizes()[1]).expect("there is room"));
+        }
+    };
+    let tasks = threads.parts(row.len() * out.len(), MIN_TASK);
+    if tasks == 1 || matrices.iter().any(|matrix| matrix.strides()[1] != 1) {
+        return each(out, &|matrix, out| gemv(instructions, threads, row, matrix, out));
+    }
+    let step = row.len().div_ceil(tasks).next_multiple_of(STREAMS);
+    let parts = row.len().div_ceil(step);
+    let stride = out.len().next_multiple_of(MOST_LANES);
+    let mut sums = Scratch::new(parts * stride);
+    threads.each(
+        row.chunks(step).zip(sums.chunks_mut(stride)).enumerate(),
+        |(task, (row, sums))| {
+            let rows = task * step..task * step + row.len();
+            each(sums, &|matrix, sums| {
+                by_halves(instructions, row, matrix.part(&rows, &(0..sums.len())), sums);
+            });
+        },
+    );
+    let matrix = Matrix::of_floats(&sums, [parts, out.len()], stride);
+    instructions.run(Gemv { row: &vec![1.0; parts], matrix, out });
 }
 
 /// Adding up rows is one running sum for each column, so only so many are taken at a time.

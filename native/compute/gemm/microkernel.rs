@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use super::format::{Format, GROUP_STEPS, GROUP_WORDS, Scales, Traits, Word};
 use crate::matrix::Matrix;
-use crate::simd::{LINE, Set, Vector, prefetch, prefetch_near};
+use crate::simd::{LINE, Set, Vector, prefetch_near};
 
 /// The most that any tile has.
 pub const MOST_ROWS: usize = 6;
@@ -224,8 +224,7 @@ impl<V: Vector, F: Format, const PANELS: usize, const HEIGHT: usize>
     #[inline(always)]
     fn prefetch_line(&mut self) {
         for panel in 0..PANELS {
-            let line = self.ahead.wrapping_add(panel * self.tile.panel_stride);
-            if HEIGHT == 1 { prefetch_near(line) } else { prefetch(line) }
+            prefetch_near(self.ahead.wrapping_add(panel * self.tile.panel_stride));
         }
         self.ahead = self.ahead.wrapping_add(self.tile.ahead_stride);
     }

@@ -4,7 +4,7 @@ use super::format::GROUP;
 use crate::dtype::DType;
 use crate::matrix::Matrix;
 use crate::scratch::Scratch;
-use crate::simd::{Lanes, MOST_LANES, Vector, prefetch};
+use crate::simd::{Lanes, MOST_LANES, ROUND, Vector, prefetch};
 
 /// Rows lie too far apart for the processor to see them coming.
 const ROWS_AHEAD: usize = 16;
@@ -99,9 +99,6 @@ fn widen_from<V: Vector>(zero: V, dtype: DType, matrix: Matrix, out: &mut [f32])
         matrix.read_row(zero, row, out);
     }
 }
-
-/// Adding this leaves the nearest integer in the lowest bits.
-pub const ROUND: f32 = 12_582_912.0;
 
 /// The nearest integer, in the low 16 bits.
 #[inline(always)]

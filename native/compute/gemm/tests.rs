@@ -6,7 +6,7 @@ use super::blocks::Left;
 use super::format::{GROUP, Scales, Traits};
 use super::formats::int4;
 use super::table::runnable;
-use super::{Activations, Dense, Gemm, Right, Word, batched, dense};
+use super::{Activations, Dense, Gemm, Layer, Right, Word, batched, dense};
 use crate::context::Threads;
 use crate::formula::{Epilogue, Formula, Operation};
 use crate::scratch::Scratch;
@@ -158,11 +158,9 @@ fn a_layer_adds_its_bias_for_any_rows_in_any_format() {
                 let narrowed = narrowed.map(str::as_bytes);
                 let right =
                     Right::Plain { weights: matrix(&weights, by_rows), narrowed, byte_words };
-                dense(
-                    context,
-                    Dense { left: left.view(), right, epilogue, folding: Default::default() },
-                )
-                .unwrap();
+                let layers = smallvec::smallvec![Layer { right, epilogue, previous: None }];
+                dense(context, Dense { left: left.view(), layers, folding: Default::default() })
+                    .unwrap();
 
                 let biases = bias.values().into_iter().cycle();
                 let expected: Vec<_> = exact

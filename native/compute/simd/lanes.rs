@@ -3,6 +3,9 @@
 use std::array::from_fn;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
 
+/// Adding this leaves the nearest integer in the lowest bits.
+pub const ROUND: f32 = 12_582_912.0;
+
 /// Lanes of f32, or of any 32 bits.
 pub trait Lanes:
     Copy

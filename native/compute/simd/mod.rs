@@ -8,7 +8,7 @@ mod vector;
 mod x86;
 
 pub use choice::{Instructions, Work, vectorised};
-pub use lanes::{Lanes, Unrolled};
+pub use lanes::{Lanes, ROUND, Unrolled};
 pub use portable::Portable;
 pub use vector::{LINE, MOST_LANES, Set, Vector, prefetch, prefetch_near};
 #[cfg(target_arch = "x86_64")]

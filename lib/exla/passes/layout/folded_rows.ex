@@ -8,12 +8,13 @@ defmodule EXLA.Passes.Layout.FoldedRows do
 
   alias EXLA.{Graph, Target, Typespec}
   alias EXLA.Graph.Operation
+  alias EXLA.Pass.Products
   alias EXLA.StableHLO.Value
 
   # Fewer rows are copied and compared in the cache.
   @least_rows 16
-  # With fewer weights, looking for equal rows would take over 2% of a product's time.
-  @least_weights 100_000
+  # A product with fewer weights does not look for equal rows: see native/compute/gemm/dense.rs.
+  @least_weights 96 * 1024
 
   @impl true
   def run(graph, target) do
@@ -29,16 +30,17 @@ defmodule EXLA.Passes.Layout.FoldedRows do
       end)
 
     {links, next_id} = Enum.reduce(operations, {%{}, next_id}, &link(&1, &2, target))
-    reads = Enum.frequencies(for {_id, link} <- links, {x, _position} <- link.folded, do: x.id)
-    read = MapSet.new(for {_id, link} <- links, do: link.known)
+    calls = for %{results: [first | _]} <- operations, link = links[first.id], do: link
+    reads = Enum.frequencies(for link <- calls, {x, _position} <- link.folded, do: x.id)
+    read = MapSet.new(calls, & &1.known)
 
     {%{region | operations: Enum.map(operations, &linked(&1, links, {reads, read}, graph))},
      next_id}
   end
 
-  # A call's link has the table that it is given, the operands that this is of, and its result's table.
+  # A result's link has the table that its call is given, the operands that this is of, and its own table.
   defp link(operation, {links, next_id} = state, target) do
-    with {rows, columns, weights, operands} <- rowwise(operation),
+    with {rows, widths, weights, operands} <- rowwise(operation),
          true <- rows >= Target.least(target, @least_rows, 3),
          # The kernels copy rows whole.
          true <- Enum.all?(operands, fn {_x, [_down, across], _columns} -> across in 0..1 end),
@@ -47,8 +49,10 @@ defmodule EXLA.Passes.Layout.FoldedRows do
            (known != nil and others == []) or weights >= Target.least(target, @least_weights) do
       new = %{hd(operation.results) | id: next_id, typespec: Typespec.tensor({:u, 32}, {rows})}
       table = (others == [] && known) || new
-      link = %{known: known, folded: folded, table: table, sizes: {rows, columns}}
-      {Map.put(links, hd(operation.results).id, link), next_id + 1}
+      link = &%{known: known, folded: folded, table: table, sizes: {rows, &1}}
+
+      {Enum.into(Enum.zip_with(operation.results, widths, &{&1.id, link.(&2)}), links),
+       next_id + 1}
     else
       _other -> state
     end
@@ -68,44 +72,48 @@ defmodule EXLA.Passes.Layout.FoldedRows do
     {known, Enum.map(folded, &elem(&1, 0)), others}
   end
 
-  # The rows and columns of the result, the number of weights, and each other operand with its
-  # strides and columns.
-  defp rowwise(%{results: [result], operands: operands} = operation) do
-    kernel = Operation.kernel(operation)
+  # The rows of the results, the columns of each, the number of weights, and each other operand with
+  # its strides and columns.
+  defp rowwise(operation) do
+    case Products.of(operation) do
+      %{rows: rows, depth: depth, left: {left, strides}, layers: layers} ->
+        widths = Enum.map(layers, & &1.columns)
 
-    case {kernel, kernel && Map.new(operation.attributes[:backend_config])} do
-      {product, %{sizes: [rows, depth, columns], batch: [], strides: strides}}
-      when product in ~w(product quantized_product) ->
-        {strides, [written]} = strides |> Enum.chunk_every(2) |> Enum.split(-1)
-        widths = [depth | List.duplicate(columns, length(operands) - 1)]
-        described = List.delete_at(Enum.zip([operands, strides, widths]), 1)
-        written == [columns, 1] and {rows, columns, depth * columns, described}
+        others =
+          for layer <- layers, {x, strides} <- layer.others, do: {x, strides, layer.columns}
 
-      {"formula", %{sizes: [rows, columns], reduced: [1], strides: strides}} ->
-        described = Enum.zip_with(operands, Enum.chunk_every(strides, 2), &{&1, &2, columns})
-        Value.size(result) == rows * columns and {rows, columns, 0, described}
+        Enum.all?(layers, &(elem(&1.result, 1) == [&1.columns, 1])) and
+          {rows, widths, depth * Enum.sum(widths), [{left, strides, depth} | others]}
 
-      _other ->
-        nil
+      nil ->
+        Operation.kernel(operation) == "formula" and
+          of_formula(operation, Map.new(operation.attributes[:backend_config]))
     end
   end
 
-  defp rowwise(_operation), do: nil
+  defp of_formula(%{results: [result]} = call, %{sizes: [rows, columns], reduced: [1]} = config) do
+    described =
+      Enum.zip_with(call.operands, Enum.chunk_every(config.strides, 2), &{&1, &2, columns})
 
-  defp linked(%{results: [result]} = operation, links, {reads, read}, graph)
-       when is_map_key(links, result.id) do
-    %{known: known, folded: folded, table: table} = links[result.id]
+    Value.size(result) == rows * columns and {rows, [columns], 0, described}
+  end
+
+  defp of_formula(_call, _config), do: nil
+
+  defp linked(%{results: [first | _] = results} = operation, links, {reads, read}, graph)
+       when is_map_key(links, first.id) do
+    %{known: known, folded: folded, table: table} = links[first.id]
     found = if table != known and table in read, do: table
-    stays? = reads[result.id] == length(Graph.users(graph, result))
-
-    folding =
-      Enum.map([known, found, stays?], &if(&1, do: 1, else: 0)) ++ Enum.map(folded, &elem(&1, 1))
+    bit = &if(&1, do: 1, else: 0)
+    stays = for x <- results, do: bit.(Map.get(reads, x.id, 0) == length(Graph.users(graph, x)))
+    stays = Integer.undigits(Enum.reverse(stays), 2)
+    folding = [bit.(known), bit.(found), stays | Enum.map(folded, &elem(&1, 1))]
 
     if known || found do
       %{
         operation
         | operands: operation.operands ++ List.wrap(known),
-          results: [result | List.wrap(found)]
+          results: results ++ List.wrap(found)
       }
       |> update_in([Access.key!(:attributes), :backend_config], &(&1 ++ [folding: folding]))
     else

@@ -1,0 +1,86 @@
+defmodule EXLA.Passes.Layout.SiblingProducts do
+  @moduledoc false
+  # Products of one matrix with several weights become one call: the queries, keys and values of an
+  # attention, or the two halves of a gated layer. The matrix is then rounded and compared once, and
+  # the threads are called once, which takes as long as a small product.
+
+  @behaviour EXLA.Pass
+
+  alias EXLA.Graph
+  alias EXLA.Pass.Products
+
+  # Their results all exist at once. An LSTM has this many gates.
+  @most 4
+
+  @impl true
+  def run(graph, _target) do
+    body = if :custom_call in graph.names, do: join(graph.body), else: graph.body
+    if body == graph.body, do: graph, else: Graph.new(body, graph.next_id)
+  end
+
+  # A call moves up to the place of its first sibling.
+  defp join(region) do
+    operations =
+      Enum.map(region.operations, &%{&1 | regions: Enum.map(&1.regions, fn x -> join(x) end)})
+
+    numbered = Enum.with_index(operations)
+
+    made =
+      for {%{results: results}, place} <- numbered, x <- results, into: %{}, do: {x.id, place}
+
+    {_latest, changes} = Enum.reduce(numbered, {%{}, %{}}, &visit(&1, &2, made))
+
+    %{
+      region
+      | operations:
+          Enum.flat_map(numbered, fn {same, place} -> Map.get(changes, place, [same]) end)
+    }
+  end
+
+  # `latest` has the last call of each kind, with its place.
+  defp visit({operation, place}, {latest, changes} = state, made) do
+    with %Products{} = call <- Products.of(operation) do
+      kind = Products.kind(call)
+
+      with {first, earlier} <- latest[kind],
+           %Products{} = both <- joined(earlier, call, &(Map.get(made, &1.id, -1) < first)) do
+        changes = Map.merge(changes, %{first => [Products.to_operation(both)], place => []})
+        {%{latest | kind => {first, both}}, changes}
+      else
+        _apart -> {Map.put(latest, kind, {place, call}), changes}
+      end
+    else
+      nil -> state
+    end
+  end
+
+  defp joined(%{layers: layers} = earlier, %{layers: [layer]} = call, ready?)
+       when length(layers) < @most do
+    last = List.last(layers)
+
+    previous =
+      last.columns == layer.columns && Enum.find_index(layer.others, &(&1 == last.result))
+
+    layer =
+      if previous,
+        do: %{layer | others: List.delete_at(layer.others, previous), previous: previous},
+        else: layer
+
+    if Enum.all?([layer.weights | layer.others], &ready?.(elem(&1, 0))) do
+      operation = %{
+        earlier.operation
+        | source: source(earlier.operation.source, call.operation.source)
+      }
+
+      %{earlier | operation: operation, layers: layers ++ [layer]}
+    end
+  end
+
+  defp joined(_earlier, _call, _ready?), do: nil
+
+  # A profile shows all the weights and results.
+  defp source({name, operands, results}, {_name, [_left | weights], more}),
+    do: {name, operands ++ weights, results ++ more}
+
+  defp source(first, _other), do: first
+end
