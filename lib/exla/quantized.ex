@@ -2,7 +2,7 @@ defmodule EXLA.Quantized do
   @moduledoc false
   # A matrix of which only a narrow form is in memory. It stands in a tensor in place of a buffer.
 
-  alias EXLA.{Cache, Client, DeviceBuffer, Executable, NIF, Panels, Placement, Typespec}
+  alias EXLA.{Cache, Client, DeviceBuffer, Executable, NIF, Panels, Placement, Target, Typespec}
   alias EXLA.Client.Plugin
   alias EXLA.StableHLO, as: HLO
   alias EXLA.StableHLO.Kernels
@@ -17,11 +17,15 @@ defmodule EXLA.Quantized do
   @least_side 32
 
   @doc "Whether tensors of this type and shape are quantized."
-  @spec takes?(Typespec.t()) :: boolean()
-  def takes?(%{type: type, shape: {rows, columns}}) when type in [f: 32, bf: 16, f: 16],
-    do: rows * columns >= @least and min(rows, columns) >= @least_side
+  @spec takes?(Typespec.t(), Target.t()) :: boolean()
+  def takes?(typespec, target \\ %Target{})
 
-  def takes?(_typespec), do: false
+  def takes?(%{type: type, shape: {rows, columns}}, target) when type in [f: 32, bf: 16, f: 16] do
+    rows * columns >= Target.least(target, @least) and
+      min(rows, columns) >= Target.least(target, @least_side)
+  end
+
+  def takes?(_typespec, _target), do: false
 
   @doc """
   Rounds a matrix on the host, for products that contract `axis`, and puts the result in `place`.

@@ -3,7 +3,7 @@ defmodule EXLA.Fuzz.Check do
 
   import EXLA.Fuzz.Radius, only: [is_exact: 1]
 
-  alias EXLA.Fuzz.{Direct, Ops, Program, Reach, Repeat, Tensor}
+  alias EXLA.Fuzz.{Direct, Ops, Program, Quantizing, Reach, Repeat, Tensor}
 
   @typedoc """
   `:same` comes with the number of elements that had to be `:exact`, were `:bounded`, or could be
@@ -15,11 +15,12 @@ defmodule EXLA.Fuzz.Check do
 
   @doc "A `:quick` check becomes a `:thorough` one unless it finds the results right."
   def run(layer, program, effort) do
-    {vars, tensors} = Program.arguments(program)
+    rounded = Quantizing.round_arguments(program)
+    {vars, tensors} = Program.arguments(rounded)
 
-    case layer.infer(program, vars) do
+    case layer.infer(rounded, vars) do
       {:ok, _specs} ->
-        compare(layer, program, Repeat.runs(tensors, layer.compile(program)), effort)
+        compare(layer, rounded, Repeat.runs(tensors, layer.compile(rounded)), effort)
 
       :error ->
         :refused

@@ -26,7 +26,7 @@ defmodule EXLA.Fuzz.Draw do
     Updates
   }
 
-  alias EXLA.Fuzz.Program
+  alias EXLA.Fuzz.{Program, Quantizing}
 
   @most_operations 30
 
@@ -133,11 +133,13 @@ defmodule EXLA.Fuzz.Draw do
     own = List.wrap(Enum.at(@host_themes, rem(seed, @host_cycle)))
     themes = if themes == [], do: own, else: themes
     program = program(layer, seed, themes)
-    %{program | options: options(themes)}
+    program = %{program | options: options(themes)}
+    quantize? = program.options[:weights] == :int8 and Data.chance?(0.5)
+    if quantize?, do: Quantizing.choose(program), else: program
   end
 
   defp options([:weights]), do: [thresholds: :lowered, weights: random([:bf16, :int8, :int4])]
-  defp options([:serving]), do: [thresholds: :lowered] ++ random([[], [], [], [weights: :int8]])
+  defp options([:serving]), do: [thresholds: :lowered] ++ random([[], [], [weights: :int8]])
 
   defp options(_themes) do
     random([[], [thresholds: :lowered]]) ++

@@ -9,8 +9,8 @@ defmodule EXLA.Fuzz.Inventory do
   # `:disabled_passes` takes these too, but they rewrite no graph.
   @switches [:xla_options, :repairs]
 
-  # Only a program on several devices has the first, and only one on quantized tensors the others.
-  @undrawn [kernel: "exla_is_stopped", kernel: "exla_quantized_product", pass: :quantized_uses]
+  # Only a program on several devices has it.
+  @undrawn [kernel: "exla_is_stopped"]
 
   @doc """
   Those that a program on the `:host` can meet, and those for `:elsewhere`.

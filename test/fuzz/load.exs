@@ -2,7 +2,7 @@
 nx = if Code.ensure_loaded?(EXLA.Backend), do: ~w(nx/backends nx/evaluator nx), else: []
 
 files =
-  ~w(number radius tensor program printer layer single reach repeat bounds/elementwise
+  ~w(number radius tensor program quantizing printer layer single reach repeat bounds/elementwise
      bounds/accumulation bounds/sums bounds/narrowing bounds direct reference draw/data draw/scope
      draw/elementwise draw/shaping draw/indexing draw/reducing draw/linear draw/control draw/layers
      draw/big draw/convolutions draw/updates draw/serving draw/corners draw ops/signature ops check

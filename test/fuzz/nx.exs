@@ -5,7 +5,7 @@ defmodule EXLA.Fuzz.Nx do
 
   import Nx.Defn
 
-  alias EXLA.Fuzz.{Printer, Program, Reach, Reference, Single}
+  alias EXLA.Fuzz.{Printer, Program, Quantizing, Reach, Reference, Single}
   alias EXLA.Fuzz.Nx.{Backends, Evaluator}
 
   @impl true
@@ -38,8 +38,12 @@ defmodule EXLA.Fuzz.Nx do
     compiled = EXLA.compile(function(program, vars), [templates], opts)
 
     fn buffers ->
-      results = compiled.(List.to_tuple(Enum.map(buffers, &Backends.from_buffer/1)))
-      for result <- Tuple.to_list(results), do: result.data.buffer
+      tensors = Enum.map(buffers, &Backends.from_buffer/1)
+      tensors = Quantizing.replace(tensors, program, &%{&1 | data: %EXLA.Backend{buffer: &2}})
+
+      for result <- Tuple.to_list(compiled.(List.to_tuple(tensors))) do
+        with %EXLA.Quantized{} = narrow <- result.data.buffer, do: EXLA.Quantized.widen(narrow)
+      end
     end
   end
 

@@ -3,8 +3,8 @@ defmodule EXLA.Fuzz.Ops do
 
   @behaviour EXLA.Fuzz.Layer
 
-  alias EXLA.{Client, Executable, Ops}
-  alias EXLA.Fuzz.{Program, Reach, Reference, Single, Tensor}
+  alias EXLA.{Client, Executable, Ops, Panels}
+  alias EXLA.Fuzz.{Program, Quantizing, Reach, Reference, Single, Tensor}
   alias EXLA.Fuzz.Ops.Signature
   alias EXLA.StableHLO, as: HLO
 
@@ -31,15 +31,24 @@ defmodule EXLA.Fuzz.Ops do
     opts = [target: struct!(client.target, program.options || []), observe: Reach.observer()]
     text = HLO.program(typespecs(program), builder(program), opts)
     executable = Executable.compile(client, text, disk_cache: false)
-    &hd(Executable.run(executable, [&1]))
+    panels = &Quantizing.replace(&1, program, fn _buffer, narrow -> narrow.panels end)
+    &hd(Executable.run(executable, [panels.(&1)]))
   end
 
-  def typespecs(program), do: Enum.map(elem(Program.arguments(program), 1), &Tensor.typespec/1)
+  def typespecs(program) do
+    {_vars, tensors} = Program.arguments(program)
+    wide = Enum.map(tensors, &Tensor.typespec/1)
+    Quantizing.replace(wide, program, fn _wide, narrow -> narrow.panels.typespec end)
+  end
 
   @doc "The function that `EXLA.StableHLO.program/3` takes."
   def builder(program) do
     {vars, _tensors} = Program.arguments(program)
-    &unwrap(Program.run(program, Program.bind(vars, wrap(&1)), fn op, args -> emit(op, args) end))
+
+    fn parameters ->
+      values = Quantizing.replace(parameters, program, &Panels.matrix(&1, &2.layout))
+      unwrap(Program.run(program, Program.bind(vars, wrap(values)), &emit/2))
+    end
   end
 
   defp emit(:constant, [%{shape: {}, values: [scalar], type: type}]),

@@ -27,11 +27,17 @@ defmodule EXLA.Fuzz.Printer do
       end
     end
 
+    #{quantized(program)}
     EXLA.jit_apply(&Finding.run/#{length(vars)}, [#{list(tensors)}], #{static(program.options || [])})
     """
     |> Code.format_string!(line_length: 120)
     |> IO.iodata_to_binary()
   end
+
+  defp quantized(%{quantized: none}) when none == %{}, do: ""
+
+  defp quantized(program),
+    do: "# By their numbers, these arguments are quantized: #{inspect(program.quantized)}"
 
   defp steps(program) do
     for {vars, op, args} <- program.steps, op != :argument, into: "" do

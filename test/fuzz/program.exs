@@ -14,7 +14,7 @@ defmodule EXLA.Fuzz.Program do
   | `:vectorized` | variables, and a program of their rows |
 
   A program for the host has the compiler's `:options`, and is held to the host's own bounds. One
-  whose options are `nil` is for any platform.
+  whose options are `nil` is for any platform. For `:quantized`, see `EXLA.Fuzz.Quantizing`.
   """
 
   defmodule Var do
@@ -22,14 +22,15 @@ defmodule EXLA.Fuzz.Program do
     defstruct [:id, :type, :shape]
   end
 
-  defstruct parameters: [], steps: [], results: [], options: nil
+  defstruct parameters: [], steps: [], results: [], options: nil, quantized: %{}
 
   @type step :: {[%Var{}], atom(), [term()]}
   @type t :: %__MODULE__{
           parameters: [%Var{}],
           steps: [step()],
           results: [%Var{}],
-          options: keyword() | nil
+          options: keyword() | nil,
+          quantized: map()
         }
 
   @doc """

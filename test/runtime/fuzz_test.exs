@@ -45,10 +45,12 @@ defmodule EXLA.FuzzTest do
   end
 
   test "padded layers, masks and caches agree with their operations" do
-    %{tally: tally, findings: []} = Fuzz.run(Ops, 1..40, themes: [:serving])
+    %{tally: tally, findings: []} = Fuzz.run(Ops, 1..80, themes: [:serving])
 
-    for pass <- [:attention, :grouped_heads, :untouched_zeros, :folded_rows],
+    for pass <- [:attention, :grouped_heads, :untouched_zeros, :sibling_products, :folded_rows],
         do: assert(is_map_key(tally, {:pass, pass}))
+
+    assert is_map_key(tally, {:kernel, "exla_quantized_product"})
   end
 
   test "a repeated run is compared too, if it gives another result" do

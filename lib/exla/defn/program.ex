@@ -100,7 +100,7 @@ defmodule EXLA.Defn.Program do
       matrices:
         for(
           {x, index} <- Enum.zip(used, inputs),
-          Quantized.takes?(Tensors.typespec(x)),
+          Quantized.takes?(Tensors.typespec(x), options.target),
           do: index
         ),
       returned: Map.new(returned, fn {result, input} -> {result, options.quantized[input]} end),

@@ -36,8 +36,30 @@ defmodule EXLA.Fuzz.Draw.Serving do
     squares = &emit(:sum, [emit(:multiply, [&1, &1]), [axes: [1], keep_axes: true]])
     others = fn _x -> repeating({:f, 32}, random([kinds, Enum.shuffle(kinds)]), width) end
     input = grow(x, [& &1, &emit(:multiply, [&1, squares.(&1)]), others])
-    emit(:add, [emit(:dot, [input, [1], [], weights({:f, 32}, width, width), [0], []]), x])
+    emit(:add, [random([&dense/2, &dense/2, &gated/2]).(input, width), x])
   end
+
+  defp dense(x, columns),
+    do: emit(:dot, [x, [1], [], weights({:f, 32}, elem(x.shape, 1), columns), [0], []])
+
+  # Several products of one matrix, which may read each other's results, or differ in width.
+  defp gated(x, width) do
+    hidden = random([width, 5, 70])
+    products = for _ <- 1..random(2..5), do: dense(x, random([hidden, hidden, hidden, 1]) + 1)
+
+    products =
+      Enum.map(products, &if(&1.shape == hd(products).shape, do: &1, else: row_maxima(&1)))
+
+    combine =
+      &emit(random([:multiply, :add, :max]), [
+        &1,
+        grow(&2, [fn y -> y end, fn y -> emit(:tanh, [y]) end])
+      ])
+
+    dense(Enum.reduce(products, combine), width)
+  end
+
+  defp row_maxima(x), do: emit(:reduce_max, [x, [axes: [1], keep_axes: true]])
 
   # Rows of one kind are equal, but that one may differ in a single element.
   defp repeating(type, kinds, width) do
