@@ -8,6 +8,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use crate::dtype::{DType, Element};
+use crate::scratch::Scratch;
 use crate::simd::{LINE, Vector, prefetch};
 
 impl DType {
@@ -183,6 +184,25 @@ impl<'a> Matrix<'a> {
         }
     }
 
+    /// A row as f32, with zeros up to `len`. It is copied to `room` unless it lies so already.
+    #[inline(always)]
+    pub fn floats<'b, V: Vector>(
+        &'b self,
+        zero: V,
+        row: usize,
+        len: usize,
+        room: &'b mut Option<Scratch>,
+    ) -> &'b [f32] {
+        let is_ready = self.dtype == DType::F32 && self.sizes[1] == len;
+        if is_ready && let Some(floats) = self.row(row) {
+            return floats;
+        }
+        let floats = room.get_or_insert_with(|| Scratch::new(len));
+        self.read_row(zero, row, floats);
+        floats[self.sizes[1]..].fill(0.0);
+        floats
+    }
+
     /// Whether all elements of a row are.
     #[inline(always)]
     pub fn is_finite(&self, row: usize) -> bool {
@@ -272,6 +292,11 @@ impl<'a> MatrixMut<'a> {
         unsafe { std::slice::from_raw_parts_mut(start.cast_mut().cast(), rows * columns) }
     }
 
+    /// Where it lies, for a caller that writes it by its addresses while it holds this borrow.
+    pub fn place(&mut self) -> Matrix<'_> {
+        self.0
+    }
+
     /// The start of a row and the stride of all, if they are f32.
     #[inline(always)]
     pub fn floats_from(&mut self, row: usize) -> Option<(*mut f32, usize)> {
@@ -294,6 +319,12 @@ impl<'a> MatrixMut<'a> {
                     }
                 }
                 DType::F32 => to.cast::<f32>().copy_from_nonoverlapping(values.as_ptr(), len),
+                DType::Bf16 if len.is_multiple_of(V::LANES) => {
+                    for index in (0..len).step_by(V::LANES) {
+                        let rounded = zero.load(values.as_ptr().add(index)).rounded_to_bf16();
+                        rounded.store_bf16(to.cast::<u16>().add(index));
+                    }
+                }
                 DType::Bf16 => {
                     let row = std::slice::from_raw_parts_mut(to.cast(), len);
                     row.iter_mut().zip(values).for_each(|(to, &x)| *to = bf16::from_f32(x));

@@ -41,6 +41,8 @@ enum Link {
     Multiply,
     Maximum,
     Minimum,
+    /// It has no use for its term.
+    RoundToBf16,
 }
 
 enum Term {
@@ -48,15 +50,17 @@ enum Term {
     Constant(u32),
 }
 
-/// Of f32, side by side in each row.
+/// Of f32 or bf16, side by side in each row.
 #[derive(Clone, Copy)]
 struct Rows {
-    start: *const f32,
+    start: *const u8,
+    /// In bytes, as is the size of an element.
     stride: usize,
+    size: usize,
 }
 
 impl<'a> Chain<'a> {
-    /// `None` if the steps are no chain from the first operand on, or if anything needs converting.
+    /// `None` if the steps are no chain from the first operand on, or if anything has another type.
     pub(super) fn new(
         steps: &[Step],
         other: impl Fn(usize) -> Matrix<'a>,
@@ -64,7 +68,7 @@ impl<'a> Chain<'a> {
         instructions: Instructions,
     ) -> Option<Self> {
         let sizes = out.sizes();
-        let (start, stride) = out.floats_from(0)?;
+        let out = Rows::of(out.place(), sizes)?;
         let term = |step: &Step| match (step.operation, step.arguments[0]) {
             (Operation::Constant, bits) => Some(Term::Constant(bits as u32)),
             (Operation::Operand, index @ 1..) => {
@@ -78,15 +82,15 @@ impl<'a> Chain<'a> {
         let mut latest = steps.iter().position(is_first)?;
         for (index, step) in steps.iter().enumerate().filter(|(_, step)| !step.reads().is_empty()) {
             let link = Link::of(step.operation)?;
-            let other = match step.arguments {
-                [x, y, _] if x == latest => y,
-                [x, y, _] if y == latest && link != Link::Subtract => x,
+            let other = match *step.reads() {
+                [x] if x == latest => Term::Constant(0),
+                [x, y] if x == latest => term(&steps[y])?,
+                [x, y] if y == latest && link != Link::Subtract => term(&steps[x])?,
                 _ => return None,
             };
-            links.push((link, term(&steps[other])?));
+            links.push((link, other));
             latest = index;
         }
-        let out = Rows { start, stride };
         (latest + 1 == steps.len()).then_some(Self {
             links,
             out,
@@ -117,7 +121,7 @@ impl Work for (&Chain<'_>, &Sums<'_>) {
         assert!((1..=TILE_ROWS).contains(&rows.len()) && rows.end <= height);
         assert!(columns.len().is_multiple_of(panel) && columns.end <= width);
         assert!((rows.end - 1) * stride + columns.end <= sums.len());
-        let sums = Rows { start: sums.as_ptr(), stride: *stride };
+        let sums = Rows { start: sums.as_ptr().cast(), stride: 4 * stride, size: 4 };
         // A lower tile repeats its last row.
         let each_row = from_fn(|row| (rows.start + row).min(rows.end - 1));
 
@@ -129,16 +133,24 @@ impl Work for (&Chain<'_>, &Sums<'_>) {
                 each(
                     &mut values,
                     #[inline(always)]
-                    |_, row, column| zero.load(starts[row].add(column)),
+                    |_, row, column| zero.load(starts[row].cast::<f32>().add(column)),
                 );
                 for (link, term) in &chain.links {
                     match term {
+                        Term::Operand(rows @ Rows { size: 2, .. }) => {
+                            let starts = rows.at(each_row, left);
+                            link.combine(
+                                &mut values,
+                                #[inline(always)]
+                                |row, column| zero.load_bf16(starts[row].cast::<u16>().add(column)),
+                            );
+                        }
                         Term::Operand(rows) => {
                             let starts = rows.at(each_row, left);
                             link.combine(
                                 &mut values,
                                 #[inline(always)]
-                                |row, column| zero.load(starts[row].add(column)),
+                                |row, column| zero.load(starts[row].cast::<f32>().add(column)),
                             );
                         }
                         Term::Constant(bits) => link.combine(
@@ -148,9 +160,18 @@ impl Work for (&Chain<'_>, &Sums<'_>) {
                         ),
                     }
                 }
-                for ([first, second], start) in values.iter().zip(chain.out.at(each_row, left)) {
-                    first.store(start.cast_mut());
-                    second.store(start.cast_mut().add(V::LANES));
+                let outs =
+                    values.iter().zip(chain.out.at(each_row, left).map(<*const u8>::cast_mut));
+                if chain.out.size == 2 {
+                    for ([first, second], start) in outs {
+                        first.rounded_to_bf16().store_bf16(start.cast());
+                        second.rounded_to_bf16().store_bf16(start.cast::<u16>().add(V::LANES));
+                    }
+                } else {
+                    for ([first, second], start) in outs {
+                        first.store(start.cast());
+                        second.store(start.cast::<f32>().add(V::LANES));
+                    }
                 }
             }
         }
@@ -185,6 +206,7 @@ impl Link {
             Operation::Multiply => Some(Self::Multiply),
             Operation::Maximum => Some(Self::Maximum),
             Operation::Minimum => Some(Self::Minimum),
+            Operation::RoundToBf16 => Some(Self::RoundToBf16),
             _ => None,
         }
     }
@@ -206,6 +228,11 @@ impl Link {
             Self::Multiply => with!(V::mul),
             Self::Maximum => with!(maximum),
             Self::Minimum => with!(minimum),
+            Self::RoundToBf16 => each(
+                values,
+                #[inline(always)]
+                |value, _, _| value.rounded_to_bf16(),
+            ),
         }
     }
 }
@@ -213,19 +240,23 @@ impl Link {
 impl Rows {
     fn of(matrix: Matrix, sizes: [usize; 2]) -> Option<Self> {
         let [stride, across] = matrix.strides();
-        let start = matrix.address(0, 0).cast();
+        let size = matrix.dtype().size();
         assert_eq!(matrix.sizes(), sizes);
-        (matrix.dtype() == DType::F32 && across == 1).then_some(Self { start, stride })
+        (matches!(matrix.dtype(), DType::F32 | DType::Bf16) && across == 1).then_some(Self {
+            start: matrix.address(0, 0),
+            stride: stride * size,
+            size,
+        })
     }
 
     #[inline(always)]
-    fn at(self, rows: [usize; TILE_ROWS], column: usize) -> [*const f32; TILE_ROWS] {
-        rows.map(|row| self.start.wrapping_add(row * self.stride + column))
+    fn at(self, rows: [usize; TILE_ROWS], column: usize) -> [*const u8; TILE_ROWS] {
+        rows.map(|row| self.start.wrapping_add(row * self.stride + column * self.size))
     }
 
     #[inline(always)]
     fn prefetch(self, rows: [usize; TILE_ROWS], columns: &Range<usize>) {
-        for column in columns.clone().step_by(LINE / size_of::<f32>()) {
+        for column in columns.clone().step_by(LINE / self.size) {
             self.at(rows, column).into_iter().for_each(prefetch);
         }
     }

@@ -148,13 +148,7 @@ impl Bits for u16 {
 
     #[inline(always)]
     unsafe fn store<V: Vector>(vector: V, to: *mut Self) {
-        let mut lanes = [0; MOST_LANES];
-        // SAFETY: no vector is longer than `lanes`, and the caller vouches for `to`.
-        unsafe {
-            u32::store(vector, lanes.as_mut_ptr());
-            for (index, lane) in lanes[..V::LANES].iter().enumerate() {
-                *to.add(index) = (lane >> 16) as u16;
-            }
-        }
+        // SAFETY: the caller's promise.
+        unsafe { vector.store_bf16(to) }
     }
 }

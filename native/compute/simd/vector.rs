@@ -45,6 +45,19 @@ pub trait Vector: Lanes {
     /// The lowest byte of each lane.
     unsafe fn store_low_bytes(self, to: *mut i8);
 
+    /// The high half of each lane, with no rounding.
+    #[inline(always)]
+    unsafe fn store_bf16(self, to: *mut u16) {
+        let mut lanes = [0_u32; MOST_LANES];
+        // SAFETY: no vector is longer than `lanes`, and the caller vouches for `to`.
+        unsafe {
+            self.store(lanes.as_mut_ptr().cast());
+            for (index, lane) in lanes[..Self::LANES].iter().enumerate() {
+                *to.add(index) = (lane >> 16) as u16;
+            }
+        }
+    }
+
     /// Replaces its first `count` lanes, which are fewer than all.
     ///
     /// # Safety

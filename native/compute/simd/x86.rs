@@ -236,6 +236,8 @@ impl<const PART: u8> Vector for Avx512<PART> {
         load_i8_pairs(self, from: *const i8) -> Self =
             self.with_integers(_mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast())));
         store(self, to: *mut f32) -> () = _mm512_storeu_ps(to, self.0);
+        store_bf16(self, to: *mut u16) -> () =
+            _mm256_storeu_si256(to.cast(), _mm512_cvtepi32_epi16(self.shift_right(16).integers()));
         store_low_bytes(self, to: *mut i8) -> () =
             _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(self.integers()));
         load_first(self, from: *const f32, count: usize) -> Self =
