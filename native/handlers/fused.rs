@@ -38,7 +38,7 @@ kernels! {
     }
 
     /// The operands are the images, with a matrix row for each of their rows, and the weights, with
-    /// one for each point of the window and channel.
+    /// one for each point of the window and channel. `weights` may name a narrower format.
     Convolution = "exla_convolution" |call, context| {
         let image = Image::new(
             sizes(call, "image")?,
@@ -55,7 +55,8 @@ kernels! {
         let (others, result) = stacks.finish([rows, features], [rows, features])?;
         let formula = Formula::new(call.integers("formula")?, 1 + others.len(), context.instructions)?;
         let epilogue = Epilogue { formula, others, result };
-        convolution::dense(context, convolution::Dense { image, pixels, weights, epilogue })
+        let narrowed = call.optional_string("weights");
+        convolution::dense(context, convolution::Dense { image, pixels, weights, narrowed, epilogue })
     }
 
     /// `sizes` has the number of queries and their depth, and that of values and theirs.

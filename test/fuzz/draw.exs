@@ -82,7 +82,7 @@ defmodule EXLA.Fuzz.Draw do
        ~w(huge_stride empty_product many_systems transposed_product transposed_product branching_fold
           repeated_row embedding softmax)a},
     decompositions: {:float, ~w(factor factor factor ring)a},
-    weights: {:float, ~w(weigh weigh weigh ring)a}
+    weights: {:float, ~w(weigh weigh weigh weigh_windows ring)a}
   ]
 
   @host_themes [:long, :matrices | Keyword.keys(@host_chains)] ++ [:serving]

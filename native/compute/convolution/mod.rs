@@ -7,12 +7,14 @@ mod dense;
 mod depthwise;
 mod geometry;
 mod gradient;
+mod image;
 mod lanes;
 mod overlap;
 mod products;
 
-pub use dense::{Dense, Image, dense};
+pub use dense::{Dense, dense};
 pub use depthwise::{depthwise, depthwise_gradient};
 pub use geometry::Sliding;
 pub use gradient::kernel_gradient;
+pub use image::Image;
 pub use overlap::overlap_add;

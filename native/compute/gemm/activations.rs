@@ -84,19 +84,14 @@ impl Work for Convert<'_> {
             }
             return;
         };
-        let mut floats = Scratch::new(depth.next_multiple_of(GROUP));
-        floats[depth..].fill(0.0);
-        let mut rounder = Rounder::new(floats.len());
+        let len = depth.next_multiple_of(GROUP);
+        let mut room = None;
+        let mut rounder = (self.word == Word::FourI8).then(|| Rounder::new(len));
         for (row, out) in outs {
-            let is_ready = self.matrix.dtype() == DType::F32 && depth == floats.len();
-            let elements = is_ready.then(|| self.matrix.row(row)).flatten();
-            if elements.is_none() {
-                self.matrix.read_row(zero, row, &mut floats);
-            }
-            let elements = elements.unwrap_or(&floats);
-            self.extents[row] = match self.word {
-                Word::FourI8 => rounder.round(zero, elements, out),
-                _ => to_halves(elements, levels, cast_slice_mut(out)),
+            let elements = self.matrix.floats(zero, row, len, &mut room);
+            self.extents[row] = match &mut rounder {
+                Some(rounder) => rounder.round(zero, elements, out),
+                None => to_halves(elements, levels, cast_slice_mut(out)),
             };
         }
     }

@@ -215,7 +215,6 @@ pub struct Left<'a> {
 /// Long segments are cut into parts, and short ones taken several at a time.
 fn blocks(format: &Traits, columns: usize, count: usize, length: usize) -> SmallVec<[Block; 16]> {
     let unit = if format.word == Word::FourI8 { GROUP_WORDS } else { 1 };
-    assert!(unit == 1 || count == 1, "groups of weights do not follow segments");
     let part = length.div_ceil(length.div_ceil(format.block)).next_multiple_of(unit);
     let together = (format.block / length).max(1);
     let mut blocks = SmallVec::new();

@@ -1,5 +1,7 @@
 //! Rounds a row on the left to bytes, with a scale for each group.
 
+use std::ops::RangeInclusive;
+
 use bytemuck::cast_slice_mut;
 
 use super::format::{GROUP, GROUP_STEPS, GROUP_WORDS, OFFSET};
@@ -10,6 +12,8 @@ use crate::simd::{MOST_LANES, ROUND, Vector};
 const LEVELS: f32 = i8::MAX as f32;
 /// A row gets a remainder if its bytes err by more than this share of a typical element.
 const MOST_NOISE: f32 = 0.125;
+/// With an extent in here, a row's sums stay within f32 also before they are scaled by it.
+const MODERATE: RangeInclusive<f32> = 1e-15..=1e15;
 
 #[derive(Clone, Copy, Default)]
 pub struct Extent {
@@ -18,6 +22,11 @@ pub struct Extent {
     /// Whether outliers leave the row's bytes too coarse. What they miss then follows as a second
     /// row, half a stride on.
     pub has_remainder: bool,
+}
+
+impl Extent {
+    /// Of [unscaled](Rounder::round_unscaled) words.
+    pub const ONE: Self = Self { size: 1.0, has_remainder: false };
 }
 
 /// Holds a number for each group of a row.
@@ -39,11 +48,31 @@ impl Rounder {
     pub fn round<V: Vector>(&mut self, zero: V, row: &[f32], words: &mut [f32]) -> Extent {
         let groups = row.as_chunks::<GROUP>().0;
         let (first, second) = words.as_chunks_mut::<GROUP_WORDS>().0.split_at_mut(groups.len());
+        let extent = self.measure(zero, groups);
+        self.write::<V, false>(zero, groups, 1.0, first);
+        if extent.has_remainder {
+            self.write::<V, true>(zero, groups, 1.0, second);
+        }
+        extent
+    }
+
+    /// Gives each group its whole scale, so that groups of different rows can be added up. Says whether
+    /// that is possible, and fine enough without a remainder.
+    #[inline(always)]
+    pub fn round_unscaled<V: Vector>(&mut self, zero: V, row: &[f32], words: &mut [f32]) -> bool {
+        let groups = row.as_chunks::<GROUP>().0;
+        let Extent { size, has_remainder } = self.measure(zero, groups);
+        self.write::<V, false>(zero, groups, size, words.as_chunks_mut().0);
+        !has_remainder && (size == 0.0 || MODERATE.contains(&size))
+    }
+
+    #[inline(always)]
+    fn measure<V: Vector>(&mut self, zero: V, groups: &[[f32; GROUP]]) -> Extent {
         for (some, largest) in groups.chunks(V::LANES).zip(self.scales.chunks_mut(V::LANES)) {
             store(largest_of_each(zero, some), largest);
         }
         let scales = &mut self.scales[..groups.len().next_multiple_of(V::LANES)];
-        let (typical, largest) = survey(row);
+        let (typical, largest) = survey(groups.as_flattened());
         let size = extent(largest).max(f32::MIN_POSITIVE);
 
         let mut squares = zero;
@@ -55,14 +84,10 @@ impl Rounder {
             store(scale, scales);
             squares = scale.mul_add(scale, squares);
         }
-        self.write::<V, false>(zero, groups, first);
 
         // An error that is spread evenly over a step has a variance of a twelfth.
         let noise = (squares.sum().first() / groups.len() as f32 / 12.0).sqrt() / LEVELS;
         let has_remainder = noise > MOST_NOISE * (typical / size);
-        if has_remainder {
-            self.write::<V, true>(zero, groups, second);
-        }
         Extent { size: extent(largest), has_remainder }
     }
 
@@ -71,6 +96,7 @@ impl Rounder {
         &self,
         zero: V,
         groups: &[[f32; GROUP]],
+        factor: f32,
         out: &mut [[f32; GROUP_WORDS]],
     ) {
         let fineness = if REMAINDER { 2.0 * LEVELS } else { 1.0 };
@@ -101,7 +127,7 @@ impl Rounder {
             );
             store(sums, &mut totals);
             for (index, (words, total)) in out.iter_mut().zip(totals).enumerate() {
-                words[GROUP_STEPS] = self.scales[block * V::LANES + index] * fineness.recip();
+                words[GROUP_STEPS] = self.scales[block * V::LANES + index] * (factor / fineness);
                 // The sum is a whole number, which `ROUND` leaves in the lowest bits.
                 let sum = (total + ROUND).to_bits().wrapping_sub(ROUND.to_bits());
                 words[GROUP_STEPS + 1] =

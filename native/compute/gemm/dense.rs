@@ -153,8 +153,8 @@ impl Products<'_> {
         }
         let left = Activations::new(left, self.microkernels[0].format.word, instructions, threads);
         let start = |row| row * left.row_stride;
-        Tasks { rows, words: left.words(), start, extents: &left.extents }
-            .run(self.context, &products);
+        let extent = |row: usize| left.extents.get(row).copied();
+        Tasks { rows, words: left.words(), start, extent }.run(self.context, &products);
         Ok(())
     }
 

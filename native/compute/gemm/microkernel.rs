@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use super::format::{Format, GROUP_STEPS, GROUP_WORDS, Scales, Traits, Word};
 use crate::matrix::Matrix;
-use crate::simd::{LINE, Set, Vector, prefetch_near};
+use crate::simd::{LINE, Set, Vector, prefetch, prefetch_near};
 
 /// The most that any tile has.
 pub const MOST_ROWS: usize = 6;
@@ -134,6 +134,9 @@ impl<V: Vector, F: Format, const PANELS: usize, const HEIGHT: usize>
     Reader<'_, V, F, PANELS, HEIGHT>
 {
     const STEP_SIZE: usize = F::TRAITS.step_size(2 * V::LANES);
+    /// Then more lines are on their way at once if they are asked into the first-level cache.
+    /// Otherwise they would only push the rows out of it.
+    const WAITS_FOR_MEMORY: bool = HEIGHT <= 4 || matches!(F::TRAITS.word, Word::FourI8);
 
     #[inline(always)]
     unsafe fn sum_words(&mut self) -> Sums<V, PANELS, HEIGHT> {
@@ -166,40 +169,50 @@ impl<V: Vector, F: Format, const PANELS: usize, const HEIGHT: usize>
     unsafe fn sum_groups(&mut self) -> Sums<V, PANELS, HEIGHT> {
         let Self { zero, tile, .. } = *self;
         let mut totals = [[[zero; 2]; PANELS]; HEIGHT];
-        for group in 0..tile.length / GROUP_WORDS {
-            let word = tile.skipped + group * GROUP_WORDS;
-            let mut sums = [[[zero; 2]; PANELS]; HEIGHT];
-            let mut scales = [[zero; 2]; PANELS];
-            // SAFETY: the rows have this group's words, and the panels its steps and scales.
-            unsafe {
-                for (sums, row) in sums.iter_mut().zip(tile.rows) {
-                    *sums = [[zero.splat(*row.add(word + GROUP_STEPS + 1)); 2]; PANELS];
-                }
-                const { assert!(GROUP_STEPS == 2 * UNROLLED) };
-                self.add_unrolled(word, &mut sums);
-                self.add_unrolled(word + UNROLLED, &mut sums);
-
-                let has_scales = matches!(F::TRAITS.scales, Scales::Groups { .. });
-                if has_scales {
-                    self.prefetch_line();
-                    for (panel, scales) in scales.iter_mut().enumerate() {
-                        let words = self.step.add(panel * tile.panel_stride);
-                        *scales = zero.load(words.cast()).bf16_halves();
-                    }
-                    self.step = self.step.add(V::LANES * size_of::<f32>());
-                }
-                for row in 0..HEIGHT {
-                    let factor = zero.splat(*tile.rows[row].add(word + GROUP_STEPS));
-                    for vector in 0..2 * PANELS {
-                        let [panel, half] = [vector / 2, vector % 2];
-                        let sum = sums[row][panel][half].integers_to_floats();
-                        let sum = if has_scales { sum * scales[panel][half] } else { sum };
-                        totals[row][panel][half] = sum.mul_add(factor, totals[row][panel][half]);
-                    }
-                }
+        for &segment in tile.segments {
+            for group in 0..tile.length / GROUP_WORDS {
+                // SAFETY: the rows have this group's words, and the panels its steps and scales.
+                unsafe {
+                    self.add_group(segment + tile.skipped + group * GROUP_WORDS, &mut totals)
+                };
             }
         }
         totals
+    }
+
+    #[inline(always)]
+    unsafe fn add_group(&mut self, word: usize, totals: &mut Sums<V, PANELS, HEIGHT>) {
+        let Self { zero, tile, .. } = *self;
+        let mut sums = [[[zero; 2]; PANELS]; HEIGHT];
+        let mut scales = [[zero; 2]; PANELS];
+        // SAFETY: the caller's promise.
+        unsafe {
+            for (sums, row) in sums.iter_mut().zip(tile.rows) {
+                *sums = [[zero.splat(*row.add(word + GROUP_STEPS + 1)); 2]; PANELS];
+            }
+            const { assert!(GROUP_STEPS == 2 * UNROLLED) };
+            self.add_unrolled(word, &mut sums);
+            self.add_unrolled(word + UNROLLED, &mut sums);
+
+            let has_scales = matches!(F::TRAITS.scales, Scales::Groups { .. });
+            if has_scales {
+                self.prefetch_line();
+                for (panel, scales) in scales.iter_mut().enumerate() {
+                    let words = self.step.add(panel * tile.panel_stride);
+                    *scales = zero.load(words.cast()).bf16_halves();
+                }
+                self.step = self.step.add(V::LANES * size_of::<f32>());
+            }
+            for row in 0..HEIGHT {
+                let factor = zero.splat(*tile.rows[row].add(word + GROUP_STEPS));
+                for vector in 0..2 * PANELS {
+                    let [panel, half] = [vector / 2, vector % 2];
+                    let sum = sums[row][panel][half].integers_to_floats();
+                    let sum = if has_scales { sum * scales[panel][half] } else { sum };
+                    totals[row][panel][half] = sum.mul_add(factor, totals[row][panel][half]);
+                }
+            }
+        }
     }
 
     #[inline(always)]
@@ -224,7 +237,8 @@ impl<V: Vector, F: Format, const PANELS: usize, const HEIGHT: usize>
     #[inline(always)]
     fn prefetch_line(&mut self) {
         for panel in 0..PANELS {
-            prefetch_near(self.ahead.wrapping_add(panel * self.tile.panel_stride));
+            let line = self.ahead.wrapping_add(panel * self.tile.panel_stride);
+            if Self::WAITS_FOR_MEMORY { prefetch_near(line) } else { prefetch(line) }
         }
         self.ahead = self.ahead.wrapping_add(self.tile.ahead_stride);
     }

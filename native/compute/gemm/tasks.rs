@@ -40,13 +40,13 @@ pub enum Weights<'a> {
 }
 
 /// The left factor of some products.
-pub struct Tasks<'a, Start> {
+pub struct Tasks<'a, Start, Extents> {
     pub rows: usize,
     pub words: &'a [f32],
     /// Where in `words` a row starts.
     pub start: Start,
-    /// Of each row, if the words are integers.
-    pub extents: &'a [Extent],
+    /// Of a row, if the words are integers.
+    pub extent: Extents,
 }
 
 pub struct Product<'a> {
@@ -87,7 +87,11 @@ struct Grid {
     unit: usize,
 }
 
-impl<Start: Fn(usize) -> usize + Sync> Tasks<'_, Start> {
+impl<Start, Extents> Tasks<'_, Start, Extents>
+where
+    Start: Fn(usize) -> usize + Sync,
+    Extents: Fn(usize) -> Option<Extent> + Sync,
+{
     /// Each task takes the products in order. So one may read the result of an earlier one that is as wide.
     pub fn run(self, context: Context, products: &[Product]) {
         let copies: SmallVec<[_; 4]> = products.iter().map(|x| x.packed_copy(context)).collect();
@@ -178,7 +182,7 @@ impl<Start: Fn(usize) -> usize + Sync> Tasks<'_, Start> {
         panels: &[u8],
     ) {
         let Product { ref gemm, formula, others, result, .. } = *product;
-        let extents = self.extents.get(rows.clone()).unwrap_or_default();
+        let extents: SmallVec<[_; 128]> = rows.clone().map_while(&self.extent).collect();
         let with_remainder = || (0..extents.len()).filter(|&row| extents[row].has_remainder);
         let mut starts: SmallVec<[_; 128]> = rows.clone().map(&self.start).collect();
         let mut factors: SmallVec<[_; 128]> =

@@ -13,6 +13,7 @@ defmodule EXLA.Fuzz.Bounds.Narrowing do
   alias EXLA.Fuzz.Tensor
 
   @least_weights 65_536
+  @least_in_windows 32_768
   @weight_levels 127
   @byte_levels 127
   @data_levels 32_000
@@ -26,9 +27,15 @@ defmodule EXLA.Fuzz.Bounds.Narrowing do
     with form when form in [:bf16, :int8, :int4] <- options[:weights],
          {position, data_axes, weight_axes} <- factors(name, args),
          weights = Enum.at(args, position),
-         true <- options[:thresholds] == :lowered or Tensor.count(weights) >= @least_weights do
+         windows? = name == :conv and not pointwise?(weights, List.last(args), weight_axes),
+         least = if(windows?, do: @least_in_windows, else: @least_weights),
+         true <- options[:thresholds] == :lowered or Tensor.count(weights) >= least,
+         true <-
+           form == :bf16 or not windows? or rem(hd(sizes(weights, weight_axes)), @group) == 0 do
+      form = if windows? and form == :int4, do: :int8, else: form
+
       args
-      |> List.update_at(0, &data(form, &1, data_axes))
+      |> List.update_at(0, &data(form, &1, data_axes, not windows?))
       |> List.replace_at(position, weights(form, weights, weight_axes))
     else
       _exact -> args
@@ -40,21 +47,30 @@ defmodule EXLA.Fuzz.Bounds.Narrowing do
   # Where the weights are among the arguments, and the axes of each factor that share a scale.
   defp factors(:dot, [_x, [_ | _] = left, [], _weights, right, []]), do: {3, left, right}
 
-  defp factors(:conv, [_x, kernel, opts]) do
+  defp factors(:conv, [_x, _kernel, opts]) do
     [_batch, channels | _spatial] = opts[:input_permutation]
     [_outputs, inputs | window] = opts[:kernel_permutation]
-    if Enum.all?(window, &(elem(kernel.shape, &1) == 1)), do: {1, [channels], [inputs]}
+    {1, [channels], [inputs | window]}
   end
 
   defp factors(_name, _args), do: nil
 
-  defp data(:bf16, x, _axes), do: x
+  # Such a convolution is a product.
+  defp pointwise?(kernel, opts, [_inputs | window]) do
+    ones = sizes(kernel, window) ++ opts[:strides] ++ opts[:input_dilation]
+    Enum.all?(ones, &(&1 == 1)) and Enum.all?(opts[:padding], &(&1 == {0, 0}))
+  end
 
-  # Without VNNI, `:int8` has 16 bits at one scale for the whole row.
-  defp data(_integers, x, axes) do
+  defp sizes(x, axes), do: Enum.map(axes, &elem(x.shape, &1))
+
+  defp data(:bf16, x, _axes, _rows?), do: x
+
+  # Without VNNI, `:int8` has 16 bits at one scale for the whole row. A convolution looks for
+  # outliers in whole lines of its images, and not in the `rows?` of single pixels.
+  defp data(_integers, x, axes, rows?) do
     places = places(x, axes)
     extents = extents(places, x)
-    spoilt = spoilt_rows(places, x, extents)
+    spoilt = if rows?, do: spoilt_rows(places, x, extents), else: []
 
     radii =
       Enum.zip_with(places, Tensor.elements(x), fn {row, _group} = place, {_value, radius} ->

@@ -108,6 +108,27 @@ defmodule EXLA.Fuzz.Draw.Corners do
     emit(:dot, [data, [1], [], weights, [axis], []])
   end
 
+  def weigh_windows(_x) do
+    channels = random([3, 32, 32, 64])
+    scale = random([1, 1, 1, 1.0e30, 1.0e-12, 1.0e-30])
+    images = scaled([random(1..2), random(3..4), random(3..5), channels], scale)
+    window = [random(1..2), random(2..3), channels, random([2, 7, 33])]
+
+    opts = [
+      strides: [1, random([1, 1, 2])],
+      padding: Enum.map(1..2, fn _axis -> {random(0..1), random(0..1)} end),
+      input_dilation: [1, 1],
+      kernel_dilation: [1, random([1, 1, 2])],
+      feature_group_size: 1,
+      batch_group_size: 1,
+      input_permutation: [0, 3, 1, 2],
+      kernel_permutation: [3, 2, 0, 1],
+      output_permutation: [0, 3, 1, 2]
+    ]
+
+    emit(:conv, [images, scaled(window, random([1, 1 / scale])), opts])
+  end
+
   defp scaled(dims, scale) do
     draw =
       random([

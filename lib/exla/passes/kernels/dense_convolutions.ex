@@ -6,7 +6,8 @@ defmodule EXLA.Passes.Kernels.DenseConvolutions do
   @behaviour EXLA.Pass
 
   alias EXLA.{Fusion, Target}
-  alias EXLA.Pass.Convolution
+  alias EXLA.Graph.Factor
+  alias EXLA.Pass.{Convolution, Weights}
   alias EXLA.StableHLO.Value
 
   @plain [input: [0, 3, 1, 2], kernel: [3, 2, 0, 1], output: [0, 3, 1, 2]]
@@ -14,11 +15,16 @@ defmodule EXLA.Passes.Kernels.DenseConvolutions do
   # XLA is as fast at fewer multiplications, and fewer features leave most of a vector idle.
   @least 32 * 32 * 32
   @least_features 4
+  # Fewer weights leave too few multiplications to pay for rounding the images.
+  @least_narrowed 32_768
 
   @impl true
-  def run(graph, target), do: Fusion.run(graph, :convolution, __MODULE__, &plan(&1, &2, target))
+  def run(graph, target) do
+    weights = Weights.new(graph, target)
+    Fusion.run(graph, :convolution, __MODULE__, &plan(&1, &2, weights))
+  end
 
-  defp plan(convolution, scope, target) do
+  defp plan(convolution, scope, %{target: target} = weights) do
     with %Convolution{layout: @plain, x: x, kernel: kernel, result: result} = view <-
            Convolution.new(convolution),
          true <- Convolution.groups(view) == 1 and Value.type(x) == {:f, 32},
@@ -32,14 +38,15 @@ defmodule EXLA.Passes.Kernels.DenseConvolutions do
         [div(Value.size(result), view.outputs), view.outputs],
         scope,
         target: "exla_convolution",
-        config: [
-          image: Value.dims(x),
-          window: Convolution.each(view, :size),
-          window_strides: Convolution.each(view, :stride),
-          dilations: Convolution.each(view, :window_dilation),
-          padding: Enum.flat_map(view.axes, &[&1.low, &1.high]),
-          features: [view.outputs]
-        ],
+        config:
+          [
+            image: Value.dims(x),
+            window: Convolution.each(view, :size),
+            window_strides: Convolution.each(view, :stride),
+            dilations: Convolution.each(view, :window_dilation),
+            padding: Enum.flat_map(view.axes, &[&1.low, &1.high]),
+            features: [view.outputs]
+          ] ++ narrowed(view, scope.graph, weights),
         factors: [
           {{x, Value.axes(x), [images * height, width * channels]}, :rows},
           {{kernel, Value.axes(kernel), [depth, view.outputs]}, :either}
@@ -48,6 +55,19 @@ defmodule EXLA.Passes.Kernels.DenseConvolutions do
     else
       _other -> nil
     end
+  end
+
+  # A window that has more points than places is most likely data, as in the gradient of a kernel.
+  # Four bits would cost a window much and save it little, since it is used at every place.
+  defp narrowed(%{kernel: kernel, result: result} = view, graph, %{target: target} = weights) do
+    [_images, height, width, _features] = Value.dims(result)
+    factor = %Factor{value: kernel, batch: [], free: [3], contract: [0, 1, 2]}
+
+    if target.weights != :exact and Value.size(kernel) >= Target.least(target, @least_narrowed) and
+         Convolution.product(view, :size) < height * width and
+         Weights.source(weights, factor, graph) != nil,
+       do: [weights: if(target.weights == :bf16, do: "bf16", else: "int8")],
+       else: []
   end
 
   # The kernel copies the images with their padding, which must not dwarf them.

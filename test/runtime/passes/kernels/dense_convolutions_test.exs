@@ -46,6 +46,71 @@ defmodule EXLA.Passes.DenseConvolutionsTest do
     assert_fuses(@kernel, [x, whole({3, 3, 7, 9})], conv(@same ++ @last))
   end
 
+  test "bf16 pairs keep a block's roundings, with and without padding" do
+    narrow = &HLO.convert(&1, {:bf, 16})
+
+    for opts <- [@same ++ @last, [strides: [2, 1], window_dilations: [1, 2]] ++ @last] do
+      block = fn x, kernel, scale ->
+        sums = widen(narrow.(conv(opts).(x, kernel)))
+        narrow.(HLO.maximum(HLO.multiply(sums, widen(scale)), -90))
+      end
+
+      inputs = Enum.map([{2, 9, 8, 38}, {3, 3, 38, 64}, {64}], &whole(&1, {:bf, 16}))
+      assert operations(inputs, block) == [@kernel]
+      assert_fuses(@kernel, inputs, block)
+    end
+  end
+
+  describe "narrowed weights" do
+    defp narrow(form), do: [target: %{EXLA.Target.new(:host) | weights: form}]
+    defp scaled({type, shape, values}, by), do: {type, shape, Enum.map(values, &(&1 * by))}
+
+    test "are within their format's error, whatever the window" do
+      for {form, within} <- [bf16: 0.005, int8: 0.02, int4: 0.02],
+          {shape, kernel, opts} <- [
+            {{2, 5, 6, 64}, {3, 3, 64, 70}, @same ++ @last},
+            {{1, 9, 11, 32}, {2, 3, 32, 180},
+             [window_dilations: [3, 2], strides: [1, 2]] ++ @last},
+            {{1, 4, 4, 288}, {3, 3, 288, 17}, @same ++ @last}
+          ] do
+        inputs = [noise(shape), noise(kernel)]
+        assert text(inputs, conv(opts), narrow(form)) =~ "weights ="
+        assert_fuses(@kernel, inputs, conv(opts), [within: within] ++ narrow(form))
+      end
+    end
+
+    test "give each pixel scales of its own" do
+      {type, _shape, first} = noise({1, 4, 4, 64})
+      x = {type, {2, 4, 4, 64}, first ++ Enum.map(first, &(&1 * 2 ** -30))}
+      found = run([x, noise({3, 3, 64, 64})], conv(@same ++ @last), narrow(:int8))
+      {large, small} = Enum.split(found, 1024)
+      assert_near(Enum.map(small, &(&1 * 2 ** 30)), large, 1.0e-6, "the faint image")
+    end
+
+    test "stay exact where bytes would spoil the images" do
+      x = noise({1, 5, 5, 64})
+      kernel = noise({3, 3, 64, 64})
+      fun = conv(@same ++ @last)
+
+      for inputs <- [
+            [put(x, %{700 => 1.0e4}), kernel],
+            [put(x, %{700 => :nan}), kernel],
+            [scaled(x, 1.0e-36), scaled(kernel, 1.0e30)],
+            [scaled(x, 1.0e36), scaled(kernel, 1.0e-30)],
+            [noise({1, 5, 5, 65}), noise({3, 3, 65, 64})]
+          ],
+          do: assert(run(inputs, fun, narrow(:int8)) === run(inputs, fun))
+    end
+
+    test "are not those of a small window, nor a window that is as large as its result" do
+      for inputs <- [
+            [noise({1, 9, 9, 32}), noise({3, 3, 32, 32})],
+            [noise({1, 9, 9, 32}), noise({7, 7, 32, 32})]
+          ],
+          do: refute(text(inputs, conv(@last), narrow(:int8)) =~ "weights =")
+    end
+  end
+
   test "it holds back for small and f64 convolutions, huge padding, and off the host" do
     [x, kernel] = [whole({1, 9, 9, 8}), whole({3, 3, 8, 16})]
     wide = for {_type, shape, values} <- [x, kernel], do: {{:f, 64}, shape, values}
