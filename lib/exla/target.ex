@@ -45,7 +45,7 @@ defmodule EXLA.Target do
           narrow_products?: boolean(),
           cpu_plugin?: boolean(),
           partitions: pos_integer(),
-          weights: :exact | :bf16 | :int8 | :int4,
+          weights: :exact | (format :: atom()),
           thresholds: :tuned | :lowered
         }
 

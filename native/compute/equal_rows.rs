@@ -109,11 +109,11 @@ impl Folding<'_> {
         Some(firsts).filter(pays)
     }
 
-    fn compute_once(
+    fn compute_once<'b>(
         &self,
         threads: Threads,
         firsts: &[u32],
-        operands: &[Matrix],
+        operands: &[Matrix<'b>],
         results: &[&ViewMut],
         compute: impl FnOnce(&[Matrix], &[&ViewMut]) -> Result<()>,
     ) -> Result<()> {
@@ -123,6 +123,27 @@ impl Folding<'_> {
         // A single row is summed in another order.
         distinct.resize(kinds.max(2), distinct[0]);
         let count = distinct.len();
+        let stays_folded = |result: usize| self.results.unbounded_shr(result as u32) & 1 == 1;
+
+        // Whole sequences of padding come last in a batch, and then no row has to move.
+        let is_in_place = |row: u32| self.known.is_none_or(|known| known[row as usize] == row);
+        if distinct[count - 1] as usize == count - 1 && distinct.iter().all(|&x| is_in_place(x)) {
+            let top = |x: &Matrix<'b>| x.part(&(0..count), &(0..x.sizes()[1]));
+            let operands: SmallVec<[_; 8]> = operands.iter().map(top).collect();
+            // SAFETY: nothing else touches those rows until `compute` is over.
+            let outs = results.iter().map(|result| unsafe { result.first_rows(count) });
+            let outs: SmallVec<[_; 4]> = outs.collect();
+            compute(&operands, &outs.iter().collect::<SmallVec<[_; 4]>>())?;
+
+            for (_, result) in results.iter().enumerate().filter(|(index, _)| !stays_folded(*index))
+            {
+                // SAFETY: from here on those rows are only read.
+                let found = unsafe { result.part(0, &(0..count), &(0..result.stack()?[2])) };
+                let rest = |index: usize| (count + index, firsts[count + index] as usize);
+                scatter(threads, found.into(), firsts.len() - count, rest, result);
+            }
+            return Ok(());
+        }
 
         let gathered = operands.iter().enumerate();
         let gathered = gathered.map(|(index, &x)| gather(threads, x, &distinct, self.table(index)));
@@ -157,29 +178,31 @@ impl Folding<'_> {
             let [_, _, columns] = result.stack()?;
             let found =
                 Matrix::new(cast_slice(floats), result.dtype(), [count, columns], [columns, 1]);
-            let stays_folded = self.results.unbounded_shr(index as u32) & 1 == 1;
-            scatter(threads, found, &distinct[..kinds], firsts, stays_folded, result);
+            let kind =
+                |row: usize| distinct[..kinds].binary_search(&firsts[row]).expect("it is a first");
+            match stays_folded(index) {
+                true => {
+                    scatter(threads, found, kinds, |kind| (distinct[kind] as usize, kind), result)
+                }
+                false => scatter(threads, found, firsts.len(), |row| (row, kind(row)), result),
+            }
         }
         Ok(())
     }
 }
 
-/// Copies the row of each kind to the first of that kind, and to the others unless the result stays folded.
+/// Copies `count` rows. For each, `places` has the row of the result, and that of `found`.
 fn scatter(
     threads: Threads,
     found: Matrix,
-    distinct: &[u32],
-    firsts: &[u32],
-    stays_folded: bool,
+    count: usize,
+    places: impl Fn(usize) -> (usize, usize) + Sync,
     result: &ViewMut,
 ) {
     let columns = 0..found.sizes()[1];
-    let written = if stays_folded { distinct.len() } else { firsts.len() };
-    let share = share(threads, written, &found);
-    threads.for_each(written.div_ceil(share), |task| {
-        for index in task * share..written.min((task + 1) * share) {
-            let row = if stays_folded { distinct[index] as usize } else { index };
-            let kind = distinct.binary_search(&firsts[row]).expect("it is a first");
+    let share = share(threads, count, &found).max(1);
+    threads.for_each(count.div_ceil(share), |task| {
+        for (row, kind) in (task * share..count.min((task + 1) * share)).map(&places) {
             // SAFETY: each task has rows of its own.
             let mut out = unsafe { result.part(0, &(row..row + 1), &columns) };
             out.row_bytes(0).copy_from_slice(found.row_bytes(kind).expect("it is dense"));

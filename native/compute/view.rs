@@ -114,6 +114,18 @@ impl<'a> ViewMut<'a> {
         }
     }
 
+    /// Of each matrix.
+    ///
+    /// # Safety
+    ///
+    /// No other part of those rows may be used for as long as the new view is.
+    pub(crate) unsafe fn first_rows(&self, count: usize) -> ViewMut<'_> {
+        let mut layout = self.layout.clone();
+        let axis = layout.0.len() - 2;
+        layout.0[axis].0 = layout.0[axis].0.min(count);
+        ViewMut { layout, ..*self }
+    }
+
     /// # Safety
     ///
     /// No other part that is in use may overlap this one.

@@ -35,6 +35,11 @@ fn panel_width() -> usize {
     exla_compute::gemm::panel_width()
 }
 
+#[rustler::nif]
+fn weight_formats() -> Vec<&'static str> {
+    exla_compute::gemm::format_names()
+}
+
 #[rustler::nif(schedule = "DirtyCpu")]
 fn direct_run_dirty(
     client: Live<ClientHandle>,

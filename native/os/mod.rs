@@ -9,3 +9,5 @@ mod unix;
 pub use linux::*;
 #[cfg(not(target_os = "linux"))]
 pub use unix::*;
+
+pub const HUGE_PAGE: usize = 2 << 20;

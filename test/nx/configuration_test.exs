@@ -87,7 +87,7 @@ defmodule EXLA.ConfigurationTest do
       assert_raise ArgumentError, message, fn -> EXLA.jit_apply(fun, [1], [{key, :int3}]) end
     end
 
-    assert_raise ArgumentError, ~r/:exact, :bf16, :int8 or :int4, got: :int3/, fn ->
+    assert_raise ArgumentError, ~r/one of \[:exact, :bf16, :int4, :int8\], got: :int3/, fn ->
       EXLA.jit_apply(fun, [1], weights: :int3)
     end
   end

@@ -128,8 +128,13 @@ defmodule EXLA.Defn.Options do
   defp put!({:disabled_passes, passes}, options),
     do: %{options | disabled_passes: Executable.Options.disabled_passes!(passes)}
 
-  defp put!({:weights, form}, options) when form in [:exact, :bf16, :int8, :int4],
-    do: put_in(options.target.weights, form)
+  defp put!({:weights, form}, options) do
+    forms = [:exact | Enum.map(EXLA.NIF.weight_formats(), &String.to_atom/1)]
+
+    if form in forms,
+      do: put_in(options.target.weights, form),
+      else: refuse(:weights, "one of #{inspect(forms)}", form)
+  end
 
   defp put!({:thresholds, level}, options) when level in [:tuned, :lowered],
     do: put_in(options.target.thresholds, level)
@@ -138,7 +143,6 @@ defmodule EXLA.Defn.Options do
 
   defp put!({:thresholds, other}, _), do: refuse(:thresholds, ":tuned or :lowered", other)
   defp put!({:observe, other}, _), do: refuse(:observe, "a function of two arguments", other)
-  defp put!({:weights, other}, _), do: refuse(:weights, ":exact, :bf16, :int8 or :int4", other)
 
   defp put!({key, other}, _) when key in [:debug, :debug_nans],
     do: refuse(key, "a boolean", other)

@@ -49,7 +49,7 @@ defmodule EXLA.Pass.Weights do
   end
 
   @doc "The narrow form in which a factor is multiplied if it stands on the right of a product, or `nil`."
-  @spec narrowed(t(), Factor.t(), Graph.t()) :: :bf16 | :int8 | :int4 | nil
+  @spec narrowed(t(), Factor.t(), Graph.t()) :: atom() | nil
   def narrowed(%{target: target} = weights, factor, graph) do
     large? = Value.size(factor.value) >= Target.least(target, @least_narrowed)
 

@@ -5,12 +5,12 @@ use smallvec::SmallVec;
 
 use super::activations::Activations;
 use super::blocks::Gemm;
+use super::choice::{Needs, choose};
 use super::format::Word;
 use super::gemv::gemv_each;
 use super::lossless::{self, Fit};
 use super::microkernel::Microkernel;
 use super::quantized::Quantized;
-use super::table::{Needs, choose};
 use super::tasks::{Product, Tasks, Weights};
 use crate::context::Context;
 use crate::dtype::DType;

@@ -3,9 +3,9 @@
 //! `EXLA.Panels` reads the same layouts in plain StableHLO.
 
 use super::blocks::Gemm;
+use super::choice::runnable;
 use super::format::Word;
 use super::microkernel::Microkernel;
-use super::table::runnable;
 use super::tasks::pack;
 use crate::context::Context;
 use crate::error::{Error, Result, require};

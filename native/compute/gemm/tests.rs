@@ -3,9 +3,9 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::blocks::Left;
+use super::choice::runnable;
 use super::format::{GROUP, Scales, Traits};
 use super::formats::int4;
-use super::table::runnable;
 use super::{Activations, Dense, Gemm, Layer, Right, Word, batched, dense};
 use crate::context::Threads;
 use crate::formula::{Epilogue, Formula, Operation};

@@ -67,12 +67,11 @@ pub fn fill_with_zeros(bytes: &mut [u8]) {
 /// For memory that is about to be written. If it is fresh, the huge pages that it lies in are
 /// asked for, since a fault for each small one takes longer than the writing.
 pub fn prepare_to_write(bytes: &[u8]) {
-    const HUGE: usize = 2 << 20;
     if is_fresh(&bytes[bytes.as_ptr().align_offset(rustix::param::page_size()).min(bytes.len())..])
     {
-        let before = bytes.as_ptr().addr() % HUGE;
+        let before = bytes.as_ptr().addr() % super::HUGE_PAGE;
         let start = bytes.as_ptr().wrapping_sub(before).cast_mut();
-        advise_huge_pages(start, (before + bytes.len()).next_multiple_of(HUGE), true);
+        advise_huge_pages(start, (before + bytes.len()).next_multiple_of(super::HUGE_PAGE), true);
     }
 }
 

@@ -11,12 +11,11 @@ use memmap2::MmapMut;
 use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
-use crate::os;
+use crate::os::{self, HUGE_PAGE};
 use crate::runtime::cleanup;
 
 /// The unit of blocks below a huge page. For less, the allocator has warm memory of its own.
 pub const SMALLEST: usize = 256 << 10;
-pub const HUGE_PAGE: usize = 2 << 20;
 
 const KEEP_FOR: Duration = Duration::from_secs(1);
 const KEEP_BYTES: usize = 128 << 20;

@@ -1,6 +1,43 @@
-//! The formats of weights, each of which has a row in `table.rs`.
+//! The formats of weights, and the table of their microkernels.
 
 pub mod bf16;
 pub mod exact;
 pub mod int4;
 pub mod int8;
+
+use super::format::Format;
+use super::microkernel::Microkernel;
+use crate::simd::Portable;
+#[cfg(target_arch = "x86_64")]
+use crate::simd::{Avx2, Avx512, BF16, VNNI};
+
+pub static TABLE: &[&[Microkernel]] = &[
+    #[cfg(target_arch = "x86_64")]
+    &[Microkernel::new::<Avx512<BF16>, bf16::Bf16Pairs, 6, 2>()],
+    #[cfg(target_arch = "x86_64")]
+    &[
+        Microkernel::new::<Avx512<VNNI>, int8::Int8Quads, 6, 1>(),
+        Microkernel::new::<Avx512<VNNI>, int8::Int8, 6, 2>(),
+        Microkernel::new::<Avx512<VNNI>, int4::Int4, 6, 1>(),
+    ],
+    &everywhere::<exact::F32>(),
+    &everywhere::<exact::F16>(),
+    &everywhere::<exact::S8>(),
+    &everywhere::<bf16::Bf16>(),
+    &everywhere::<int8::Int8>(),
+    // Without VNNI it is no faster than the one above, so only quantized tensors take it.
+    &everywhere::<int8::Int8Quads>(),
+    &everywhere::<int4::Int4>(),
+];
+
+/// With the largest tile that each processor has registers for.
+const fn everywhere<F: Format>() -> [Microkernel; if cfg!(target_arch = "x86_64") { 3 } else { 1 }]
+{
+    [
+        #[cfg(target_arch = "x86_64")]
+        Microkernel::new::<Avx512, F, 6, 2>(),
+        #[cfg(target_arch = "x86_64")]
+        Microkernel::new::<Avx2, F, 6, 1>(),
+        Microkernel::new::<Portable, F, 6, { if cfg!(target_arch = "aarch64") { 2 } else { 1 } }>(),
+    ]
+}

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::param::page_size;
 
-use crate::runtime::memory::pages::HUGE_PAGE;
+use crate::os::HUGE_PAGE;
 
 /// How much more is mapped than is asked for. It takes no memory until it is written.
 const AHEAD: usize = 64 << 20;

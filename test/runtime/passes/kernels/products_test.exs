@@ -159,7 +159,8 @@ defmodule EXLA.Passes.ProductsTest do
     test "give the bits that each gives among others" do
       [x, weights, bias, residual] = Enum.map([{3, 320}, {320, 310}, {310}, {3, 310}], &noise/1)
 
-      for form <- [:exact, :int8], order <- [[0, 0, 0, 0, 0], [2, 2, 2, 0, 1, 0, 1, 2, 2]] do
+      for form <- [:exact, :int8],
+          order <- [[0, 0, 0, 0, 0], [1, 2, 0, 2, 0, 2], [2, 2, 2, 0, 1, 0, 1, 2, 2]] do
         apart = floats({3, 310}, run([x, weights, bias, residual], &layer/4, narrow(form)))
         inputs = [rows_of(x, order), weights, bias, rows_of(residual, order)]
         assert run(inputs, &layer/4, narrow(form)) === elem(rows_of(apart, order), 2)

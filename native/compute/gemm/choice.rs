@@ -1,44 +1,11 @@
-//! Every microkernel. The first that suits a product and the processor is taken.
+//! A product takes the first microkernel of the table that suits it and the processor.
 
-use super::format::{Format, Word};
-use super::formats::*;
+use super::format::Word;
+use super::formats::TABLE;
 use super::microkernel::Microkernel;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-#[cfg(target_arch = "x86_64")]
-use crate::simd::{Avx2, Avx512, BF16, VNNI};
-use crate::simd::{Instructions, Portable};
-
-pub static TABLE: &[&[Microkernel]] = &[
-    #[cfg(target_arch = "x86_64")]
-    &[Microkernel::new::<Avx512<BF16>, bf16::Bf16Pairs, 6, 2>()],
-    #[cfg(target_arch = "x86_64")]
-    &[
-        Microkernel::new::<Avx512<VNNI>, int8::Int8Quads, 6, 1>(),
-        Microkernel::new::<Avx512<VNNI>, int8::Int8, 6, 2>(),
-        Microkernel::new::<Avx512<VNNI>, int4::Int4, 6, 1>(),
-    ],
-    &everywhere::<exact::F32>(),
-    &everywhere::<exact::F16>(),
-    &everywhere::<exact::S8>(),
-    &everywhere::<bf16::Bf16>(),
-    &everywhere::<int8::Int8>(),
-    // Without VNNI it is no faster than the one above, so only quantized tensors take it.
-    &everywhere::<int8::Int8Quads>(),
-    &everywhere::<int4::Int4>(),
-];
-
-/// With the largest tile that each processor has registers for.
-const fn everywhere<F: Format>() -> [Microkernel; if cfg!(target_arch = "x86_64") { 3 } else { 1 }]
-{
-    [
-        #[cfg(target_arch = "x86_64")]
-        Microkernel::new::<Avx512, F, 6, 2>(),
-        #[cfg(target_arch = "x86_64")]
-        Microkernel::new::<Avx2, F, 6, 1>(),
-        Microkernel::new::<Portable, F, 6, { if cfg!(target_arch = "aarch64") { 2 } else { 1 } }>(),
-    ]
-}
+use crate::simd::Instructions;
 
 /// What a product asks of its microkernel.
 #[derive(Clone, Copy)]
@@ -83,4 +50,12 @@ pub fn choose(instructions: Instructions, needs: Needs) -> Result<&'static Micro
     }
     first(&|kernel| kernel.format.holds.contains(&needs.weights))
         .ok_or_else(|| needs.weights.unsupported())
+}
+
+/// The names of the formats that weights can be rounded to, in alphabetical order.
+pub fn format_names() -> Vec<&'static str> {
+    let mut names: Vec<_> = runnable(Instructions::best()).filter_map(|x| x.format.name).collect();
+    names.sort_unstable();
+    names.dedup();
+    names
 }
