@@ -16,7 +16,8 @@ defmodule EXLA.Pass.Weights do
   # XLA fuses a product with fewer weights with its neighbours, and fewer columns fill no vector.
   @least 64 * 64
   @least_columns 16
-  # Smaller matrices stay in the cache, so they would only lose by being narrow.
+  # Smaller matrices stay in the cache, so they gain little by being narrow. They can also lose most:
+  # the first 3x3 window of ResNet-50 alone, in int8, changes its choice for one picture in ten.
   @least_narrowed 256 * 256
 
   @spec new(Graph.t(), Target.t()) :: t()

@@ -13,7 +13,6 @@ defmodule EXLA.Fuzz.Bounds.Narrowing do
   alias EXLA.Fuzz.Tensor
 
   @least_weights 65_536
-  @least_in_windows 32_768
   @weight_levels 127
   @byte_levels 127
   @data_levels 32_000
@@ -28,8 +27,7 @@ defmodule EXLA.Fuzz.Bounds.Narrowing do
          {position, data_axes, weight_axes} <- factors(name, args),
          weights = Enum.at(args, position),
          windows? = name == :conv and not pointwise?(weights, List.last(args), weight_axes),
-         least = if(windows?, do: @least_in_windows, else: @least_weights),
-         true <- options[:thresholds] == :lowered or Tensor.count(weights) >= least,
+         true <- options[:thresholds] == :lowered or Tensor.count(weights) >= @least_weights,
          true <-
            form == :bf16 or not windows? or rem(hd(sizes(weights, weight_axes)), @group) == 0 do
       form = if windows? and form == :int4, do: :int8, else: form

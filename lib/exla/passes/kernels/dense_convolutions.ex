@@ -15,8 +15,6 @@ defmodule EXLA.Passes.Kernels.DenseConvolutions do
   # XLA is as fast at fewer multiplications, and fewer features leave most of a vector idle.
   @least 32 * 32 * 32
   @least_features 4
-  # Fewer weights leave too few multiplications to pay for rounding the images.
-  @least_narrowed 32_768
 
   @impl true
   def run(graph, target) do
@@ -59,15 +57,14 @@ defmodule EXLA.Passes.Kernels.DenseConvolutions do
 
   # A window that has more points than places is most likely data, as in the gradient of a kernel.
   # Four bits would cost a window much and save it little, since it is used at every place.
-  defp narrowed(%{kernel: kernel, result: result} = view, graph, %{target: target} = weights) do
+  defp narrowed(%{kernel: kernel, result: result} = view, graph, weights) do
     [_images, height, width, _features] = Value.dims(result)
     factor = %Factor{value: kernel, batch: [], free: [3], contract: [0, 1, 2]}
 
-    if target.weights != :exact and Value.size(kernel) >= Target.least(target, @least_narrowed) and
-         Convolution.product(view, :size) < height * width and
-         Weights.source(weights, factor, graph) != nil,
-       do: [weights: if(target.weights == :bf16, do: "bf16", else: "int8")],
-       else: []
+    with true <- Convolution.product(view, :size) < height * width,
+         format when format != nil <- Weights.narrowed(weights, factor, graph),
+         do: [weights: if(format == :bf16, do: "bf16", else: "int8")],
+         else: (_exact -> [])
   end
 
   # The kernel copies the images with their padding, which must not dwarf them.

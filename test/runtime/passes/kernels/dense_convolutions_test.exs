@@ -68,10 +68,10 @@ defmodule EXLA.Passes.DenseConvolutionsTest do
     test "are within their format's error, whatever the window" do
       for {form, within} <- [bf16: 0.005, int8: 0.02, int4: 0.02],
           {shape, kernel, opts} <- [
-            {{2, 5, 6, 64}, {3, 3, 64, 70}, @same ++ @last},
-            {{1, 9, 11, 32}, {2, 3, 32, 180},
+            {{2, 5, 6, 64}, {3, 3, 64, 120}, @same ++ @last},
+            {{1, 9, 11, 32}, {2, 3, 32, 350},
              [window_dilations: [3, 2], strides: [1, 2]] ++ @last},
-            {{1, 4, 4, 288}, {3, 3, 288, 17}, @same ++ @last}
+            {{1, 4, 4, 288}, {3, 3, 288, 33}, @same ++ @last}
           ] do
         inputs = [noise(shape), noise(kernel)]
         assert text(inputs, conv(opts), narrow(form)) =~ "weights ="
@@ -82,14 +82,14 @@ defmodule EXLA.Passes.DenseConvolutionsTest do
     test "give each pixel scales of its own" do
       {type, _shape, first} = noise({1, 4, 4, 64})
       x = {type, {2, 4, 4, 64}, first ++ Enum.map(first, &(&1 * 2 ** -30))}
-      found = run([x, noise({3, 3, 64, 64})], conv(@same ++ @last), narrow(:int8))
-      {large, small} = Enum.split(found, 1024)
+      found = run([x, noise({3, 3, 64, 128})], conv(@same ++ @last), narrow(:int8))
+      {large, small} = Enum.split(found, 2048)
       assert_near(Enum.map(small, &(&1 * 2 ** 30)), large, 1.0e-6, "the faint image")
     end
 
     test "stay exact where bytes would spoil the images" do
       x = noise({1, 5, 5, 64})
-      kernel = noise({3, 3, 64, 64})
+      kernel = noise({3, 3, 64, 128})
       fun = conv(@same ++ @last)
 
       for inputs <- [
@@ -97,7 +97,7 @@ defmodule EXLA.Passes.DenseConvolutionsTest do
             [put(x, %{700 => :nan}), kernel],
             [scaled(x, 1.0e-36), scaled(kernel, 1.0e30)],
             [scaled(x, 1.0e36), scaled(kernel, 1.0e-30)],
-            [noise({1, 5, 5, 65}), noise({3, 3, 65, 64})]
+            [noise({1, 5, 5, 65}), noise({3, 3, 65, 128})]
           ],
           do: assert(run(inputs, fun, narrow(:int8)) === run(inputs, fun))
     end
@@ -105,7 +105,7 @@ defmodule EXLA.Passes.DenseConvolutionsTest do
     test "are not those of a small window, nor a window that is as large as its result" do
       for inputs <- [
             [noise({1, 9, 9, 32}), noise({3, 3, 32, 32})],
-            [noise({1, 9, 9, 32}), noise({7, 7, 32, 32})]
+            [noise({1, 9, 9, 32}), noise({7, 7, 32, 64})]
           ],
           do: refute(text(inputs, conv(@last), narrow(:int8)) =~ "weights =")
     end
