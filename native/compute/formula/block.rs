@@ -1,5 +1,7 @@
 //! One step of a formula, on a block of a few rows.
 
+use std::mem::MaybeUninit;
+
 use super::operations::{Operation, Runner, UNROLL};
 use super::row::Row;
 use crate::dtype::DType;
@@ -7,6 +9,8 @@ use crate::matrix::Matrix;
 use crate::simd::{LINE, Unrolled, Vector, prefetch_near};
 
 const LINE_FLOATS: usize = LINE / size_of::<f32>();
+/// The most vectors that short rows are joined to.
+const JOINED: usize = 16;
 
 /// A step's value for a block. One that is the same along an axis has a stride of zero there,
 /// and is computed once.
@@ -79,7 +83,7 @@ impl<V: Vector> Block<V> {
     #[inline(always)]
     unsafe fn fill<const N: usize>(
         self,
-        inputs: [Value; N],
+        mut inputs: [Value; N],
         across: bool,
         several: impl Function<V, UNROLL, N>,
         single: impl Function<V, 1, N>,
@@ -91,13 +95,27 @@ impl<V: Vector> Block<V> {
         }
         let is_ragged = value.is_ragged || inputs.iter().any(|input| input.is_ragged);
         let is_one_row = |value: &Value| value.row_stride == vectors * value.vector_stride;
+        let repeats = |value: &Value| value.row_stride == 0;
+        let mut copies = [MaybeUninit::<[V; JOINED]>::uninit(); N];
+        let mut joined = 1;
         if is_ragged {
             vectors -= 1;
-        } else if inputs.iter().all(is_one_row) && is_one_row(&value) {
-            (rows, vectors) = (1, rows * vectors);
+        } else if is_one_row(&value) && inputs.iter().all(is_one_row) {
+            joined = rows;
+        } else if is_one_row(&value) && inputs.iter().all(|x| is_one_row(x) || repeats(x)) {
+            // Short rows, such as the channels of a pixel, are taken several at a time.
+            joined = 1 << (JOINED / vectors).max(1).ilog2().min(rows.trailing_zeros());
+            for (input, copy) in inputs.iter_mut().zip(&mut copies) {
+                if joined > 1 && !is_one_row(input) {
+                    // SAFETY: the input has these vectors, and the copy room for so many of its rows.
+                    input.start = unsafe { self.repeat(input.start, vectors, joined, copy) };
+                }
+            }
         }
+        (rows, vectors) = (rows / joined, vectors * joined);
         let ahead = inputs[0].ahead;
         for row in 0..rows {
+            let row = row * joined;
             let to = value.start.cast_mut().wrapping_add(row * value.row_stride);
             let mut cursor = Cursor { from: [value.start; N], strides: [0; N], to };
             // The compiler would not inline `map` here.
@@ -122,6 +140,27 @@ impl<V: Vector> Block<V> {
             }
         }
         value
+    }
+
+    #[inline(always)]
+    unsafe fn repeat(
+        self,
+        row: *const f32,
+        vectors: usize,
+        times: usize,
+        copy: &mut MaybeUninit<[V; JOINED]>,
+    ) -> *const f32 {
+        let to = copy.as_mut_ptr().cast::<f32>();
+        for vector in 0..vectors {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let elements = self.zero.load(row.add(vector * V::LANES));
+                for time in 0..times {
+                    elements.store(to.add((time * vectors + vector) * V::LANES));
+                }
+            }
+        }
+        to
     }
 
     #[inline(always)]
