@@ -12,8 +12,9 @@ use crate::matrix::{Matrix, MatrixMut};
 use crate::scratch::Scratch;
 use crate::view::{View, ViewMut};
 
-/// The queries whose scores exist at a time.
+/// The queries whose scores exist at a time. Without a mask they are more, if they have so few scores.
 pub const HEIGHT: usize = 24;
+const SCORES: usize = 4096;
 
 pub struct Heads<'a> {
     pub queries: &'a View<'a>,
@@ -64,8 +65,24 @@ impl Heads<'_> {
 
     pub fn read_all(&self, head: usize, rows: &Range<usize>) {
         let window = self.window(head, 0..self.values.matrix(head).sizes()[0], rows.len());
-        for top in rows.clone().step_by(HEIGHT) {
-            self.read(&window, &(top..rows.end.min(top + HEIGHT)), &window.span);
+        let height = (SCORES / window.span.len()).next_multiple_of(HEIGHT).max(HEIGHT);
+        for top in rows.clone().step_by(height) {
+            self.read(&window, &(top..rows.end.min(top + height)), &window.span);
+        }
+    }
+
+    /// Asks for a short head. Its rows lie too far apart for the processor to see them coming.
+    pub fn prefetch(&self, head: usize) {
+        let all = [
+            self.queries.matrix(head),
+            self.keys.matrix(head).transposed(),
+            self.values.matrix(head),
+        ];
+        for matrix in all.iter().filter(|matrix| matrix.has_own_rows()) {
+            let [rows, columns] = matrix.sizes();
+            if rows * columns <= 2 * SCORES {
+                matrix.prefetch(&(0..rows), &(0..columns));
+            }
         }
     }
 

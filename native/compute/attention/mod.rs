@@ -136,6 +136,9 @@ pub fn attention(context: Context, layer: Attention) -> Result<()> {
     context.threads.for_each(parts.div_ceil(step), |task| {
         for part in task * step..parts.min((task + 1) * step) {
             let top = part % down * height;
+            if down == 1 && part + 1 < parts && heads.mask.is_none() && rows > by_keys::MOST_ROWS {
+                heads.prefetch(part + 1);
+            }
             heads.attend(part / down, top..rows.min(top + height));
         }
     });

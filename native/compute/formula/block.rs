@@ -113,7 +113,6 @@ impl<V: Vector> Block<V> {
             }
         }
         (rows, vectors) = (rows / joined, vectors * joined);
-        let ahead = inputs[0].ahead;
         for row in 0..rows {
             let row = row * joined;
             let to = value.start.cast_mut().wrapping_add(row * value.row_stride);
@@ -126,8 +125,12 @@ impl<V: Vector> Block<V> {
             // SAFETY: each input has these vectors, and there is room for all that are made.
             unsafe {
                 for _ in 0..vectors / UNROLL {
-                    for line in 0..(UNROLL * V::LANES).div_ceil(LINE_FLOATS) {
-                        prefetch_near(cursor.from[0].wrapping_add(ahead + line * LINE_FLOATS));
+                    for (from, Value { ahead, .. }) in cursor.from.iter().zip(&inputs) {
+                        if *ahead > 0 {
+                            for line in 0..(UNROLL * V::LANES).div_ceil(LINE_FLOATS) {
+                                prefetch_near(from.wrapping_add(ahead + line * LINE_FLOATS));
+                            }
+                        }
                     }
                     cursor.advance(self.zero, several);
                 }
@@ -186,10 +189,10 @@ impl<V: Vector> Block<V> {
 
     /// Rows of f32 are read where they are, and anything else is copied.
     #[inline(always)]
-    pub unsafe fn operand(self, matrix: Matrix, is_last: bool) -> Value {
+    pub unsafe fn operand(self, matrix: Matrix) -> Value {
         let [row_stride, column_stride] = matrix.strides();
         if matrix.dtype() == DType::F32 && column_stride == 1 {
-            let ahead = if is_last { 0 } else { self.rows * row_stride };
+            let ahead = self.rows * row_stride;
             return Value { ahead, ..self.outside(matrix.address(0, 0).cast(), row_stride) };
         }
         let (value, rows, vectors) = self.value(row_stride != 0, column_stride != 0);

@@ -83,8 +83,7 @@ impl Work for Machine<'_, '_> {
                     let [first, ..] = step.arguments;
                     let value = match step.operation {
                         Operation::Operand => {
-                            let part = operands[first].part(&some_rows, &(0..columns));
-                            own.operand(part, some_rows.end == rows)
+                            own.operand(operands[first].part(&some_rows, &(0..columns)))
                         }
                         Operation::Constant => own.constant(zero.bits(first as u32)),
                         operation => own.compute(operation, step.arguments, &values),
