@@ -57,9 +57,17 @@ impl Folding<'_> {
             let first = |row| firsts.as_ref().map_or(row as u32, |firsts| firsts[row]);
             found.iter_mut().enumerate().for_each(|(row, to)| *to = first(row));
         }
-        match firsts {
-            Some(firsts) => self.compute_once(threads, &firsts, operands, results, compute),
-            None => compute(operands, results),
+        let Some(firsts) = firsts else { return compute(operands, results) };
+        let own = (0..).zip(&firsts).filter(|(row, first)| row == *first);
+        let distinct: Vec<_> = own.map(|(row, _)| row).collect();
+
+        // Whole sequences of padding come last in a batch, and then no row has to move.
+        let is_there = |row: u32| self.known.is_none_or(|known| known[row as usize] == row);
+        let come_first = (0..).zip(&distinct).all(|(place, &row)| row == place && is_there(row));
+        if come_first && distinct.len() > 1 {
+            self.in_place(threads, &firsts, distinct.len(), operands, results, compute)
+        } else {
+            self.gathered(threads, &firsts, distinct, operands, results, compute)
         }
     }
 
@@ -109,41 +117,52 @@ impl Folding<'_> {
         Some(firsts).filter(pays)
     }
 
-    fn compute_once<'b>(
+    fn stays_folded(&self, result: usize) -> bool {
+        self.results.unbounded_shr(result as u32) & 1 == 1
+    }
+
+    /// The first `count` rows are one of each kind.
+    fn in_place(
         &self,
         threads: Threads,
         firsts: &[u32],
-        operands: &[Matrix<'b>],
+        count: usize,
+        operands: &[Matrix],
         results: &[&ViewMut],
         compute: impl FnOnce(&[Matrix], &[&ViewMut]) -> Result<()>,
     ) -> Result<()> {
-        let mut distinct: Vec<_> =
-            (0..).zip(firsts).filter(|(row, first)| row == *first).map(|(row, _)| row).collect();
-        let kinds = distinct.len();
-        // A single row is summed in another order.
-        distinct.resize(kinds.max(2), distinct[0]);
-        let count = distinct.len();
-        let stays_folded = |result: usize| self.results.unbounded_shr(result as u32) & 1 == 1;
+        let shorter = operands.iter().map(|x| x.part(&(0..count), &(0..x.sizes()[1])));
+        let shorter: SmallVec<[_; 8]> = shorter.collect();
+        // SAFETY: nothing else touches those rows until `compute` is over.
+        let outs = results.iter().map(|result| unsafe { result.first_rows(count) });
+        let outs: SmallVec<[_; 4]> = outs.collect();
+        compute(&shorter, &outs.iter().collect::<SmallVec<[_; 4]>>())?;
 
-        // Whole sequences of padding come last in a batch, and then no row has to move.
-        let is_in_place = |row: u32| self.known.is_none_or(|known| known[row as usize] == row);
-        if distinct[count - 1] as usize == count - 1 && distinct.iter().all(|&x| is_in_place(x)) {
-            let top = |x: &Matrix<'b>| x.part(&(0..count), &(0..x.sizes()[1]));
-            let operands: SmallVec<[_; 8]> = operands.iter().map(top).collect();
-            // SAFETY: nothing else touches those rows until `compute` is over.
-            let outs = results.iter().map(|result| unsafe { result.first_rows(count) });
-            let outs: SmallVec<[_; 4]> = outs.collect();
-            compute(&operands, &outs.iter().collect::<SmallVec<[_; 4]>>())?;
-
-            for (_, result) in results.iter().enumerate().filter(|(index, _)| !stays_folded(*index))
-            {
+        for (index, result) in results.iter().enumerate() {
+            if !self.stays_folded(index) {
                 // SAFETY: from here on those rows are only read.
                 let found = unsafe { result.part(0, &(0..count), &(0..result.stack()?[2])) };
                 let rest = |index: usize| (count + index, firsts[count + index] as usize);
                 scatter(threads, found.into(), firsts.len() - count, rest, result);
             }
-            return Ok(());
         }
+        Ok(())
+    }
+
+    /// Copies the `distinct` rows side by side, and their results back.
+    fn gathered(
+        &self,
+        threads: Threads,
+        firsts: &[u32],
+        mut distinct: Vec<u32>,
+        operands: &[Matrix],
+        results: &[&ViewMut],
+        compute: impl FnOnce(&[Matrix], &[&ViewMut]) -> Result<()>,
+    ) -> Result<()> {
+        let kinds = distinct.len();
+        // A single row is summed in another order.
+        distinct.resize(kinds.max(2), distinct[0]);
+        let count = distinct.len();
 
         let gathered = operands.iter().enumerate();
         let gathered = gathered.map(|(index, &x)| gather(threads, x, &distinct, self.table(index)));
@@ -180,7 +199,7 @@ impl Folding<'_> {
                 Matrix::new(cast_slice(floats), result.dtype(), [count, columns], [columns, 1]);
             let kind =
                 |row: usize| distinct[..kinds].binary_search(&firsts[row]).expect("it is a first");
-            match stays_folded(index) {
+            match self.stays_folded(index) {
                 true => {
                     scatter(threads, found, kinds, |kind| (distinct[kind] as usize, kind), result)
                 }

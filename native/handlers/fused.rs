@@ -119,7 +119,8 @@ fn layers<'a>(
     let mut stacks = Stacks::new(call, inputs, outputs)?;
     let left = stacks.take([rows, depth])?;
     let mut codes = call.integers("formula")?;
-    let alone = [columns as i64, codes.len() as i64, stacks.operands() as i64 - 1, -1];
+    let alone =
+        [columns as i64, codes.len() as i64, stacks.operands().saturating_sub(1) as i64, -1];
 
     let layer = |numbers: &[i64]| {
         let wrong = || Error::Argument(format!("{numbers:?} do not describe a layer"));

@@ -145,6 +145,7 @@ impl<V: Vector> Block<V> {
         value
     }
 
+    /// Fills `copy` with a row so many times over, and returns its start.
     #[inline(always)]
     unsafe fn repeat(
         self,

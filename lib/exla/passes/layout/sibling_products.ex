@@ -20,37 +20,26 @@ defmodule EXLA.Passes.Layout.SiblingProducts do
 
   # A call moves up to the place of its first sibling.
   defp join(region) do
-    operations =
-      Enum.map(region.operations, &%{&1 | regions: Enum.map(&1.regions, fn x -> join(x) end)})
-
-    numbered = Enum.with_index(operations)
-
-    made =
-      for {%{results: results}, place} <- numbered, x <- results, into: %{}, do: {x.id, place}
-
-    {_latest, changes} = Enum.reduce(numbered, {%{}, %{}}, &visit(&1, &2, made))
-
-    %{
-      region
-      | operations:
-          Enum.flat_map(numbered, fn {same, place} -> Map.get(changes, place, [same]) end)
-    }
+    numbered = Enum.with_index(region.operations, &{join_within(&1), &2})
+    made = for {%{results: all}, place} <- numbered, x <- all, into: %{}, do: {x.id, place}
+    calls = for {operation, place} <- numbered, call = Products.of(operation), do: {call, place}
+    {_latest, changes} = Enum.reduce(calls, {%{}, %{}}, &visit(&1, &2, made))
+    operations = Enum.flat_map(numbered, fn {same, place} -> Map.get(changes, place, [same]) end)
+    %{region | operations: operations}
   end
 
-  # `latest` has the last call of each kind, with its place.
-  defp visit({operation, place}, {latest, changes} = state, made) do
-    with %Products{} = call <- Products.of(operation) do
-      kind = Products.kind(call)
+  defp join_within(operation), do: %{operation | regions: Enum.map(operation.regions, &join/1)}
 
-      with {first, earlier} <- latest[kind],
-           %Products{} = both <- joined(earlier, call, &(Map.get(made, &1.id, -1) < first)) do
-        changes = Map.merge(changes, %{first => [Products.to_operation(both)], place => []})
-        {%{latest | kind => {first, both}}, changes}
-      else
-        _apart -> {Map.put(latest, kind, {place, call}), changes}
-      end
+  # `latest` has the last call of each kind, with its place.
+  defp visit({call, place}, {latest, changes}, made) do
+    kind = Products.kind(call)
+
+    with {first, earlier} <- latest[kind],
+         %Products{} = both <- joined(earlier, call, &(Map.get(made, &1.id, -1) < first)) do
+      changes = Map.merge(changes, %{first => [Products.to_operation(both)], place => []})
+      {%{latest | kind => {first, both}}, changes}
     else
-      nil -> state
+      _apart -> {Map.put(latest, kind, {place, call}), changes}
     end
   end
 
@@ -67,12 +56,8 @@ defmodule EXLA.Passes.Layout.SiblingProducts do
         else: layer
 
     if Enum.all?([layer.weights | layer.others], &ready?.(elem(&1, 0))) do
-      operation = %{
-        earlier.operation
-        | source: source(earlier.operation.source, call.operation.source)
-      }
-
-      %{earlier | operation: operation, layers: layers ++ [layer]}
+      source = source(earlier.operation.source, call.operation.source)
+      %{earlier | operation: %{earlier.operation | source: source}, layers: layers ++ [layer]}
     end
   end
 
