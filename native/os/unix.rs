@@ -31,6 +31,12 @@ pub fn fill_with_zeros(bytes: &mut [u8]) {
     bytes.fill(0);
 }
 
+pub fn current_core() -> Option<usize> {
+    None
+}
+
+pub fn leave_core() {}
+
 pub fn keep_freed_memory() {}
 
 pub fn trim_freed_memory() {}

@@ -15,6 +15,19 @@ pub fn use_all_cores() {
     let _ = sched_getaffinity(Some(getpid())).and_then(|all| sched_setaffinity(None, &all));
 }
 
+/// The one that this thread is on, if that can be told.
+pub fn current_core() -> Option<usize> {
+    Some(sched_getcpu())
+}
+
+/// Moves this thread to any other core that it may use, and leaves it free to move again.
+pub fn leave_core() {
+    if let Ok(mut others) = sched_getaffinity(None) {
+        others.unset(sched_getcpu());
+        CoreSet(others).confine(|| ());
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct CoreSet(CpuSet);
 

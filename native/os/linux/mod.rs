@@ -15,7 +15,7 @@ use rustix::mm::{Advice, madvise};
 
 #[cfg(not(target_env = "gnu"))]
 pub use super::unix::{keep_freed_memory, on_exit, trim_freed_memory};
-pub use cores::{CoreSet, use_all_cores};
+pub use cores::{CoreSet, current_core, leave_core, use_all_cores};
 #[cfg(target_env = "gnu")]
 pub use glibc::{keep_freed_memory, on_exit, trim_freed_memory};
 pub use memory::SystemMemory;

@@ -16,11 +16,14 @@ use parking_lot::Mutex;
 use super::read_ahead::{self, ReadAhead};
 use super::shares::Shares;
 use super::{Call, abi};
+use crate::os;
 
 /// Tasks are of one size, so the others tend to end within this of the caller's.
 const SPIN: Duration = Duration::from_micros(500);
 /// Longer than XLA takes over what lies between two kernels of a model.
 const LINGER: Duration = Duration::from_micros(100);
+/// A thread that waits for longer offers its core, which the VM may need to start the next run.
+const SELFISH: Duration = Duration::from_micros(30);
 /// After this, a helper goes back to the pool, where other work may be waiting.
 const SHIFT: Duration = Duration::from_millis(5);
 
@@ -45,6 +48,8 @@ struct Loop {
     undone: AtomicUsize,
     panicked: AtomicBool,
     caller: Thread,
+    /// The caller's.
+    core: Option<usize>,
 }
 
 // SAFETY: the task is `Sync`, and everything else is atomic or immutable.
@@ -71,6 +76,10 @@ impl Loop {
         let start = Instant::now();
         let mut ahead = ReadAhead::idle();
         loop {
+            // With no core idle, the system wakes a thread on its waker's, where they would take turns.
+            if self.core.is_some() && self.core == os::current_core() {
+                os::leave_core();
+            }
             let thread = self.joined.fetch_add(1, SeqCst) % self.shares.threads();
             let done = self.work(thread);
             // Before the caller can go on, or it would wake another thread for its next loop.
@@ -89,6 +98,10 @@ impl Loop {
     }
 }
 
+fn pause(waited: Duration) {
+    if waited < SELFISH { spin_loop() } else { thread::yield_now() }
+}
+
 fn cores() -> usize {
     CORES.with(|&cores| cores)
 }
@@ -105,6 +118,7 @@ fn next_posting(seen: usize, mut meanwhile: impl FnMut()) -> Option<Arc<Loop>> {
             meanwhile();
             due += read_ahead::PACE;
         }
+        pause(waited);
     }
     LINGERING.fetch_sub(1, SeqCst);
     (POSTINGS.load(SeqCst) != seen).then(|| POSTED.lock().clone())?
@@ -138,6 +152,7 @@ impl Call<'_> {
             undone: AtomicUsize::new(count),
             panicked: AtomicBool::new(false),
             caller: thread::current(),
+            core: os::current_core(),
         });
         *posted = Some(shared.clone());
         POSTINGS.store(shared.number, SeqCst);
@@ -147,7 +162,10 @@ impl Call<'_> {
 
         let start = Instant::now();
         while shared.undone.load(SeqCst) > 0 {
-            if start.elapsed() < SPIN { spin_loop() } else { thread::park() }
+            match start.elapsed() {
+                waited if waited < SPIN => pause(waited),
+                _ => thread::park(),
+            }
         }
         assert!(!shared.panicked.load(SeqCst), "a parallel task panicked");
     }
