@@ -73,13 +73,11 @@ impl Folding<'_> {
 
     fn check(&self, operands: &[Matrix]) -> Result<()> {
         let [rows, _] = operands[0].sizes();
-        let is_table = |table: &[u32]| {
-            table.len() == rows && table.iter().all(|&x| table.get(x as usize) == Some(&x))
-        };
+        self.known.map_or(Ok(()), |known| check_table(known, rows))?;
         let is_dense = |operand: &Matrix| operand.row_bytes(0).is_some();
         require!(
             self.found.as_ref().is_none_or(|found| found.len() == rows)
-                && self.known.is_none_or(|known| is_table(known) && operands.iter().all(is_dense)),
+                && (self.known.is_none() || operands.iter().all(is_dense)),
             "these are not the equal rows of matrices of {rows} whole rows"
         );
         Ok(())
@@ -210,6 +208,14 @@ impl Folding<'_> {
     }
 }
 
+pub(crate) fn check_table(table: &[u32], rows: usize) -> Result<()> {
+    require!(
+        table.len() == rows && table.iter().all(|&x| table.get(x as usize) == Some(&x)),
+        "these are not the equal rows of matrices of {rows} whole rows"
+    );
+    Ok(())
+}
+
 /// Copies `count` rows. For each, `places` has the row of the result, and that of `found`.
 fn scatter(
     threads: Threads,
@@ -230,7 +236,7 @@ fn scatter(
 }
 
 /// Some rows side by side, unless the matrix only repeats one.
-fn gather(
+pub(crate) fn gather(
     threads: Threads,
     matrix: Matrix,
     rows: &[u32],
@@ -251,7 +257,7 @@ fn gather(
 }
 
 /// How many rows are not the first of their kind.
-fn repeats(firsts: &[u32]) -> usize {
+pub(crate) fn repeats(firsts: &[u32]) -> usize {
     (0..).zip(firsts).filter(|(row, first)| row != *first).count()
 }
 

@@ -40,6 +40,21 @@ impl<'a> View<'a> {
         Self { layout: rearranged(&self.layout, order), ..*self }
     }
 
+    /// The memory of one place along the first axis, if those do not interleave.
+    pub(crate) fn slice(&self, index: usize) -> Option<&'a [u8]> {
+        let (&(_, stride), rest) = self.layout.0.split_first()?;
+        let size = stride as usize * self.dtype.size();
+        self.bytes
+            .get(index * size..)?
+            .get(..size)
+            .filter(|_| Layout(rest.into()).fits(stride as usize))
+    }
+
+    /// Along the first axis.
+    pub(crate) fn first_slices(&self, count: usize) -> Self {
+        Self { layout: shortened(&self.layout, 0, count), ..*self }
+    }
+
     /// The number of matrices, of their rows and of their columns.
     pub(crate) fn stack(&self) -> Result<[usize; 3]> {
         stack(&self.layout)
@@ -120,10 +135,21 @@ impl<'a> ViewMut<'a> {
     ///
     /// No other part of those rows may be used for as long as the new view is.
     pub(crate) unsafe fn first_rows(&self, count: usize) -> ViewMut<'_> {
-        let mut layout = self.layout.clone();
-        let axis = layout.0.len() - 2;
-        layout.0[axis].0 = layout.0[axis].0.min(count);
-        ViewMut { layout, ..*self }
+        ViewMut { layout: shortened(&self.layout, self.layout.0.len() - 2, count), ..*self }
+    }
+
+    /// As for a `View`.
+    pub(crate) fn first_slices(&mut self, count: usize) -> ViewMut<'_> {
+        ViewMut { layout: shortened(&self.layout, 0, count), ..*self }
+    }
+
+    /// All of the result, which its axes must fill.
+    pub(crate) fn bytes(&mut self) -> &mut [u8] {
+        assert!(self.layout.fills(self.layout.count()));
+        // SAFETY: it reaches each of so many elements from its start, and no part is in use.
+        unsafe {
+            std::slice::from_raw_parts_mut(self.start, self.layout.count() * self.dtype.size())
+        }
     }
 
     /// # Safety
@@ -157,6 +183,12 @@ fn check(shape: &Shape, bytes: &[u8]) -> Result<()> {
 
 fn rearranged(layout: &Layout, order: &[usize]) -> Layout {
     Layout(order.iter().map(|&axis| layout.0.get(axis).copied().unwrap_or((1, 0))).collect())
+}
+
+fn shortened(layout: &Layout, axis: usize, most: usize) -> Layout {
+    let mut layout = layout.clone();
+    layout.0[axis].0 = layout.0[axis].0.min(most);
+    layout
 }
 
 fn stack(layout: &Layout) -> Result<[usize; 3]> {

@@ -1,9 +1,8 @@
 //! The layers of neural networks, each with the elementwise work around it as a `formula`.
 
-use exla_compute::attention::attention;
 use exla_compute::convolution::{self, Image};
 use exla_compute::formula::{self, Epilogue, Formula};
-use exla_compute::{Context, Layout, View, ViewMut, gemm};
+use exla_compute::{Context, Layout, View, ViewMut, attention, gemm};
 
 use super::context::kernels;
 use super::views::{Stacks, folded, layout, numbers, sizes};
@@ -59,16 +58,19 @@ kernels! {
         convolution::dense(context, convolution::Dense { image, pixels, weights, narrowed, epilogue })
     }
 
-    /// `sizes` has the number of queries and their depth, and that of values and theirs.
+    /// `sizes` has the number of queries and their depth, and that of values and theirs. Those
+    /// three are all folded, or none is.
     Attention = "exla_attention" |call, context| {
         let [rows, depth, length, columns] = sizes(call, "sizes")?;
-        let mut stacks = Stacks::of(call)?;
+        let (inputs, outputs, folding) = folded(call)?;
+        let mut stacks = Stacks::new(call, inputs, outputs)?;
         let queries = stacks.take([rows, depth])?;
         let keys = stacks.take([depth, length])?;
         let values = stacks.take([length, columns])?;
         let (others, result) = stacks.finish([rows, length], [rows, columns])?;
         let formula = Formula::new(call.integers("formula")?, 1 + others.len(), context.instructions)?;
-        attention(context, exla_compute::attention::Attention { queries, keys, values, formula, others, result })
+        let layer = attention::Attention { queries, keys, values, formula, others, result };
+        attention::attention(context, layer, folding.known)
     }
 
     /// Every operand has the `sizes`, by its `strides`. The formula reduces along the axes `reduced`,

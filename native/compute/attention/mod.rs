@@ -5,6 +5,7 @@ mod blind;
 mod by_keys;
 mod head;
 mod mask;
+mod sequences;
 #[cfg(test)]
 mod tests;
 
@@ -41,6 +42,13 @@ pub struct Attention<'a> {
 }
 
 impl Attention<'_> {
+    /// In multiplications, if each query meets so many keys.
+    fn work(&self, keys: usize) -> Result<usize> {
+        let [count, rows, depth] = self.queries.stack()?;
+        let [_, _, columns] = self.values.stack()?;
+        Ok((count * (rows + READ_COST)).saturating_mul(keys * (depth + columns)))
+    }
+
     /// Heads that have one query each and share their keys and values become one head, with a query for
     /// each. It reads the keys once. That is not done if it would leave the threads too few heads,
     /// unless they can divide the keys instead.
@@ -79,7 +87,8 @@ impl Attention<'_> {
     }
 }
 
-pub fn attention(context: Context, layer: Attention) -> Result<()> {
+/// With a table of equal rows, the queries, keys and values are folded by it.
+pub fn attention(context: Context, layer: Attention, equal_rows: Option<&[u32]>) -> Result<()> {
     let [count, rows, depth] = layer.queries.stack_of_f32()?;
     let values @ [_, length, columns] = layer.values.stack_of_f32()?;
     require!(
@@ -91,10 +100,20 @@ pub fn attention(context: Context, layer: Attention) -> Result<()> {
     layer.formula.check_others(1, &layer.others, [count, rows, length])?;
     let is_long = context.pays(length, by_keys::LEAST_KEYS);
     let layer = layer.grouped(2 * context.threads.count(), is_long);
-    let [count, rows, _] = layer.queries.stack()?;
+    // Of the whole batch, so that a sequence's last bits do not depend on what the others hold.
+    let reads_mask = context.pays(layer.work(length)?, LEAST_TO_MASK);
+    match equal_rows {
+        Some(table) => sequences::once_each(context.threads, layer, table, |some| {
+            attend(context, some, reads_mask)
+        }),
+        None => attend(context, layer, reads_mask),
+    }
+}
 
-    let work = |keys: usize| (count * (rows + READ_COST)).saturating_mul(keys * (depth + columns));
-    let mask = match context.pays(work(length), LEAST_TO_MASK) {
+fn attend(context: Context, layer: Attention, reads_mask: bool) -> Result<()> {
+    let [count, rows, _] = layer.queries.stack()?;
+    let [_, length, _] = layer.values.stack()?;
+    let mask = match reads_mask {
         true => Mask::read(context.threads, &layer.formula, &layer.others)?,
         false => None,
     };
@@ -104,7 +123,7 @@ pub fn attention(context: Context, layer: Attention) -> Result<()> {
         context.threads.note_weights(layer.keys.bytes);
         context.threads.note_weights(layer.values.bytes);
     }
-    let tasks = context.threads.tasks(work(keys + HEAD_COST), MIN_TASK);
+    let tasks = context.threads.tasks(layer.work(keys + HEAD_COST)?, MIN_TASK);
     let heads = Heads {
         queries: &layer.queries,
         keys: &layer.keys,

@@ -115,7 +115,7 @@ impl Case {
                 others: vec![View::new(mask.input(), Layout(axes.clone())).unwrap()],
                 result: ViewMut::new(out.output(), layout).unwrap(),
             };
-            attention(context, layer).unwrap();
+            attention(context, layer, None).unwrap();
             assert_near(&out.values(), expected, &format!("{name}, {:?}", self.spelling));
         });
     }

@@ -13,7 +13,8 @@ defmodule EXLA.Fuzz.Draw.Serving do
 
   def any do
     type = random([{:f, 32}, {:f, 32}, {:f, 32}, {:bf, 16}])
-    [random([&padded_layer/1, &masked_attention/1, &masked_attention/1, &decoding/1]).(type)]
+    attentions = [&masked_attention/1, &masked_attention/1, &padded_batch/1, &decoding/1]
+    [random([(&padded_layer/1) | attentions]).(type)]
   end
 
   defp padded_layer(type) do
@@ -86,17 +87,40 @@ defmodule EXLA.Fuzz.Draw.Serving do
     rows = random([1, 2, 5, 26])
     length = random([3, 17, 40])
     admits = Enum.map(1..2, fn _sequence -> mask(rows, length) end)
+
+    [queries, keys, values] =
+      for size <- [rows, length, length], do: finite(type, {2, 2, size, 4})
+
+    attend(queries, keys, values, admits)
+  end
+
+  # Sequences may repeat in their rows, in their masks or in both.
+  defp padded_batch(type) do
+    length = random([2, 5, 17])
+    kinds = Enum.concat(three_alike(fn -> for _ <- 1..length, do: random(1..random([2, 30])) end))
+    rows = Map.new(Enum.uniq(kinds), &{&1, Data.tensor(%{type: type, shape: {5}}, :small).values})
+    spec = %{type: type, shape: {3 * length, 5}}
+    x = argument(Tensor.new(Enum.flat_map(kinds, &rows[&1]), spec))
+
+    [queries, keys, values] =
+      for _ <- 1..3 do
+        product = emit(:dot, [x, [1], [], weights(type, 5, 8), [0], []])
+        emit(:transpose, [emit(:reshape, [product, {3, length, 2, 4}]), [axes: [0, 2, 1, 3]]])
+      end
+
+    attend(queries, keys, values, three_alike(fn -> mask(length, length) end))
+  end
+
+  defp three_alike(draw),
+    do: Enum.scan(1..3, draw.(), fn _place, last -> if chance?(0.7), do: last, else: draw.() end)
+
+  defp attend(%{type: type} = queries, keys, values, admits) do
+    scores = emit(:dot, [queries, [3], @heads, keys, [3], @heads])
+    {_sequences, _heads, rows, length} = scores.shape
     seen = for admit <- admits, row <- 0..(rows - 1), key <- 0..(length - 1), do: admit.(row, key)
-
-    mask =
-      Tensor.new(Enum.map(seen, &if(&1, do: 1, else: 0)), %{
-        type: {:u, 8},
-        shape: {2, 1, rows, length}
-      })
-
-    keys = finite(type, {2, 2, length, 4})
-    scores = emit(:dot, [finite(type, {2, 2, rows, 4}), [3], @heads, keys, [3], @heads])
-    mask = emit(:broadcast, [argument(mask), scores.shape, [axes: [0, 1, 2, 3]]])
+    spec = %{type: {:u, 8}, shape: put_elem(scores.shape, 1, 1)}
+    mask = argument(Tensor.new(Enum.map(seen, &if(&1, do: 1, else: 0)), spec))
+    mask = emit(:broadcast, [mask, scores.shape, [axes: [0, 1, 2, 3]]])
     low = constant(random([:neg_infinity, -3.0e38, -1.0e30, -1.0e9, -1.0e4, -20.0]), type)
 
     logits =
@@ -104,7 +128,7 @@ defmodule EXLA.Fuzz.Draw.Serving do
         do: emit(:select, [mask, scores, low]),
         else: emit(:add, [scores, emit(:select, [mask, constant(0.0, type), low])])
 
-    emit(:dot, [softmax(logits), [3], @heads, finite(type, keys.shape), [2], @heads])
+    emit(:dot, [softmax(logits), [3], @heads, values, [2], @heads])
   end
 
   defp mask(rows, length) do

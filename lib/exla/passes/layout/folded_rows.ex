@@ -39,7 +39,33 @@ defmodule EXLA.Passes.Layout.FoldedRows do
   end
 
   # A result's link has the table that its call is given, the operands that this is of, and its own table.
-  defp link(operation, {links, next_id} = state, target) do
+  defp link(operation, state, target) do
+    if Operation.kernel(operation) == "attention",
+      do: link_attention(operation, state),
+      else: link_rowwise(operation, state, target)
+  end
+
+  # Attention reads a table whose rows are whole sequences, and hands on none.
+  defp link_attention(%{results: [result]} = call, {links, next_id} = state) do
+    config = Map.new(call.attributes[:backend_config])
+    factors = Enum.take(call.operands, 3)
+    tables = for x <- factors, uniq: true, do: links[x.id][:table]
+    outermost = Enum.take_every(config.strides, length(config.batch) + 2)
+    strides = Enum.take(outermost, 3) ++ [List.last(outermost)]
+
+    with [sequences | _] when sequences > 1 <- config.batch,
+         [%Value{} = table] <- tables,
+         0 <- rem(Value.size(table), sequences),
+         true <-
+           Enum.map(strides, &(&1 * sequences)) == Enum.map(factors ++ [result], &Value.size/1) do
+      link = %{known: table, folded: Enum.with_index(factors), table: nil, sizes: nil}
+      {Map.put(links, result.id, link), next_id}
+    else
+      _other -> state
+    end
+  end
+
+  defp link_rowwise(operation, {links, next_id} = state, target) do
     with {rows, widths, weights, operands} <- rowwise(operation),
          true <- rows >= Target.least(target, @least_rows, 3),
          # The kernels copy rows whole.

@@ -87,6 +87,31 @@ defmodule EXLA.Passes.AttentionTest do
     end
   end
 
+  test "sequences that repeat in their rows and their masks give the bits that each gives alone" do
+    layer = fn x, for_queries, for_keys, for_values, mask ->
+      heads = &(x |> HLO.dot(&1) |> HLO.reshape({4, 12, 8, 16}) |> HLO.transpose([0, 2, 1, 3]))
+      masked(-3.0e38).(heads.(for_queries), heads.(for_keys), heads.(for_values), mask)
+    end
+
+    {type, _shape, values} = noise({48, 256})
+    rows = Enum.chunk_every(values, 256)
+    weights = for _ <- 1..3, do: noise({256, 128})
+
+    for sequences <- [[0, 1, 2, 3], [0, 1, 1, 1], [0, 0, 1, 1], [0, 1, 0, 1], [2, 2, 2, 2]],
+        distinct <- [12, 5],
+        lengths <- [[12, 0, 0, 0], [7, 7, 7, 3], [5, 9, 9, 9]] do
+      x =
+        for s <- sequences,
+            row <- 0..11,
+            x <- Enum.at(rows, 12 * s + rem(row, distinct)),
+            do: x / 16
+
+      mask = for length <- lengths, key <- 1..12, do: if(key <= length, do: 1, else: 0)
+      inputs = [{type, {48, 256}, x} | weights] ++ [{{:u, 8}, {4, 1, 1, 12}, mask}]
+      assert_rewrites(:folded_rows, inputs, layer)
+    end
+  end
+
   test "it needs no batch, and no softmax" do
     normalised = fn queries, keys, values ->
       weights = HLO.logistic(HLO.dot(queries, keys))
