@@ -1,16 +1,23 @@
 # Times Bumblebee's own graphs, with real weights, in turn with OpenVINO, ONNX Runtime and llama.cpp.
 # Bumblebee must be on the code path.
 #
-#     bin/mix run bench/bumblebee.exs [table ...] [word ...] [--without pass,pass]
+#     bin/mix run bench/bumblebee.exs [table ...] [word ...] [--without pass,pass] [--instructions set]
 #
 # The tables are encoders, generation, memory, cases, quality, start, training and eager. With words, only the rows whose
 # names contain one of them are run. With --without, training is compared with itself without those passes.
+# With --instructions avx2 or avx2_vnni, our kernels and OpenVINO use no more than that set.
 
 unless Code.ensure_loaded?(Bumblebee), do: Mix.raise("Bumblebee is not on the code path")
 
 Application.put_env(:exla, :disk_cache, false)
 
-{options, arguments} = OptionParser.parse!(System.argv(), strict: [without: :string])
+{options, arguments} =
+  OptionParser.parse!(System.argv(), strict: [without: :string, instructions: :string])
+
+if set = options[:instructions] do
+  unless EXLA.NIF.limit_instructions(set) == set, do: Mix.raise("This processor has no #{set}")
+  System.put_env("ONEDNN_MAX_CPU_ISA", String.upcase(set))
+end
 
 options =
   for {:without, passes} <- options,

@@ -7,8 +7,14 @@ defmodule Bench.Encoders do
 
   @type precision :: :f32 | :bf16 | :int8
 
+  @doc "ONNX Runtime is left out if the instructions are capped, since it has no such setting."
   @spec runtimes() :: [String.t()]
-  def runtimes, do: ["OpenVINO", "ONNX Runtime"]
+  def runtimes,
+    do:
+      if(System.get_env("ONEDNN_MAX_CPU_ISA"),
+        do: ["OpenVINO"],
+        else: ["OpenVINO", "ONNX Runtime"]
+      )
 
   @doc """
   Prepares a runtime for Bumblebee's `inputs`. In f32 it has to give our `exact` result. Returns the

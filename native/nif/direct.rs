@@ -3,7 +3,7 @@
 use exla_compute::movement::Windows;
 use exla_compute::reduce::Fold;
 use exla_compute::subnormals::without_subnormals;
-use exla_compute::{Axes, DType, Layout, Shape};
+use exla_compute::{Axes, DType, Instructions, Layout, Shape};
 use rustler::types::tuple::get_tuple;
 use rustler::{Atom, Binary, ListIterator, NifResult, ResourceArc, Term};
 
@@ -33,6 +33,12 @@ fn direct_run(
 #[rustler::nif]
 fn panel_width() -> usize {
     exla_compute::gemm::panel_width()
+}
+
+/// For the benchmark, before anything has run. Returns the set that our kernels use from now on.
+#[rustler::nif]
+fn limit_instructions(name: Binary) -> Option<&'static str> {
+    Instructions::at_most(&name).map(|set| set.make_best().name())
 }
 
 #[rustler::nif]

@@ -10,7 +10,7 @@ defmodule EXLA.FusionCase do
   alias EXLA.StableHLO, as: HLO
 
   # A processor that lacks a set runs the best that it has.
-  @instructions ~w(portable avx2 avx512 avx512_vnni avx512_bf16)
+  @instructions ~w(portable dotprod avx2 avx2_vnni avx512 avx512_vnni avx512_bf16)
 
   using do
     quote do

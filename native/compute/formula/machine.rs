@@ -9,8 +9,10 @@ use crate::matrix::{Matrix, MatrixMut};
 use crate::scratch::Scratch;
 use crate::simd::{MOST_LANES, Vector, Work};
 
-/// The elements of a block, unless one row has more.
-const BLOCK: usize = 1024;
+/// The elements of a block, unless one row has more. The more values a formula keeps, the fewer they are.
+const LEAST_BLOCK: usize = 1024;
+const MOST_BLOCK: usize = 4096;
+const ALL_SLOTS: usize = 6 * MOST_BLOCK;
 
 #[derive(Clone)]
 pub struct Step {
@@ -53,9 +55,10 @@ impl Work for Machine<'_, '_> {
         assert!(operands.iter().all(|operand| operand.sizes() == [rows, columns]));
         assert!(results.iter().all(|out| out.sizes()[0] == rows && out.sizes()[1] <= columns));
         let width = columns.next_multiple_of(V::LANES);
-        let height = (BLOCK / width).clamp(1, rows);
         // For a result that has to be spread over its columns.
         let spare_slot = steps.iter().map(|step| step.slot + 1).max().unwrap_or(0);
+        let block = (ALL_SLOTS / (spare_slot + 1)).clamp(LEAST_BLOCK, MOST_BLOCK);
+        let height = (block / width).clamp(1, rows);
         // The odd line keeps slots out of each other's cache sets.
         let slot_size = height * width + MOST_LANES;
         let mut memory = Scratch::new((spare_slot + 1) * slot_size);

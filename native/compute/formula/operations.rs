@@ -108,6 +108,10 @@ operations! {
 }
 
 impl Operation {
+    pub(super) fn commutes(self) -> bool {
+        matches!(self, Self::Add | Self::Multiply | Self::Maximum | Self::Minimum)
+    }
+
     /// Whether it takes longer than to write a value to memory and read it again.
     pub(super) fn is_costly(self) -> bool {
         matches!(self, Self::Exp | Self::ExpOfDifference)

@@ -1,23 +1,26 @@
-//! A formula in which each step combines the value so far with an operand or a constant, as a bias,
-//! a batch norm, a residual and a ReLU do. That value stays in registers, for a tile at a time.
+//! An elementwise formula of a product's tile, whose latest value stays in registers. A step's other
+//! argument is an operand, a constant, or an earlier value that was set aside.
 
 use std::array::from_fn;
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::functions::{maximum, minimum};
 use super::machine::Step;
-use super::operations::Operation;
+use super::operations::{Operation, Runner, UNROLL};
+use super::row::Row;
 use crate::dtype::DType;
 use crate::matrix::{Matrix, MatrixMut};
-use crate::simd::{Instructions, LINE, Vector, Work, prefetch};
+use crate::simd::{Instructions, LINE, Unrolled, Vector, Work, prefetch};
 
-/// The rows that are held in registers at a time.
+/// The rows that are held in registers at a time, each with two vectors.
 const TILE_ROWS: usize = 6;
+/// The most values that are set aside at a time.
+const SLOTS: usize = 8;
 
-/// The rows and columns of a tile, among all the sums of its product.
+/// The rows and columns of a tile, and its sums from the first on.
 pub struct Sums<'a> {
     pub rows: Range<usize>,
     pub columns: Range<usize>,
@@ -27,27 +30,27 @@ pub struct Sums<'a> {
 
 /// For one part of a result.
 pub struct Chain<'a> {
-    links: SmallVec<[(Link, Term); 8]>,
+    links: SmallVec<[Link; 12]>,
     out: Rows,
     sizes: [usize; 2],
     instructions: Instructions,
     memory: PhantomData<&'a mut [f32]>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 enum Link {
-    Add,
-    Subtract,
-    Multiply,
-    Maximum,
-    Minimum,
-    /// It has no use for its term.
-    RoundToBf16,
+    /// Replaces the value.
+    Load(Term),
+    /// The term is its second argument, if it has two.
+    Apply(Operation, Term),
+    SetAside(usize),
 }
 
+#[derive(Clone, Copy)]
 enum Term {
+    Sums,
     Operand(Rows),
     Constant(u32),
+    Slot(usize),
 }
 
 /// Of f32 or bf16, side by side in each row.
@@ -60,7 +63,7 @@ struct Rows {
 }
 
 impl<'a> Chain<'a> {
-    /// `None` if the steps are no chain from the first operand on, or if anything has another type.
+    /// The first operand is the sums. `None` if a step has three arguments, or anything has another type.
     pub(super) fn new(
         steps: &[Step],
         other: impl Fn(usize) -> Matrix<'a>,
@@ -68,45 +71,49 @@ impl<'a> Chain<'a> {
         instructions: Instructions,
     ) -> Option<Self> {
         let sizes = out.sizes();
-        let out = Rows::of(out.place(), sizes)?;
-        let term = |step: &Step| match (step.operation, step.arguments[0]) {
-            (Operation::Constant, bits) => Some(Term::Constant(bits as u32)),
-            (Operation::Operand, index @ 1..) => {
+        let term = |step: usize| match steps[step] {
+            Step { operation: Operation::Constant, arguments: [bits, ..], .. } => {
+                Some(Term::Constant(bits as u32))
+            }
+            Step { operation: Operation::Operand, arguments: [0, ..], .. } => Some(Term::Sums),
+            Step { operation: Operation::Operand, arguments: [index, ..], .. } => {
                 Rows::of(other(index - 1), sizes).map(Term::Operand)
             }
-            _ => None,
+            Step { slot, .. } => (slot < SLOTS).then_some(Term::Slot(slot)),
         };
-        let is_first =
-            |step: &Step| matches!(step.operation, Operation::Operand) && step.arguments[0] == 0;
         let mut links = SmallVec::new();
-        let mut latest = steps.iter().position(is_first)?;
+        let mut latest = None;
         for (index, step) in steps.iter().enumerate().filter(|(_, step)| !step.reads().is_empty()) {
-            let link = Link::of(step.operation)?;
-            let other = match *step.reads() {
-                [x] if x == latest => Term::Constant(0),
-                [x, y] if x == latest => term(&steps[y])?,
-                [x, y] if y == latest && link != Link::Subtract => term(&steps[x])?,
+            let (first, second) = match *step.reads() {
+                [x] => (x, None),
+                [x, y] if Some(y) == latest && step.operation.commutes() => (y, Some(x)),
+                [x, y] => (x, Some(y)),
                 _ => return None,
             };
-            links.push((link, other));
-            latest = index;
+            if let Some(latest) = latest {
+                let is_read_later = steps[index + 1..].iter().any(|x| x.reads().contains(&latest));
+                if is_read_later || second == Some(latest) {
+                    let Term::Slot(slot) = term(latest)? else { unreachable!("it was computed") };
+                    links.push(Link::SetAside(slot));
+                }
+            }
+            if Some(first) != latest {
+                links.push(Link::Load(term(first)?));
+            }
+            links.push(Link::Apply(step.operation, second.map_or(Some(Term::Sums), term)?));
+            latest = Some(index);
         }
-        (latest + 1 == steps.len()).then_some(Self {
-            links,
-            out,
-            sizes,
-            instructions,
-            memory: PhantomData,
-        })
+        if latest != Some(steps.len() - 1) {
+            links.push(Link::Load(term(steps.len() - 1)?));
+        }
+        let out = Rows::of(out.place(), sizes)?;
+        Some(Self { links, out, sizes, instructions, memory: PhantomData })
     }
 
-    /// Computes a tile of whole panels from its sums, with the bits that the steps would give.
+    /// Computes a tile of whole panels, with the bits that the steps would give.
     #[inline]
     pub fn apply(&mut self, tile: &Sums) {
-        for top in tile.rows.clone().step_by(TILE_ROWS) {
-            let rows = top..tile.rows.end.min(top + TILE_ROWS);
-            self.instructions.run((&*self, &Sums { rows, columns: tile.columns.clone(), ..*tile }));
-        }
+        self.instructions.run((&*self, tile));
     }
 }
 
@@ -115,125 +122,198 @@ impl Work for (&Chain<'_>, &Sums<'_>) {
 
     #[inline(always)]
     fn run<V: Vector>(self, zero: V) {
-        let (chain, Sums { rows, columns, floats: sums, stride }) = self;
+        let (chain, Sums { rows, columns, floats, stride }) = self;
+        let top = rows.start;
         let [height, width] = chain.sizes;
         let panel = 2 * V::LANES;
-        assert!((1..=TILE_ROWS).contains(&rows.len()) && rows.end <= height);
+        assert!((1..=TILE_ROWS).contains(&rows.len()) && top + rows.len() <= height);
         assert!(columns.len().is_multiple_of(panel) && columns.end <= width);
-        assert!((rows.end - 1) * stride + columns.end <= sums.len());
-        let sums = Rows { start: sums.as_ptr().cast(), stride: 4 * stride, size: 4 };
-        // A lower tile repeats its last row.
-        let each_row = from_fn(|row| (rows.start + row).min(rows.end - 1));
+        assert!((rows.len() - 1) * stride + columns.len() <= floats.len());
+        let sums = Rows { start: floats.as_ptr().cast(), stride: 4 * stride, size: 4 };
+        let mut slots = [MaybeUninit::<Panel<V>>::uninit(); SLOTS];
+        let mut place = Place {
+            zero,
+            top,
+            left: columns.start,
+            rows: from_fn(|row| row.min(rows.len() - 1)),
+            sums,
+            slots: slots.as_mut_ptr().cast(),
+        };
 
-        for left in columns.clone().step_by(panel) {
-            let mut values = [[zero; 2]; TILE_ROWS];
-            // SAFETY: each has these rows and columns, and the result's are the chain's alone.
+        while place.left < columns.end {
+            let mut values = [Unrolled([zero; UNROLL]); TILE_ROWS / 2];
+            // SAFETY: each term has these rows and columns, and the result's are the chain's alone.
+            // A slot is read only after its value has been set aside.
             unsafe {
-                let starts = sums.at(each_row, left);
-                each(
-                    &mut values,
-                    #[inline(always)]
-                    |_, row, column| zero.load(starts[row].cast::<f32>().add(column)),
-                );
-                for (link, term) in &chain.links {
-                    match term {
-                        Term::Operand(rows @ Rows { size: 2, .. }) => {
-                            let starts = rows.at(each_row, left);
-                            link.combine(
-                                &mut values,
-                                #[inline(always)]
-                                |row, column| zero.load_bf16(starts[row].cast::<u16>().add(column)),
-                            );
-                        }
-                        Term::Operand(rows) => {
-                            let starts = rows.at(each_row, left);
-                            link.combine(
-                                &mut values,
-                                #[inline(always)]
-                                |row, column| zero.load(starts[row].cast::<f32>().add(column)),
-                            );
-                        }
-                        Term::Constant(bits) => link.combine(
+                for link in &chain.links {
+                    match *link {
+                        Link::Load(term) => place.combine(
                             &mut values,
+                            term,
                             #[inline(always)]
-                            |_, _| zero.bits(*bits),
+                            |_, x| x,
                         ),
+                        Link::Apply(operation, term) => {
+                            operation.run(Applying { place: &place, values: &mut values, term });
+                        }
+                        Link::SetAside(slot) => place.slots.add(slot).write(values),
                     }
                 }
-                let outs =
-                    values.iter().zip(chain.out.at(each_row, left).map(<*const u8>::cast_mut));
-                if chain.out.size == 2 {
-                    for ([first, second], start) in outs {
-                        first.rounded_to_bf16().store_bf16(start.cast());
-                        second.rounded_to_bf16().store_bf16(start.cast::<u16>().add(V::LANES));
-                    }
-                } else {
-                    for ([first, second], start) in outs {
-                        first.store(start.cast());
-                        second.store(start.cast::<f32>().add(V::LANES));
-                    }
-                }
+                place.store(values, chain.out);
             }
+            place.left += panel;
+            place.sums.start = place.sums.start.wrapping_add(4 * panel);
         }
 
         // The tile below comes next.
-        let below = each_row.map(|row| row + rows.len());
+        let below = place.rows.map(|row| top + row + rows.len());
         chain.out.prefetch(below, columns);
-        for (_, term) in &chain.links {
-            if let Term::Operand(rows @ Rows { stride: 1.., .. }) = term {
+        for link in &chain.links {
+            if let Link::Apply(_, Term::Operand(rows @ Rows { stride: 1.., .. })) = link {
                 rows.prefetch(below, columns);
             }
         }
     }
 }
 
-type Panel<V> = [[V; 2]; TILE_ROWS];
+/// Its rows in pairs.
+type Panel<V> = [Unrolled<V, UNROLL>; TILE_ROWS / 2];
 
-/// Replaces each vector with what `function` makes of it, of its row and of its first column.
-#[inline(always)]
-fn each<V: Vector>(values: &mut Panel<V>, function: impl Fn(V, usize, usize) -> V) {
-    for (row, [first, second]) in values.iter_mut().enumerate() {
-        *first = function(*first, row, 0);
-        *second = function(*second, row, V::LANES);
+/// One panel of a tile.
+struct Place<V> {
+    zero: V,
+    top: usize,
+    left: usize,
+    /// From the top. A lower tile repeats its last row.
+    rows: [usize; TILE_ROWS],
+    /// From the panel's first on.
+    sums: Rows,
+    slots: *mut Panel<V>,
+}
+
+impl<V: Vector> Place<V> {
+    /// Replaces each value with what `function` makes of it and the term.
+    ///
+    /// # Safety
+    ///
+    /// The term must have this panel.
+    #[inline(always)]
+    unsafe fn combine(
+        &self,
+        values: &mut Panel<V>,
+        term: Term,
+        function: impl Fn(Unrolled<V, UNROLL>, Unrolled<V, UNROLL>) -> Unrolled<V, UNROLL>,
+    ) {
+        let zero = self.zero;
+        macro_rules! with {
+            (|$row:pat_param, $column:pat_param| $load:expr) => {{
+                with!(0, |$row, $column| $load);
+                with!(1, |$row, $column| $load);
+                with!(2, |$row, $column| $load);
+            }};
+            ($pair:literal, |$row:pat_param, $column:pat_param| $load:expr) => {{
+                let mut loaded = Unrolled([zero; UNROLL]);
+                for (index, vector) in loaded.0.iter_mut().enumerate() {
+                    let ($row, $column) = (self.rows[2 * $pair + index / 2], index % 2 * V::LANES);
+                    *vector = $load;
+                }
+                values[$pair] = function(values[$pair], loaded);
+            }};
+        }
+        let rows = match term {
+            Term::Constant(bits) => return with!(|_, _| zero.bits(bits)),
+            Term::Sums => self.sums,
+            Term::Operand(rows) => rows.from(self.top, self.left),
+            Term::Slot(slot) => {
+                Rows { start: self.slots.wrapping_add(slot).cast(), stride: 8 * V::LANES, size: 4 }
+            }
+        };
+        // SAFETY: the caller's promise.
+        unsafe {
+            match rows.size {
+                2 => with!(|row, column| zero.load_bf16(rows.row::<u16>(row).add(column))),
+                _ => with!(|row, column| zero.load(rows.row::<f32>(row).add(column))),
+            }
+        }
+    }
+
+    /// From the bottom up, so that a row overwrites its repetitions.
+    ///
+    /// # Safety
+    ///
+    /// The result must have this panel.
+    #[inline(always)]
+    unsafe fn store(&self, values: Panel<V>, out: Rows) {
+        let out = out.from(self.top, self.left);
+        macro_rules! each {
+            (|$value:ident, $row:ident, $column:ident| $store:expr) => {
+                for (pair, vectors) in values.iter().enumerate().rev() {
+                    for (index, $value) in vectors.0.iter().enumerate().rev() {
+                        let ($row, $column) =
+                            (self.rows[2 * pair + index / 2], index % 2 * V::LANES);
+                        $store;
+                    }
+                }
+            };
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            match out.size {
+                2 => {
+                    each!(|x, row, at| x.rounded_to_bf16().store_bf16(out.row::<u16>(row).add(at)))
+                }
+                _ => each!(|x, row, at| x.store(out.row::<f32>(row).add(at))),
+            }
+        }
     }
 }
 
-impl Link {
-    fn of(operation: Operation) -> Option<Self> {
-        match operation {
-            Operation::Add => Some(Self::Add),
-            Operation::Subtract => Some(Self::Subtract),
-            Operation::Multiply => Some(Self::Multiply),
-            Operation::Maximum => Some(Self::Maximum),
-            Operation::Minimum => Some(Self::Minimum),
-            Operation::RoundToBf16 => Some(Self::RoundToBf16),
-            _ => None,
+/// Only a chain's `run` makes one, whose terms have the place.
+struct Applying<'a, V> {
+    place: &'a Place<V>,
+    values: &'a mut Panel<V>,
+    term: Term,
+}
+
+impl<V: Vector> Runner<V> for Applying<'_, V> {
+    type Output = ();
+
+    #[inline(always)]
+    fn map<const N: usize>(
+        self,
+        several: impl Fn([Unrolled<V, UNROLL>; N]) -> Unrolled<V, UNROLL> + Copy,
+        _single: impl Fn([Unrolled<V, 1>; N]) -> Unrolled<V, 1> + Copy,
+    ) {
+        let Self { place, values, term } = self;
+        if N == 1 {
+            // These are the costly ones, so repeated rows are left out.
+            let last = place.rows[TILE_ROWS - 1];
+            values[0] = several([values[0]; N]);
+            if last >= 2 {
+                values[1] = several([values[1]; N]);
+            }
+            if last >= 4 {
+                values[2] = several([values[2]; N]);
+            }
+        } else if N == 2 {
+            // SAFETY: see the type.
+            unsafe {
+                place.combine(
+                    values,
+                    term,
+                    #[inline(always)]
+                    |x, y| {
+                        let mut arguments = [x; N];
+                        arguments[N - 1] = y;
+                        several(arguments)
+                    },
+                );
+            }
         }
     }
 
-    #[inline(always)]
-    fn combine<V: Vector>(self, values: &mut Panel<V>, term: impl Fn(usize, usize) -> V) {
-        macro_rules! with {
-            ($function:path) => {
-                each(
-                    values,
-                    #[inline(always)]
-                    |value, row, column| $function(value, term(row, column)),
-                )
-            };
-        }
-        match self {
-            Self::Add => with!(V::add),
-            Self::Subtract => with!(V::sub),
-            Self::Multiply => with!(V::mul),
-            Self::Maximum => with!(maximum),
-            Self::Minimum => with!(minimum),
-            Self::RoundToBf16 => each(
-                values,
-                #[inline(always)]
-                |value, _, _| value.rounded_to_bf16(),
-            ),
-        }
+    fn reduce(self, _of_row: impl Fn(Row<V>) -> V) {
+        unreachable!("an epilogue does not reduce");
     }
 }
 
@@ -250,14 +330,19 @@ impl Rows {
     }
 
     #[inline(always)]
-    fn at(self, rows: [usize; TILE_ROWS], column: usize) -> [*const u8; TILE_ROWS] {
-        rows.map(|row| self.start.wrapping_add(row * self.stride + column * self.size))
+    fn from(self, row: usize, column: usize) -> Self {
+        Self { start: self.start.wrapping_add(row * self.stride + column * self.size), ..self }
+    }
+
+    #[inline(always)]
+    fn row<T>(self, row: usize) -> *mut T {
+        self.start.wrapping_add(row * self.stride).cast_mut().cast()
     }
 
     #[inline(always)]
     fn prefetch(self, rows: [usize; TILE_ROWS], columns: &Range<usize>) {
         for column in columns.clone().step_by(LINE / self.size) {
-            self.at(rows, column).into_iter().for_each(prefetch);
+            rows.into_iter().for_each(|row| prefetch(self.from(row, column).start));
         }
     }
 }

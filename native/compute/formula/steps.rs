@@ -118,7 +118,7 @@ impl Formula {
             &self.steps,
             |index| others[index].part(rows, columns),
             out,
-            self.instructions.limited_to(set),
+            Instructions::of(set),
         )
     }
 

@@ -1,15 +1,14 @@
 //! Cuts a product into tiles, and its depth into blocks.
 
-use std::array::from_fn;
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use super::format::{GROUP_WORDS, Traits, Word};
-use super::microkernel::{MOST_ROWS, Microkernel, Tile, WIDE_PANELS};
+use super::microkernel::{Microkernel, Tile, WIDE_PANELS};
 use crate::formula::Sums;
 use crate::matrix::Matrix;
-use crate::simd::{Instructions, LINE};
+use crate::simd::LINE;
 use crate::sums::RUNS;
 
 /// How far ahead a tile prefetches in all its panels together, if no other will read the same steps.
@@ -45,7 +44,7 @@ impl<'a> Gemm<'a> {
         segments: &'a [usize],
         length: usize,
     ) -> Self {
-        assert!(Instructions::best().include(microkernel.needs));
+        assert!(microkernel.needs.is_present());
         let Microkernel { format, columns, .. } = *microkernel;
         let blocks = blocks(&format, columns, segments.len(), length);
         let extents = format.levels().map_or(0, |_| columns * size_of::<f32>());
@@ -128,14 +127,12 @@ impl<'a> Gemm<'a> {
         assert!(starts.iter().all(|start| start + reach <= words.len()));
         assert_eq!(sums.len(), starts.len() * count * columns);
 
+        assert!(factors.is_empty() || factors.len() == starts.len());
         // Tiles are of one height, since a low one waits for its own sums.
-        let tile_of = |tile: usize| {
-            let rows = tile * starts.len() / tiles..(tile + 1) * starts.len() / tiles;
-            let start = |row: usize| starts[(rows.start + row).min(rows.end - 1)];
-            (from_fn::<_, MOST_ROWS, _>(|row| words[start(row)..].as_ptr()), rows)
-        };
-        let all: SmallVec<[_; 32]> = (0..tiles).map(tile_of).collect();
+        let (height, higher) = (starts.len() / tiles, starts.len() % tiles);
+        let ahead_stride = LINE.div_ceil(tiles);
         let stride = count * columns;
+        let left_words = words.as_ptr();
 
         // A single row waits for memory, and gets most of it from a few long runs of panels.
         let run = if starts.len() == 1 { count / WIDE_PANELS } else { 0 };
@@ -153,7 +150,8 @@ impl<'a> Gemm<'a> {
                 let next = if last { across * panel_size } else { bytes.end };
                 let ahead = if tiles == 1 { bytes.start + lead } else { next };
                 let mut tile = Tile {
-                    rows: all[0].0,
+                    words: left_words,
+                    starts: starts.as_ptr(),
                     segments: &self.segments[segments.clone()],
                     skipped: words.start,
                     length: words.len(),
@@ -165,14 +163,16 @@ impl<'a> Gemm<'a> {
                     add: add || index > 0,
                     scales: None,
                     ahead: start.wrapping_add(ahead),
-                    ahead_stride: LINE.div_ceil(tiles),
+                    ahead_stride,
                 };
                 let share = bytes.len() / tiles;
-                for (pointers, rows) in &all {
-                    tile.rows = *pointers;
+                let mut rows = 0..0;
+                for number in 0..tiles {
+                    rows = rows.end..rows.end + height + usize::from(number < higher);
+                    tile.starts = starts[rows.start..].as_ptr();
                     if last && !factors.is_empty() {
-                        let of_row = |row: usize| factors[(rows.start + row).min(rows.end - 1)];
-                        tile.scales = Some((from_fn(of_row), start.wrapping_add(bytes.end)));
+                        let factors = factors[rows.start..].as_ptr();
+                        tile.scales = Some((factors, start.wrapping_add(bytes.end)));
                     }
                     tile.sums = sums[rows.start * stride + first * columns..].as_mut_ptr();
                     let kernel = match wide {
@@ -184,21 +184,24 @@ impl<'a> Gemm<'a> {
                     tile.ahead = tile.ahead.wrapping_add(share);
                     if last && starts.len() > 1 {
                         let columns = first * columns..(first + across) * columns;
-                        done(&Sums { rows: rows.clone(), columns, floats: sums, stride });
+                        let floats = &sums[rows.start * stride + columns.start..];
+                        done(&Sums { rows: rows.clone(), columns, floats, stride });
                     }
                 }
             }
         }
     }
 
-    /// Two factors whose product turns a row's integers into numbers. Its `extent` and those of the
+    /// Gives two factors whose product turns a row's integers into numbers. Its extent and those of the
     /// columns may lie at opposite ends of f32's range, so what is extreme of it comes last.
-    pub fn factors(&self, extent: f32) -> [f32; 2] {
+    pub fn factors(&self) -> impl Fn(f32) -> [f32; 2] + use<> {
         let format = &self.microkernel.format;
-        let levels = [format.word.levels(), format.levels()].into_iter().flatten().map(f64::from);
-        let whole = f64::from(extent) / levels.product::<f64>();
-        let first = whole.clamp(1e-24, 1e18);
-        [first as f32, (whole / first) as f32]
+        let levels = format.word.levels().unwrap_or(1.0) * format.levels().unwrap_or(1.0);
+        move |extent| {
+            let whole = f64::from(extent) / f64::from(levels);
+            let first = whole.clamp(1e-24, 1e18);
+            [first as f32, if first == whole { 1.0 } else { (whole / first) as f32 }]
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use bytemuck::cast_slice_mut;
 
 use super::format::{GROUP, GROUP_STEPS, GROUP_WORDS, OFFSET};
-use super::pack::{extent, magnitude, rounded};
+use super::pack::extent;
 use crate::scratch::Scratch;
 use crate::simd::{MOST_LANES, ROUND, Vector};
 
@@ -68,27 +68,28 @@ impl Rounder {
 
     #[inline(always)]
     fn measure<V: Vector>(&mut self, zero: V, groups: &[[f32; GROUP]]) -> Extent {
-        for (some, largest) in groups.chunks(V::LANES).zip(self.scales.chunks_mut(V::LANES)) {
-            store(largest_of_each(zero, some), largest);
-        }
-        let scales = &mut self.scales[..groups.len().next_multiple_of(V::LANES)];
-        let (typical, largest) = survey(groups.as_flattened());
-        let size = extent(largest).max(f32::MIN_POSITIVE);
-
-        let mut squares = zero;
-        for (scales, roots) in scales.chunks_mut(V::LANES).zip(self.roots.chunks_mut(V::LANES)) {
-            let most = load(zero, scales);
-            let scale = most / zero.splat(size);
+        let mut survey = Survey { largest: zero, bits: zero, count: zero };
+        let blocks = self.scales.chunks_mut(V::LANES).zip(self.roots.chunks_mut(V::LANES));
+        for (some, (scales, roots)) in groups.chunks(V::LANES).zip(blocks) {
+            let most = survey.add(some);
             let root = zero.splat(LEVELS.sqrt()) / most.sqrt();
             store(V::select(most.equals(zero), zero, root), roots);
+            store(most, scales);
+        }
+        let size = extent(survey.largest());
+        let divisor = zero.splat(size.max(f32::MIN_POSITIVE));
+
+        let mut squares = zero;
+        for scales in self.scales.chunks_mut(V::LANES).take(groups.len().div_ceil(V::LANES)) {
+            let scale = load(zero, scales) / divisor;
             store(scale, scales);
             squares = scale.mul_add(scale, squares);
         }
 
         // An error that is spread evenly over a step has a variance of a twelfth.
-        let noise = (squares.sum().first() / groups.len() as f32 / 12.0).sqrt() / LEVELS;
-        let has_remainder = noise > MOST_NOISE * (typical / size);
-        Extent { size: extent(largest), has_remainder }
+        let most_noise = MOST_NOISE * LEVELS * (survey.typical() / divisor.first());
+        let most_squares = most_noise * most_noise * 12.0 * groups.len() as f32;
+        Extent { size, has_remainder: squares.sum().first() > most_squares }
     }
 
     #[inline(always)]
@@ -100,80 +101,101 @@ impl Rounder {
         out: &mut [[f32; GROUP_WORDS]],
     ) {
         let fineness = if REMAINDER { 2.0 * LEVELS } else { 1.0 };
-        for (block, (groups, out)) in
-            groups.chunks(V::LANES).zip(out.chunks_mut(V::LANES)).enumerate()
+        let mut sums = [zero; MOST_LANES];
+        let blocks = self.scales.chunks(V::LANES).zip(self.roots.chunks(V::LANES));
+        for ((groups, out), (scales, roots)) in
+            groups.chunks(V::LANES).zip(out.chunks_mut(V::LANES)).zip(blocks)
         {
-            let mut sums = [zero; MOST_LANES];
-            for (index, (group, words)) in groups.iter().zip(&mut *out).enumerate() {
-                let root = zero.splat(self.roots[block * V::LANES + index]);
+            for ((group, words), (&root, sum)) in
+                groups.iter().zip(&mut *out).zip(roots.iter().zip(&mut sums))
+            {
+                let root = zero.splat(root);
                 let bytes: &mut [i8] = cast_slice_mut(words);
+                *sum = zero;
                 for (elements, bytes) in group.chunks(V::LANES).zip(bytes.chunks_mut(V::LANES)) {
-                    let exact = load(zero, elements) * root * root;
-                    let exact = if REMAINDER {
-                        (exact - rounded(exact)) * zero.splat(fineness)
-                    } else {
-                        exact
-                    };
+                    let half_way = load(zero, elements) * root;
+                    let mut level = half_way.mul_add(root, zero.splat(ROUND));
+                    if REMAINDER {
+                        let missed = half_way.mul_add(root, zero.splat(ROUND) - level);
+                        level = missed.mul_add(zero.splat(fineness), zero.splat(ROUND));
+                    }
                     // SAFETY: a group's bytes are whole vectors.
-                    unsafe { (exact + zero.splat(ROUND)).store_low_bytes(bytes.as_mut_ptr()) };
-                    sums[index] = sums[index] + rounded(exact);
+                    unsafe { level.store_low_bytes(bytes.as_mut_ptr()) };
+                    *sum = sum.add_integers(level);
                 }
             }
             let mut totals = [0.0; MOST_LANES];
-            let sums = V::fold_each(
-                sums,
-                #[inline(always)]
-                |x, y| x + y,
+            store(
+                V::fold_each(
+                    sums,
+                    #[inline(always)]
+                    |x, y| x.add_integers(y),
+                ),
+                &mut totals,
             );
-            store(sums, &mut totals);
-            for (index, (words, total)) in out.iter_mut().zip(totals).enumerate() {
-                words[GROUP_STEPS] = self.scales[block * V::LANES + index] * (factor / fineness);
-                // The sum is a whole number, which `ROUND` leaves in the lowest bits.
-                let sum = (total + ROUND).to_bits().wrapping_sub(ROUND.to_bits());
-                words[GROUP_STEPS + 1] =
-                    f32::from_bits(sum.wrapping_neg().wrapping_mul(OFFSET.into()));
+            for (words, (scale, total)) in out.iter_mut().zip(scales.iter().zip(&totals)) {
+                // Each level came with the bits of `ROUND`.
+                let negated =
+                    ROUND.to_bits().wrapping_mul(GROUP as u32).wrapping_sub(total.to_bits());
+                words[GROUP_STEPS] = scale * (factor / fineness);
+                words[GROUP_STEPS + 1] = f32::from_bits(negated.wrapping_mul(OFFSET.into()));
             }
         }
     }
 }
 
-/// A lane for each of at most so many groups.
-#[inline(always)]
-fn largest_of_each<V: Vector>(zero: V, groups: &[[f32; GROUP]]) -> V {
-    // Negated, the largest magnitude is the least.
-    let sign = zero.splat(-0.0);
-    let mut least = [sign; MOST_LANES];
-    for (least, group) in least.iter_mut().zip(groups) {
-        for elements in group.chunks(V::LANES) {
-            *least = least.lesser(load(zero, elements) | sign);
-        }
-    }
-    V::fold_each(
-        least,
-        #[inline(always)]
-        |x, y| x.lesser(y),
-    ) ^ sign
+/// What each lane has seen of a row's magnitudes. They are compared as integers, which puts NaN on top.
+struct Survey<V> {
+    largest: V,
+    /// The sum of their high halves, and how many are not zero.
+    bits: V,
+    count: V,
 }
 
-/// The size of a typical element, and the bits of the largest. The first is about the geometric mean of
-/// those that are not zero, since a float's bits are about its logarithm. It is infinite if there is none.
-#[inline(always)]
-fn survey(row: &[f32]) -> (f32, u32) {
-    let mut sum = 0;
-    let mut count = 0;
-    let mut largest = 0;
-    for run in row.chunks(1 << 15) {
-        let [mut bits, mut nonzero] = [0, 0];
-        for &x in run {
-            bits += magnitude(x) >> 16;
-            nonzero += magnitude(x).min(1);
-            largest = largest.max(magnitude(x));
+impl<V: Vector> Survey<V> {
+    /// Gives the largest magnitude of each group, in a lane of its own.
+    #[inline(always)]
+    fn add(&mut self, groups: &[[f32; GROUP]]) -> V {
+        let zero = self.count.bits(0);
+        let mut each = [zero; MOST_LANES];
+        let [mut bits, mut count] = [zero; 2];
+        for (most, group) in each.iter_mut().zip(groups) {
+            for (index, elements) in group.chunks(V::LANES).enumerate() {
+                let size = load(zero, elements) & zero.bits(0x7FFF_FFFF);
+                *most = if index == 0 { size } else { most.max_integers(size) };
+                bits = bits.add_integers(size.shift_right(16));
+                count =
+                    count.add_integers(size.add_integers(zero.bits(0x7FFF_FFFF)).shift_right(31));
+            }
         }
-        sum += u64::from(bits);
-        count += u64::from(nonzero);
+        let most = V::fold_each(
+            each,
+            #[inline(always)]
+            |x, y| x.max_integers(y),
+        );
+        self.largest = self.largest.max_integers(most);
+        self.bits = self.bits + bits.integers_to_floats();
+        self.count = self.count + count.integers_to_floats();
+        most
     }
-    let mean = sum.checked_div(count).map(|mean| f32::from_bits((mean as u32) << 16));
-    (mean.unwrap_or(f32::INFINITY), largest)
+
+    #[inline(always)]
+    fn largest(&self) -> u32 {
+        self.largest
+            .fold(
+                #[inline(always)]
+                |x, y| x.max_integers(y),
+            )
+            .first()
+            .to_bits()
+    }
+
+    /// About the geometric mean of those that are not zero, since a float's bits are about its logarithm.
+    #[inline(always)]
+    fn typical(&self) -> f32 {
+        let mean = self.bits.sum().first() / self.count.sum().first().max(1.0);
+        f32::from_bits((mean as u32) << 16)
+    }
 }
 
 #[inline(always)]

@@ -1,5 +1,6 @@
 //! The innermost loop, compiled for each set of instructions, format and size of tile.
 
+use std::array::from_fn;
 use std::marker::PhantomData;
 
 use super::format::{Format, GROUP_STEPS, GROUP_WORDS, Scales, Traits, Word};
@@ -37,8 +38,10 @@ pub type Kernel = unsafe fn(&Tile);
 
 #[derive(Clone, Copy)]
 pub struct Tile<'a> {
-    pub rows: [*const f32; MOST_ROWS],
-    /// From a row's pointer, each of these offsets has `length` words, after the first `skipped`.
+    pub words: *const f32,
+    /// Where in them each row starts.
+    pub starts: *const usize,
+    /// From there, each of these offsets has `length` words, after the first `skipped`.
     pub segments: &'a [usize],
     pub skipped: usize,
     pub length: usize,
@@ -53,14 +56,14 @@ pub struct Tile<'a> {
     pub add: bool,
     /// In the last block of integers, what turns the sums into the numbers that they stand for: two
     /// factors for each row, and the extents of the first panel's columns.
-    pub scales: Option<([[f32; 2]; MOST_ROWS], *const u8)>,
+    pub scales: Option<(*const [f32; 2], *const u8)>,
     /// What to prefetch of the first panel, and how far that moves with each line that is read.
     pub ahead: *const u8,
     pub ahead_stride: usize,
 }
 
 impl Microkernel {
-    /// A tile's sums take `2 * ROWS * PANELS` registers, and twice as many with `Word::FourI8`.
+    /// A tile's sums take `2 * ROWS * PANELS` registers.
     pub const fn new<V: Vector, F: Format, const ROWS: usize, const PANELS: usize>() -> Self {
         assert!(ROWS <= MOST_ROWS && PANELS <= MOST_PANELS);
         Self {
@@ -105,6 +108,7 @@ unsafe fn kernel<V: Vector, F: Format, const PANELS: usize, const HEIGHT: usize>
                 let mut reader = Reader::<V, F, PANELS, HEIGHT> {
                     zero: V::zero(),
                     tile: *tile,
+                    rows: from_fn(|row| tile.words.add(*tile.starts.add(row))),
                     step: tile.steps,
                     ahead: tile.ahead,
                     format: PhantomData,
@@ -125,6 +129,7 @@ type Sums<V, const PANELS: usize, const HEIGHT: usize> = [[[V; 2]; PANELS]; HEIG
 struct Reader<'a, V, F, const PANELS: usize, const HEIGHT: usize> {
     zero: V,
     tile: Tile<'a>,
+    rows: [*const f32; HEIGHT],
     step: *const u8,
     ahead: *const u8,
     format: PhantomData<F>,
@@ -137,6 +142,9 @@ impl<V: Vector, F: Format, const PANELS: usize, const HEIGHT: usize>
     /// Then more lines are on their way at once if they are asked into the first-level cache.
     /// Otherwise they would only push the rows out of it.
     const WAITS_FOR_MEMORY: bool = HEIGHT <= 4 || matches!(F::TRAITS.word, Word::FourI8);
+    /// Whether the totals do not fit in registers beside a group's sums. The compiler would shuffle
+    /// them in and out, so they are kept in memory.
+    const SPILLS: bool = (2 * HEIGHT + 1) * 2 * PANELS >= V::REGISTERS;
 
     #[inline(always)]
     unsafe fn sum_words(&mut self) -> Sums<V, PANELS, HEIGHT> {
@@ -187,8 +195,9 @@ impl<V: Vector, F: Format, const PANELS: usize, const HEIGHT: usize>
         let mut scales = [[zero; 2]; PANELS];
         // SAFETY: the caller's promise.
         unsafe {
-            for (sums, row) in sums.iter_mut().zip(tile.rows) {
-                *sums = [[zero.splat(*row.add(word + GROUP_STEPS + 1)); 2]; PANELS];
+            for (sums, row) in sums.iter_mut().zip(self.rows) {
+                let start = if V::SIGNS_BYTES { 0.0 } else { *row.add(word + GROUP_STEPS + 1) };
+                *sums = [[zero.splat(start); 2]; PANELS];
             }
             const { assert!(GROUP_STEPS == 2 * UNROLLED) };
             self.add_unrolled(word, &mut sums);
@@ -204,12 +213,16 @@ impl<V: Vector, F: Format, const PANELS: usize, const HEIGHT: usize>
                 self.step = self.step.add(V::LANES * size_of::<f32>());
             }
             for row in 0..HEIGHT {
-                let factor = zero.splat(*tile.rows[row].add(word + GROUP_STEPS));
+                let factor = zero.splat(*self.rows[row].add(word + GROUP_STEPS));
                 for vector in 0..2 * PANELS {
                     let [panel, half] = [vector / 2, vector % 2];
                     let sum = sums[row][panel][half].integers_to_floats();
                     let sum = if has_scales { sum * scales[panel][half] } else { sum };
-                    totals[row][panel][half] = sum.mul_add(factor, totals[row][panel][half]);
+                    let total = &raw mut totals[row][panel][half];
+                    match Self::SPILLS {
+                        true => total.write_volatile(sum.mul_add(factor, total.read_volatile())),
+                        false => *total = sum.mul_add(factor, *total),
+                    }
                 }
             }
         }
@@ -252,7 +265,7 @@ impl<V: Vector, F: Format, const PANELS: usize, const HEIGHT: usize>
             for (panel, right) in right.iter_mut().enumerate() {
                 *right = F::load(zero, step.add(panel * tile.panel_stride));
             }
-            for (sums, row) in sums.iter_mut().zip(tile.rows) {
+            for (sums, row) in sums.iter_mut().zip(self.rows) {
                 let left = zero.splat(*row.add(word));
                 for (sum, &right) in sums.as_flattened_mut().iter_mut().zip(right.as_flattened()) {
                     *sum = F::TRAITS.word.multiply_add(*sum, left, right);
@@ -263,25 +276,51 @@ impl<V: Vector, F: Format, const PANELS: usize, const HEIGHT: usize>
     }
 
     #[inline(always)]
-    unsafe fn store(&self, sums: Sums<V, PANELS, HEIGHT>) {
-        let Tile { sums: start, sums_stride, panel_sums_stride, add, .. } = self.tile;
-        for (row, sums) in sums.into_iter().enumerate() {
-            for (vector, &sum) in sums.as_flattened().iter().enumerate() {
-                let column = vector / 2 * panel_sums_stride + vector % 2 * V::LANES;
-                // SAFETY: the tile has these sums, and a panel of integers its extents.
-                unsafe {
-                    let to = start.add(row * sums_stride + column);
-                    let mut sum = if add { self.zero.load(to) + sum } else { sum };
-                    if let (Some(_), Some((rows, extents))) =
-                        (F::TRAITS.levels(), &self.tile.scales)
-                    {
-                        let extents =
-                            extents.add(vector / 2 * self.tile.panel_stride).cast::<f32>();
-                        let extents = self.zero.load(extents.add(vector % 2 * V::LANES));
-                        sum = sum * sum.splat(rows[row][0]) * extents * sum.splat(rows[row][1]);
-                    }
-                    sum.store(to);
-                }
+    unsafe fn store(&self, mut sums: Sums<V, PANELS, HEIGHT>) {
+        let Tile { sums: start, sums_stride, panel_stride, panel_sums_stride, add, scales, .. } =
+            self.tile;
+        let place = |row: usize, vector: usize| {
+            let column = vector / 2 * panel_sums_stride + vector % 2 * V::LANES;
+            start.wrapping_add(row * sums_stride + column)
+        };
+        // SAFETY: the tile has these sums, and one of integers its factors and extents.
+        unsafe {
+            if add {
+                Self::each(
+                    &mut sums,
+                    #[inline(always)]
+                    |sum, row, vector| sum.load(place(row, vector)) + sum,
+                );
+            }
+            if let (Some(_), Some((factors, extents))) = (F::TRAITS.levels(), scales) {
+                Self::each(
+                    &mut sums,
+                    #[inline(always)]
+                    |sum, row, vector| {
+                        let [first, last] = *factors.add(row);
+                        let extents = extents.add(vector / 2 * panel_stride).cast::<f32>();
+                        let extents = sum.load(extents.add(vector % 2 * V::LANES));
+                        sum * sum.splat(first) * extents * sum.splat(last)
+                    },
+                );
+            }
+            Self::each(
+                &mut sums,
+                #[inline(always)]
+                |sum, row, vector| {
+                    sum.store(place(row, vector));
+                    sum
+                },
+            );
+        }
+    }
+
+    /// Replaces each sum with what `function` makes of it, of its row and of its place in that.
+    #[inline(always)]
+    fn each(sums: &mut Sums<V, PANELS, HEIGHT>, function: impl Fn(V, usize, usize) -> V) {
+        for (row, sums) in sums.iter_mut().enumerate() {
+            for (vector, sum) in sums.as_flattened_mut().iter_mut().enumerate() {
+                *sum = function(*sum, row, vector);
             }
         }
     }

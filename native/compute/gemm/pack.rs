@@ -4,7 +4,7 @@ use super::format::GROUP;
 use crate::dtype::DType;
 use crate::matrix::Matrix;
 use crate::scratch::Scratch;
-use crate::simd::{Lanes, MOST_LANES, ROUND, Vector, prefetch};
+use crate::simd::{MOST_LANES, ROUND, Vector, prefetch};
 
 /// Rows lie too far apart for the processor to see them coming.
 const ROWS_AHEAD: usize = 16;
@@ -104,11 +104,6 @@ fn widen_from<V: Vector>(zero: V, dtype: DType, matrix: Matrix, out: &mut [f32])
 #[inline(always)]
 pub fn nearest(x: f32) -> u32 {
     (x + ROUND).to_bits()
-}
-
-#[inline(always)]
-pub fn rounded<V: Lanes>(x: V) -> V {
-    x + x.splat(ROUND) - x.splat(ROUND)
 }
 
 /// Bits that order numbers by size, with NaN above infinity.

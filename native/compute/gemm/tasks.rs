@@ -30,6 +30,8 @@ const HEIGHT: usize = 66;
 /// Of a task that packs its own columns or is shallow, which would spend too long on setting out.
 const TALL: usize = 4 * HEIGHT;
 const SHALLOW: usize = 256;
+/// The bytes of weights that all threads can read again and again from the cache that they share.
+const CACHED: usize = 4 << 20;
 
 #[derive(Clone, Copy)]
 pub enum Weights<'a> {
@@ -109,17 +111,18 @@ where
                 Weights::Plain(..) => most_rows = TALL,
             }
         }
-        let all_columns = products.iter().map(|product| product.sizes()[1]).sum();
+        let all_columns: usize = products.iter().map(|product| product.sizes()[1]).sum();
         let Grid { height, across, unit } = self.grid(context.threads, products, most_rows);
         let down = self.rows.div_ceil(height);
+        // A thread takes neighbouring tasks, which then share their part of the larger factor.
+        // If the weights stay cached, it rather keeps the rows that it had in the kernel before.
+        let size: usize = products.iter().map(|x| x.gemm.packed_size(x.sizes()[1])).sum();
+        let by_rows =
+            self.rows > all_columns || (size <= CACHED && down >= context.threads.count());
 
         context.threads.for_each(down * across, |task| {
-            // A thread takes neighbouring tasks, which then share their part of the larger factor.
-            let (row, column) = if self.rows > all_columns {
-                (task / across, task % across)
-            } else {
-                (task % down, task / down)
-            };
+            let (row, column) =
+                if by_rows { (task / across, task % across) } else { (task % down, task / down) };
             let rows = part(row, height, self.rows);
             for (product, &weights) in products.iter().zip(&weights) {
                 let [_, all] = product.sizes();
@@ -182,29 +185,36 @@ where
         panels: &[u8],
     ) {
         let Product { ref gemm, formula, others, result, .. } = *product;
-        let extents: SmallVec<[_; 128]> = rows.clone().map_while(&self.extent).collect();
-        let with_remainder = || (0..extents.len()).filter(|&row| extents[row].has_remainder);
-        let mut starts: SmallVec<[_; 128]> = rows.clone().map(&self.start).collect();
-        let mut factors: SmallVec<[_; 128]> =
-            extents.iter().map(|row| gemm.factors(row.size)).collect();
-        for row in with_remainder() {
+        let mut starts = SmallVec::<[_; 512]>::new();
+        let mut factors = SmallVec::<[_; 512]>::new();
+        let mut with_remainder = SmallVec::<[_; 16]>::new();
+        starts.extend(rows.clone().map(&self.start));
+        let factors_of = gemm.factors();
+        for (row, extent) in rows.clone().map_while(&self.extent).enumerate() {
+            factors.push(factors_of(extent.size));
+            if extent.has_remainder {
+                with_remainder.push(row);
+            }
+        }
+        for &row in &with_remainder {
             starts.push(starts[row] + gemm.length());
             factors.push(factors[row]);
         }
         let stride = columns.len().next_multiple_of(gemm.microkernel().columns);
-        let mut sums = Scratch::new(starts.len() * stride);
         // SAFETY: each task has a part of its own.
         let mut out = unsafe { result.part(0, rows, columns) };
         let left = Left { words: self.words, starts: &starts, factors: &factors };
 
-        let is_plain = rows.len() > 1 && columns.len() == stride && starts.len() == rows.len();
+        let is_plain = rows.len() > 1 && columns.len() == stride && with_remainder.is_empty();
         if is_plain
             && let Some(mut epilogue) =
                 formula.in_registers(gemm.microkernel().needs, others, (rows, columns), &mut out)
         {
+            let mut sums = Scratch::new(starts.len() * stride);
             return gemm.multiply(left, panels, &mut sums, |tile| epilogue.apply(tile));
         }
 
+        let mut sums = Scratch::new(starts.len() * stride);
         let far = others.iter().filter(|other| other.has_own_rows());
         let far: SmallVec<[_; 2]> = far.map(|other| other.part(rows, columns)).collect();
         gemm.multiply(left, panels, &mut sums, |tile| {
@@ -213,7 +223,7 @@ where
             far.iter().for_each(|other| other.prefetch(&tile.rows, &across));
         });
         let (sums, remainders) = sums.split_at_mut(rows.len() * stride);
-        for (row, remainder) in with_remainder().zip(remainders.chunks(stride)) {
+        for (row, remainder) in with_remainder.into_iter().zip(remainders.chunks(stride)) {
             sums[row * stride..].iter_mut().zip(remainder).for_each(|(sum, more)| *sum += more);
         }
         let sums = Matrix::of_floats(sums, [rows.len(), columns.len()], stride);

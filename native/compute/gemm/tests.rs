@@ -3,9 +3,8 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::blocks::Left;
-use super::choice::runnable;
 use super::format::{GROUP, Scales, Traits};
-use super::formats::int4;
+use super::formats::{TABLE, int4};
 use super::{Activations, Dense, Gemm, Layer, Right, Word, batched, dense};
 use crate::context::Threads;
 use crate::formula::{Epilogue, Formula, Operation};
@@ -71,9 +70,9 @@ fn matrix(tensor: &Tensor, by_rows: bool) -> View<'_> {
 
 #[test]
 fn every_microkernel_gives_the_product_for_every_size_of_tile() {
-    let best = Instructions::best();
     let mut count = 0;
-    for microkernel in runnable(best) {
+    for microkernel in TABLE.iter().copied().flatten().filter(|kernel| kernel.needs.is_present()) {
+        let own = Instructions::of(microkernel.needs);
         let format = &microkernel.format;
         let (left_type, error) = match format.word {
             Word::F32 | Word::FourI8 => (DType::F32, 2e-6),
@@ -106,11 +105,11 @@ fn every_microkernel_gives_the_product_for_every_size_of_tile() {
             let mut panels = Scratch::new(gemm.packed_size(columns).div_ceil(4));
             let panels = &mut cast_slice_mut(&mut panels)[..gemm.packed_size(columns)];
             gemm.pack(matrix(&right, by_rows).matrix(0), panels);
-            let left = Activations::new(left.view().matrix(0), format.word, best, Threads::ONE);
+            let left = Activations::new(left.view().matrix(0), format.word, own, Threads::ONE);
             let starts: Vec<_> = (0..rows).map(|row| row * left.row_stride).collect();
             let stride = columns.next_multiple_of(microkernel.columns);
             let mut sums = vec![f32::NAN; rows * stride];
-            let factors: Vec<_> = left.extents.iter().map(|row| gemm.factors(row.size)).collect();
+            let factors: Vec<_> = left.extents.iter().map(|row| gemm.factors()(row.size)).collect();
             let left = Left { words: left.words(), starts: &starts, factors: &factors };
             gemm.multiply(left, cast_slice(panels), &mut sums, |_| {});
 

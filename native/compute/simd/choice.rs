@@ -1,41 +1,19 @@
-//! Which instructions this processor has, and running work with them.
+//! The instructions that a kernel may use, and running work with them.
 
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::portable::Portable;
-use super::vector::{Set, Vector};
+use super::set::{SETS, Set};
+use super::vector::Vector;
 #[cfg(target_arch = "x86_64")]
 use super::x86::{Avx2, Avx512};
-
-const SETS: [(Set, &str); 5] = [
-    (Set::Portable, "portable"),
-    (Set::Avx2, "avx2"),
-    (Set::Avx512, "avx512"),
-    (Set::Avx512Vnni, "avx512_vnni"),
-    (Set::Avx512Bf16, "avx512_bf16"),
-];
 
 /// A set that this processor has.
 #[derive(Clone, Copy, Debug)]
 pub struct Instructions(Set);
 
-static BEST: LazyLock<usize> = LazyLock::new(|| {
-    #[cfg(target_arch = "x86_64")]
-    {
-        macro_rules! has {
-            ($($feature:tt),*) => { $(std::is_x86_feature_detected!($feature))&&* };
-        }
-        let sets = [
-            has!("avx2", "fma", "f16c"),
-            has!("avx512f", "avx512bw", "avx512dq", "avx512vl"),
-            has!("avx512vnni"),
-            has!("avx512bf16"),
-        ];
-        sets.into_iter().take_while(|&present| present).count()
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    0
-});
+/// Where the best stands among `SETS`, once that is known.
+static BEST: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 /// Work that is written for any vector. Its `run` must be inlined.
 pub trait Work {
@@ -47,26 +25,40 @@ pub trait Work {
 impl Instructions {
     #[inline]
     pub fn best() -> Self {
-        Self(SETS[*BEST].0)
+        match SETS.get(BEST.load(Relaxed)) {
+            Some(&(set, _name)) => Self(set),
+            None => Self::all().last().expect("one set needs nothing").make_best(),
+        }
     }
 
-    /// The best, or at most the set of this name.
+    /// The set of this name, or as much of it as the processor has.
     pub fn at_most(name: &[u8]) -> Option<Self> {
         let (set, _name) = SETS.iter().find(|(_, known)| known.as_bytes() == name)?;
-        Some(Self::best().limited_to(*set))
+        set.with_bases().find(|set| set.is_present()).map(Self)
     }
 
-    pub(crate) fn limited_to(self, set: Set) -> Self {
-        Self(self.0.min(set))
+    /// Has all kernels use no more than these from now on, as on a lesser processor.
+    pub fn make_best(self) -> Self {
+        BEST.store(self.0 as usize, Relaxed);
+        self
     }
 
-    #[cfg(test)]
-    pub fn all() -> impl Iterator<Item = Self> {
-        SETS[..=*BEST].iter().map(|&(set, _)| Self(set))
+    pub fn name(self) -> &'static str {
+        SETS[self.0 as usize].1
     }
 
+    pub(crate) fn of(set: Set) -> Self {
+        assert!(set.is_present());
+        Self(set)
+    }
+
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        SETS.iter().map(|&(set, _name)| set).filter(|set| set.is_present()).map(Self)
+    }
+
+    #[inline]
     pub(crate) fn include(self, set: Set) -> bool {
-        set <= self.0
+        self.0.with_bases().any(|own| own == set)
     }
 
     pub(crate) fn run<W: Work>(self, work: W) -> W::Output {
@@ -83,8 +75,8 @@ impl Instructions {
                 #[cfg(target_arch = "x86_64")]
                 Set::Avx512 | Set::Avx512Vnni | Set::Avx512Bf16 => with(<Avx512>::zero(), work),
                 #[cfg(target_arch = "x86_64")]
-                Set::Avx2 => with(Avx2::zero(), work),
-                _ => with(Portable::zero(), work),
+                Set::Avx2 | Set::Avx2Vnni => with(<Avx2>::zero(), work),
+                _ => with(<Portable>::zero(), work),
             }
         }
     }
@@ -97,7 +89,7 @@ pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     if Instructions::best().include(Set::Avx2) {
         // SAFETY: the processor has these instructions.
-        return unsafe { Avx2::zero() }.enabled(work);
+        return unsafe { <Avx2>::zero() }.enabled(work);
     }
     work()
 }

@@ -1,8 +1,11 @@
 //! Vectors of f32, for kernels that are written once and compiled for each set of instructions.
 
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
 mod choice;
 mod lanes;
 mod portable;
+mod set;
 mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
@@ -10,6 +13,7 @@ mod x86;
 pub use choice::{Instructions, Work, vectorised};
 pub use lanes::{Lanes, ROUND, Unrolled};
 pub use portable::Portable;
-pub use vector::{LINE, MOST_LANES, Set, Vector, prefetch, prefetch_near};
+pub use set::Set;
+pub use vector::{LINE, MOST_LANES, Vector, prefetch, prefetch_near};
 #[cfg(target_arch = "x86_64")]
 pub use x86::{Avx2, Avx512, BF16, VNNI};

@@ -4,13 +4,17 @@ use std::array::from_fn;
 
 use half::f16;
 
+#[cfg(target_arch = "aarch64")]
+use super::aarch64;
 use super::lanes::Lanes;
-use super::vector::{Set, Vector};
+use super::set::Set;
+use super::vector::Vector;
 
+/// With AArch64's dot products, or without.
 #[derive(Clone, Copy)]
-pub struct Portable([f32; 4]);
+pub struct Portable<const DOT: bool = false>([f32; 4]);
 
-impl Portable {
+impl<const DOT: bool> Portable<DOT> {
     #[inline(always)]
     fn map_bits(self, other: Self, combine: impl Fn(u32, u32) -> u32) -> Self {
         Self(from_fn(|i| f32::from_bits(combine(self.0[i].to_bits(), other.0[i].to_bits()))))
@@ -29,7 +33,7 @@ impl Portable {
 
 macro_rules! operators {
     ($($name:ident $method:ident |$x:ident, $y:ident| $body:expr;)*) => {$(
-        impl std::ops::$name for Portable {
+        impl<const DOT: bool> std::ops::$name for Portable<DOT> {
             type Output = Self;
 
             #[inline(always)]
@@ -51,7 +55,7 @@ operators! {
     BitXor bitxor |x, y| x.map_bits(y, |x, y| x ^ y);
 }
 
-impl Lanes for Portable {
+impl<const DOT: bool> Lanes for Portable<DOT> {
     type Mask = [bool; 4];
 
     #[inline(always)]
@@ -115,9 +119,11 @@ impl Lanes for Portable {
     }
 }
 
-impl Vector for Portable {
+impl<const DOT: bool> Vector for Portable<DOT> {
     const LANES: usize = 4;
-    const SET: Set = Set::Portable;
+    const REGISTERS: usize = if cfg!(target_arch = "aarch64") { 32 } else { 16 };
+    const SET: Set = if DOT { Set::DotProducts } else { Set::Portable };
+    const SIGNS_BYTES: bool = DOT;
 
     unsafe fn zero() -> Self {
         Self([0.0; 4])
@@ -125,6 +131,11 @@ impl Vector for Portable {
 
     #[inline(always)]
     fn enabled<R>(self, work: impl FnOnce() -> R) -> R {
+        #[cfg(target_arch = "aarch64")]
+        if DOT {
+            // SAFETY: there is a vector, so the processor has its instructions.
+            return unsafe { aarch64::with_dot_products(work) };
+        }
         work()
     }
 
@@ -195,7 +206,27 @@ impl Vector for Portable {
     #[inline(always)]
     fn look_up(self, table: &[u8; 16]) -> Self {
         let bytes: [u8; 16] = bytemuck::cast(self.0);
-        Self(bytemuck::cast::<[u8; 16], _>(from_fn(|i| table[usize::from(bytes[i] & 15)])))
+        #[cfg(target_arch = "aarch64")]
+        let found = aarch64::look_up(*table, bytes);
+        #[cfg(not(target_arch = "aarch64"))]
+        let found: [u8; 16] = from_fn(|i| table[usize::from(bytes[i] & 15)]);
+        Self(bytemuck::cast(found))
+    }
+
+    #[inline(always)]
+    fn max_integers(self, other: Self) -> Self {
+        self.map_bits(other, |x, y| (x as i32).max(y as i32) as u32)
+    }
+
+    #[cfg(target_arch = "aarch64")]
+    #[inline(always)]
+    fn add_byte_products(self, unsigned: Self, signed: Self) -> Self {
+        if !DOT {
+            return super::vector::add_widened_bytes(self, unsigned, signed);
+        }
+        let centred = unsigned ^ self.bits(0x8080_8080);
+        // SAFETY: there is a vector, so the processor has its instructions.
+        Self(unsafe { aarch64::add_dot_products(self.0, centred.0, signed.0) })
     }
 
     #[inline(always)]

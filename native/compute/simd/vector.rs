@@ -1,19 +1,9 @@
 //! What a kernel may do with a vector.
 
 use super::lanes::Lanes;
+use super::set::Set;
 
 pub const MOST_LANES: usize = 16;
-
-/// A set of instructions. Each includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
-pub enum Set {
-    Portable,
-    Avx2,
-    Avx512,
-    Avx512Vnni,
-    Avx512Bf16,
-}
 
 /// A vector of f32, or of any 32 bits.
 ///
@@ -21,7 +11,11 @@ pub enum Set {
 /// its instructions. So to hold a vector is to know that they can be used.
 pub trait Vector: Lanes {
     const LANES: usize;
+    /// How many the processor holds.
+    const REGISTERS: usize;
     const SET: Set;
+    /// Whether it multiplies only signed bytes, and so takes 128 off each unsigned one.
+    const SIGNS_BYTES: bool = false;
 
     /// # Safety
     ///
@@ -71,13 +65,16 @@ pub trait Vector: Lanes {
     /// Replaces each byte, which must be below 16, by that entry of the table.
     fn look_up(self, table: &[u8; 16]) -> Self;
 
+    /// The greater of each lane's i32.
+    fn max_integers(self, other: Self) -> Self;
+
     /// The high byte of each i16, with its sign.
     fn high_bytes(self) -> Self;
 
     /// Adds the two products of each lane's pairs of i16 to the lane's i32.
     fn add_i16_products(self, x: Self, y: Self) -> Self;
 
-    /// Adds the four products of each lane's bytes to the lane's i32.
+    /// Adds the four products of each lane's bytes to the lane's i32. See [`Self::SIGNS_BYTES`].
     #[inline(always)]
     fn add_byte_products(self, unsigned: Self, signed: Self) -> Self {
         add_widened_bytes(self, unsigned, signed)

@@ -5,11 +5,12 @@ use std::mem::transmute;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
 
 use super::lanes::Lanes;
-use super::vector::{Set, Vector, add_widened_bytes};
+use super::set::Set;
+use super::vector::{Vector, add_widened_bytes};
 
-/// With FMA and F16C.
+/// With FMA and F16C, and perhaps its own VNNI.
 #[derive(Clone, Copy)]
-pub struct Avx2(__m256);
+pub struct Avx2<const PART: u8 = 0>(__m256);
 
 /// With its parts BW, DQ and VL, and perhaps one more.
 #[derive(Clone, Copy)]
@@ -42,7 +43,7 @@ macro_rules! accesses {
 
 macro_rules! operators {
     ($($name:ident $method:ident: $avx2:ident, $avx512:ident;)*) => {$(
-        impl $name for Avx2 {
+        impl<const PART: u8> $name for Avx2<PART> {
             type Output = Self;
             methods! { $method(self, other: Self) -> Self = Self($avx2(self.0, other.0)); }
         }
@@ -75,12 +76,13 @@ macro_rules! entries {
 
 entries! {
     with_avx2: "avx2,fma,f16c";
+    with_avx2_vnni: "avx2,fma,f16c,avxvnni";
     with_avx512: "avx512f,avx512bw,avx512dq,avx512vl";
     with_vnni: "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni";
     with_bf16: "avx512f,avx512bw,avx512dq,avx512vl,avx512bf16";
 }
 
-impl Avx2 {
+impl<const PART: u8> Avx2<PART> {
     methods! {
         integers(self) -> __m256i = _mm256_castps_si256(self.0);
         with_integers(self, integers: __m256i) -> Self = Self(_mm256_castsi256_ps(integers));
@@ -91,7 +93,7 @@ impl Avx2 {
     }
 }
 
-impl Lanes for Avx2 {
+impl<const PART: u8> Lanes for Avx2<PART> {
     type Mask = __m256;
 
     methods! {
@@ -115,14 +117,15 @@ impl Lanes for Avx2 {
     }
 }
 
-impl Vector for Avx2 {
+impl<const PART: u8> Vector for Avx2<PART> {
     const LANES: usize = 8;
-    const SET: Set = Set::Avx2;
+    const REGISTERS: usize = 16;
+    const SET: Set = if PART == VNNI { Set::Avx2Vnni } else { Set::Avx2 };
 
     #[inline(always)]
     fn enabled<R>(self, work: impl FnOnce() -> R) -> R {
         // SAFETY: there is a vector, so the processor has its instructions.
-        unsafe { with_avx2(work) }
+        unsafe { if PART == VNNI { with_avx2_vnni(work) } else { with_avx2(work) } }
     }
 
     accesses! {
@@ -158,8 +161,20 @@ impl Vector for Avx2 {
             self.with_integers(_mm256_shuffle_epi8(table, self.integers()))
         };
         high_bytes(self) -> Self = self.with_integers(_mm256_srai_epi16::<8>(self.integers()));
-        add_i16_products(self, x: Self, y: Self) -> Self =
-            self.add_integers(self.with_integers(_mm256_madd_epi16(x.integers(), y.integers())));
+        max_integers(self, other: Self) -> Self =
+            self.with_integers(_mm256_max_epi32(self.integers(), other.integers()));
+        add_i16_products(self, x: Self, y: Self) -> Self = self.with_integers(match PART {
+            VNNI => _mm256_dpwssd_avx_epi32(self.integers(), x.integers(), y.integers()),
+            _ => _mm256_add_epi32(self.integers(), _mm256_madd_epi16(x.integers(), y.integers())),
+        });
+        add_byte_products(self, unsigned: Self, signed: Self) -> Self = match PART {
+            VNNI => self.with_integers(_mm256_dpbusd_avx_epi32(
+                self.integers(),
+                unsigned.integers(),
+                signed.integers(),
+            )),
+            _ => add_widened_bytes(self, unsigned, signed),
+        };
         zip(self, other: Self) -> [Self; 2] = {
             let low = _mm256_unpacklo_ps(self.0, other.0);
             let high = _mm256_unpackhi_ps(self.0, other.0);
@@ -205,6 +220,7 @@ impl<const PART: u8> Lanes for Avx512<PART> {
 
 impl<const PART: u8> Vector for Avx512<PART> {
     const LANES: usize = 16;
+    const REGISTERS: usize = 32;
     const SET: Set = match PART {
         VNNI => Set::Avx512Vnni,
         BF16 => Set::Avx512Bf16,
@@ -262,6 +278,8 @@ impl<const PART: u8> Vector for Avx512<PART> {
             let table = _mm512_broadcast_i32x4(transmute::<[u8; 16], __m128i>(*table));
             self.with_integers(_mm512_shuffle_epi8(table, self.integers()))
         };
+        max_integers(self, other: Self) -> Self =
+            self.with_integers(_mm512_max_epi32(self.integers(), other.integers()));
         high_bytes(self) -> Self = self.with_integers(_mm512_srai_epi16::<8>(self.integers()));
         add_byte_products(self, unsigned: Self, signed: Self) -> Self = match PART {
             VNNI => self.with_integers(_mm512_dpbusd_epi32(

@@ -19,13 +19,20 @@ pub static TABLE: &[&[Microkernel]] = &[
         Microkernel::new::<Avx512<VNNI>, int8::Int8Quads, 6, 1>(),
         Microkernel::new::<Avx512<VNNI>, int8::Int8, 6, 2>(),
         Microkernel::new::<Avx512<VNNI>, int4::Int4, 6, 1>(),
+        Microkernel::new::<Avx2<VNNI>, int8::Int8Quads, 6, 1>(),
+        Microkernel::new::<Avx2<VNNI>, int4::Int4, 4, 1>(),
+    ],
+    #[cfg(target_arch = "aarch64")]
+    &[
+        Microkernel::new::<Portable<true>, int8::Int8Quads, 6, 2>(),
+        Microkernel::new::<Portable<true>, int4::Int4, 5, 2>(),
     ],
     &everywhere::<exact::F32>(),
     &everywhere::<exact::F16>(),
     &everywhere::<exact::S8>(),
     &everywhere::<bf16::Bf16>(),
     &everywhere::<int8::Int8>(),
-    // Without VNNI it is no faster than the one above, so only quantized tensors take it.
+    // Without an instruction for bytes it is no faster than the one above, so only quantized tensors take it.
     &everywhere::<int8::Int8Quads>(),
     &everywhere::<int4::Int4>(),
 ];
