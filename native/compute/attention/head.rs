@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::mask::{Admitted, LEAST_GREATEST, Mask};
 use crate::context::Threads;
 use crate::formula::Formula;
-use crate::gemm::{Activations, Microkernel, Reused, Word};
+use crate::gemm::{Activations, Microkernel, Reused};
 use crate::matrix::{Matrix, MatrixMut};
 use crate::scratch::Scratch;
 use crate::view::{View, ViewMut};
@@ -25,7 +25,8 @@ pub struct Heads<'a> {
     pub result: &'a ViewMut<'a>,
     pub mask: Option<Mask>,
     pub identity: Formula,
-    pub microkernel: &'static Microkernel,
+    /// For the keys, and for the values.
+    pub microkernels: [&'static Microkernel; 2],
 }
 
 /// The keys and the values of one head that some of its queries read.
@@ -87,14 +88,16 @@ impl Heads<'_> {
     }
 
     fn window(&self, head: usize, span: Range<usize>, rows: usize) -> Window<'_> {
-        let reused =
-            |matrix| Reused::new(matrix, self.microkernel, self.formula.instructions(), rows);
+        let [for_keys, for_values] = self.microkernels;
+        let reused = |matrix, microkernel| {
+            Reused::new(matrix, microkernel, self.formula.instructions(), rows)
+        };
         let keys = self.keys.matrix(head);
         let values = self.values.matrix(head);
         Window {
             head,
-            keys: reused(keys.part(&(0..keys.sizes()[0]), &span)),
-            values: reused(values.part(&span, &(0..values.sizes()[1]))),
+            keys: reused(keys.part(&(0..keys.sizes()[0]), &span), for_keys),
+            values: reused(values.part(&span, &(0..values.sizes()[1])), for_values),
             span,
         }
     }
@@ -106,7 +109,7 @@ impl Heads<'_> {
         let depth = 0..queries.sizes()[1];
         let instructions = self.formula.instructions();
         let queries =
-            Activations::new(queries.part(rows, &depth), Word::F32, instructions, Threads::ONE);
+            Activations::new(queries.part(rows, &depth), keys.word(), instructions, Threads::ONE);
 
         let first = window.span.start;
         let inside = (span.start - first) / keys.width * keys.width..span.end - first;

@@ -49,6 +49,16 @@ impl Attention<'_> {
         Ok((count * (rows + READ_COST)).saturating_mul(keys * (depth + columns)))
     }
 
+    /// Queries and keys of bf16 are multiplied in pairs where the processor can, which loses nothing.
+    fn needs_of_scores(&self) -> Needs<'static> {
+        let exact = Needs::exact(DType::F32);
+        let strides = &self.queries.layout().0[..self.queries.layout().0.len() - 1];
+        let has_pairs = [self.queries.dtype(), self.keys.dtype()] == [DType::Bf16; 2]
+            && self.queries.matrix(0).words().is_some()
+            && strides.iter().all(|&(_, stride)| stride % 2 == 0);
+        if has_pairs { Needs { weights: DType::Bf16, bf16_words: true, ..exact } } else { exact }
+    }
+
     /// Heads that have one query each and share their keys and values become one head, with a query for
     /// each. It reads the keys once. That is not done if it would leave the threads too few heads,
     /// unless they can divide the keys instead.
@@ -124,6 +134,7 @@ fn attend(context: Context, layer: Attention, reads_mask: bool) -> Result<()> {
         context.threads.note_weights(layer.values.bytes);
     }
     let tasks = context.threads.tasks(layer.work(keys + HEAD_COST)?, MIN_TASK);
+    let choose = |needs| gemm::choose(context.instructions, needs);
     let heads = Heads {
         queries: &layer.queries,
         keys: &layer.keys,
@@ -133,7 +144,7 @@ fn attend(context: Context, layer: Attention, reads_mask: bool) -> Result<()> {
         result: &layer.result,
         mask,
         identity: Formula::identity(context.instructions),
-        microkernel: gemm::choose(context.instructions, Needs::exact(DType::F32))?,
+        microkernels: [choose(layer.needs_of_scores())?, choose(Needs::exact(DType::F32))?],
     };
 
     if rows <= by_keys::MOST_ROWS

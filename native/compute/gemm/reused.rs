@@ -6,6 +6,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
 use super::blocks::{Gemm, Left};
+use super::format::Word;
 use super::gemv::gemv;
 use super::microkernel::Microkernel;
 use crate::context::Threads;
@@ -25,7 +26,7 @@ pub struct Reused<'a> {
 }
 
 impl<'a> Reused<'a> {
-    /// `microkernel` is one for f32, and `rows` how many there will be in all.
+    /// `microkernel` takes floats on the left, and `rows` how many there will be in all.
     pub fn new(
         matrix: Matrix<'a>,
         microkernel: &'static Microkernel,
@@ -40,6 +41,11 @@ impl<'a> Reused<'a> {
             (gemm, panels)
         });
         Self { matrix, instructions, packed, width: microkernel.columns }
+    }
+
+    /// What the rows on the left must consist of.
+    pub fn word(&self) -> Word {
+        self.packed.as_ref().map_or(Word::F32, |(gemm, _)| gemm.microkernel().format.word)
     }
 
     /// The product of `count` rows with a part of the matrix, whose columns start at a panel.
@@ -59,7 +65,8 @@ impl<'a> Reused<'a> {
                 let bytes = gemm.packed_size(columns.start)..gemm.packed_size(columns.end);
                 let panels = &cast_slice(panels)[bytes];
                 let left = Left { words: left, starts: &starts, factors: &[] };
-                gemm.within(depth).multiply(left, panels, &mut sums, |_| {});
+                let part = (depth.len() < self.matrix.sizes()[0]).then(|| gemm.within(depth));
+                part.as_ref().unwrap_or(gemm).multiply(left, panels, &mut sums, |_| {});
             }
             None => {
                 let matrix = self.matrix.part(depth, columns);
