@@ -231,6 +231,11 @@ impl<V: Vector> Place<V> {
         // SAFETY: the caller's promise.
         unsafe {
             match rows.size {
+                2 if rows.stride == 0 => {
+                    let start = rows.row::<u16>(0);
+                    let both = [zero.load_bf16(start), zero.load_bf16(start.add(V::LANES))];
+                    with!(|_, column| both[column / V::LANES])
+                }
                 2 => with!(|row, column| zero.load_bf16(rows.row::<u16>(row).add(column))),
                 _ => with!(|row, column| zero.load(rows.row::<f32>(row).add(column))),
             }

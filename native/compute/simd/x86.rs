@@ -1,5 +1,6 @@
 //! AVX2 and AVX-512.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
@@ -80,6 +81,15 @@ entries! {
     with_avx512: "avx512f,avx512bw,avx512dq,avx512vl";
     with_vnni: "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni";
     with_bf16: "avx512f,avx512bw,avx512dq,avx512vl,avx512bf16";
+}
+
+/// Keeps the compiler from regrouping a running sum of integers, for which it would lack registers.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn in_order(mut sum: __m256i) -> __m256i {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags)) };
+    sum
 }
 
 impl<const PART: u8> Avx2<PART> {
@@ -165,7 +175,7 @@ impl<const PART: u8> Vector for Avx2<PART> {
             self.with_integers(_mm256_max_epi32(self.integers(), other.integers()));
         add_i16_products(self, x: Self, y: Self) -> Self = self.with_integers(match PART {
             VNNI => _mm256_dpwssd_avx_epi32(self.integers(), x.integers(), y.integers()),
-            _ => _mm256_add_epi32(self.integers(), _mm256_madd_epi16(x.integers(), y.integers())),
+            _ => in_order(_mm256_add_epi32(self.integers(), _mm256_madd_epi16(x.integers(), y.integers()))),
         });
         add_byte_products(self, unsigned: Self, signed: Self) -> Self = match PART {
             VNNI => self.with_integers(_mm256_dpbusd_avx_epi32(

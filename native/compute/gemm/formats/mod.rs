@@ -27,24 +27,25 @@ pub static TABLE: &[&[Microkernel]] = &[
         Microkernel::new::<Portable<true>, int8::Int8Quads, 6, 2>(),
         Microkernel::new::<Portable<true>, int4::Int4, 5, 2>(),
     ],
-    &everywhere::<exact::F32>(),
-    &everywhere::<exact::F16>(),
-    &everywhere::<exact::S8>(),
-    &everywhere::<bf16::Bf16>(),
-    &everywhere::<int8::Int8>(),
+    &everywhere::<exact::F32, 6>(),
+    &everywhere::<exact::F16, 6>(),
+    &everywhere::<exact::S8, 6>(),
+    &everywhere::<bf16::Bf16, 6>(),
+    &everywhere::<int8::Int8, 6>(),
     // Without an instruction for bytes it is no faster than the one above, so only quantized tensors take it.
-    &everywhere::<int8::Int8Quads>(),
-    &everywhere::<int4::Int4>(),
+    &everywhere::<int8::Int8Quads, 4>(),
+    &everywhere::<int4::Int4, 4>(),
 ];
 
-/// With the largest tile that each processor has registers for.
-const fn everywhere<F: Format>() -> [Microkernel; if cfg!(target_arch = "x86_64") { 3 } else { 1 }]
-{
+/// With the widest tile that each processor has registers for. Bytes that are widened leave fewer for rows.
+const fn everywhere<F: Format, const ROWS: usize>()
+-> [Microkernel; if cfg!(target_arch = "x86_64") { 3 } else { 1 }] {
     [
         #[cfg(target_arch = "x86_64")]
-        Microkernel::new::<Avx512, F, 6, 2>(),
+        Microkernel::new::<Avx512, F, ROWS, 2>(),
         #[cfg(target_arch = "x86_64")]
-        Microkernel::new::<Avx2, F, 6, 1>(),
-        Microkernel::new::<Portable, F, 6, { if cfg!(target_arch = "aarch64") { 2 } else { 1 } }>(),
+        Microkernel::new::<Avx2, F, ROWS, 1>(),
+        Microkernel::new::<Portable, F, ROWS, { if cfg!(target_arch = "aarch64") { 2 } else { 1 } }>(
+        ),
     ]
 }
