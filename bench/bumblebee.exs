@@ -15,7 +15,7 @@ Application.put_env(:exla, :disk_cache, false)
   OptionParser.parse!(System.argv(), strict: [without: :string, instructions: :string])
 
 if set = options[:instructions] do
-  unless EXLA.NIF.limit_instructions(set) == set, do: Mix.raise("This processor has no #{set}")
+  unless EXLA.NIF.instructions(set) == set, do: Mix.raise("This processor has no #{set}")
   System.put_env("ONEDNN_MAX_CPU_ISA", String.upcase(set))
 end
 

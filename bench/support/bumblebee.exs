@@ -8,12 +8,17 @@ defmodule Bench.Bumblebee do
   @typedoc "A function that returns one tensor, and its arguments: the weights and the inputs."
   @type workload :: {function(), list()}
 
+  @texts [:minilm, :bert, :distilbert, :roberta, :mpnet]
+
   @workloads [
     {"MiniLM, 8x64 tokens", {:minilm, {8, 64}, []}},
     {"MiniLM, 1x16 tokens", {:minilm, {1, 16}, []}},
     {"BERT base, 1x128 tokens", {:bert, {1, 128}, [architecture: :base]}},
     {"ViT base, 1 image", {:vit, {1, 224, 224, 3}, []}},
     {"ResNet-50, 1 image", {:resnet, {1, 224, 224, 3}, []}},
+    {"DistilBERT, 3x200 tokens", {:distilbert, {3, 200}, [architecture: :base]}},
+    {"RoBERTa base, 16x24 tokens", {:roberta, {16, 24}, [architecture: :base]}},
+    {"MPNet base, 1x384 tokens", {:mpnet, {1, 384}, [architecture: :base]}},
     {"SmolLM2-135M, 32 tokens after 32", {:smollm, {1, 32}, []}},
     {"SmolLM2-135M in bf16", {:smollm, {1, 32}, [type: :bf16]}}
   ]
@@ -69,7 +74,7 @@ defmodule Bench.Bumblebee do
     {microseconds / 1.0e6, fn -> compiled |> apply(arguments) |> Nx.backend_transfer() end}
   end
 
-  defp graph(model, loaded) when model in [:minilm, :bert], do: output(loaded, :hidden_state)
+  defp graph(model, loaded) when model in @texts, do: output(loaded, :hidden_state)
   defp graph(model, loaded) when model in [:resnet, :vit], do: output(loaded, :logits)
 
   defp graph(:smollm, %{model: model, spec: spec}) do
@@ -86,7 +91,7 @@ defmodule Bench.Bumblebee do
     &Map.fetch!(predict.(&1, &2), key)
   end
 
-  defp inputs(model, shape) when model in [:minilm, :bert], do: tokens(shape)
+  defp inputs(model, shape) when model in @texts, do: tokens(shape)
   defp inputs(:smollm, shape), do: Map.put(tokens(shape), "seed", Nx.s64([0]))
 
   defp inputs(model, shape) when model in [:resnet, :vit],

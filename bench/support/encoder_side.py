@@ -54,7 +54,11 @@ def openvino(path: str, precision: str, threads: int, inputs: dict) -> Run | Non
         import nncf
 
         kind = None if "resnet" in os.path.basename(path) else nncf.ModelType.TRANSFORMER
-        model = nncf.quantize(model, nncf.Dataset([inputs]), model_type=kind, subset_size=1)
+        # OpenVINO cannot compile RoBERTa with its tables of embeddings quantized.
+        tables = nncf.IgnoredScope(types=["Gather"], validate=False)
+        model = nncf.quantize(
+            model, nncf.Dataset([inputs]), model_type=kind, subset_size=1, ignored_scope=tables
+        )
 
     settings = {
         "PERFORMANCE_HINT": "LATENCY",

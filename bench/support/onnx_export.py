@@ -13,7 +13,7 @@ import transformers
 class Encoder(torch.nn.Module):
     def __init__(self, folder: str):
         super().__init__()
-        self.model = transformers.AutoModel.from_pretrained(folder, add_pooling_layer=False)
+        self.model = transformers.AutoModel.from_pretrained(folder)
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
         return self.model(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state

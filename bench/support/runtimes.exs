@@ -11,7 +11,7 @@ defmodule Bench.Runtimes do
   # pip compiles llama.cpp for this processor. conda-forge's build has no AVX, and takes twice as long.
   @pip ~w(--no-binary=llama-cpp-python llama-cpp-python==0.3.38 openvino==2026.5.1 nncf==3.4.0
           onnxruntime==1.32.0 onnx==1.24.0 onnxscript==0.7.2 transformers==5.27.1 gguf==0.19.0
-          psutil==7.2.2)
+          psutil==7.2.2 scikit-image==0.26.0)
 
   @env [{"CMAKE_ARGS", "-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF"}]
 

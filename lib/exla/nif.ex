@@ -50,7 +50,7 @@ defmodule EXLA.NIF do
 
   @spec user_id() :: id()
   @spec panel_width() :: pos_integer()
-  @spec limit_instructions(String.t()) :: String.t() | nil
+  @spec instructions(limit :: String.t() | nil) :: String.t()
   @spec weight_formats() :: [String.t()]
   @spec binary_address(binary()) :: size() | nil
   @spec client_devices(reference()) :: [map()]

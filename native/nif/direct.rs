@@ -35,10 +35,11 @@ fn panel_width() -> usize {
     exla_compute::gemm::panel_width()
 }
 
-/// For the benchmark, before anything has run. Returns the set that our kernels use from now on.
+/// The set that our kernels use. The benchmark may `limit` it, before anything has run.
 #[rustler::nif]
-fn limit_instructions(name: Binary) -> Option<&'static str> {
-    Instructions::at_most(&name).map(|set| set.make_best().name())
+fn instructions(limit: Option<Binary>) -> &'static str {
+    let limit = limit.and_then(|name| Instructions::at_most(&name));
+    limit.map_or_else(Instructions::best, Instructions::make_best).name()
 }
 
 #[rustler::nif]

@@ -57,7 +57,7 @@ defmodule Bench.Tables.Encoders do
         do: ["", "", ""],
         else: ratio(ours, Enum.min_by(theirs, &median/1), @target)
 
-    share = if precision == :f32, do: share_of_peak(ours, Work.encoder(loaded, shape))
+    share = share_of_peak(ours, Work.encoder(loaded, shape), precision)
     cosines = Enum.map_join([cosine(run.(), exact) | cosines], ", ", &figure(&1, 4))
     [spread(ours) | cells] ++ comparison ++ [share, cosines]
   end
@@ -76,8 +76,8 @@ defmodule Bench.Tables.Encoders do
   end
 
   # A virtual machine's peak changes from minute to minute, so each row has its own.
-  defp share_of_peak(ours, work) do
-    flops = Enum.max(for _ <- 1..3, do: Machine.flops())
-    "#{round(100 * work.flops / flops / median(ours))}% of #{round(flops / 1.0e9)} GFLOPS"
+  defp share_of_peak(ours, work, precision) do
+    flops = Enum.max(for _ <- 1..3, do: Machine.flops(precision))
+    "#{round(100 * work.flops / flops / median(ours))}% of #{round(flops / 1.0e9)} G/s"
   end
 end

@@ -36,9 +36,8 @@ defmodule Bench.Tables.Generation do
 
   @embedding "MiniLM, one text in a batch of 8"
 
-  # Of a weight as it is read, and how many times f32's peak its products can reach.
+  # Of a weight as it is read.
   @bits %{published: 16, f32: 32, bf16: 16, int8: 8, int4: 4.5}
-  @peaks %{int8: 4, int4: 4}
 
   @spec names() :: [String.t()]
   def names, do: Enum.map(@rows, &elem(&1, 0)) ++ [@embedding]
@@ -108,7 +107,7 @@ defmodule Bench.Tables.Generation do
     %{bytes: bytes, passes: passes} = Work.generation(loaded, sizes, @bits[model])
     %{flops: flops} = Work.generation(loaded, {count, prompt, 1}, @bits[model])
     bandwidth = Enum.max(for _ <- 1..3, do: Machine.bandwidth(bytes))
-    least = flops / Machine.flops() / Map.get(@peaks, model, 1) + (passes - 1) * bytes / bandwidth
+    least = flops / Machine.flops(model) + (passes - 1) * bytes / bandwidth
     "#{round(100 * least / median(ours))}%"
   end
 

@@ -1,4 +1,4 @@
-for file <- ~w(bumblebee llama table), do: Code.require_file("../#{file}.exs", __DIR__)
+for file <- ~w(bumblebee llama runtimes table), do: Code.require_file("../#{file}.exs", __DIR__)
 
 defmodule Bench.Tables.Quality do
   @moduledoc "What narrow weights cost in the quality of results."
@@ -12,20 +12,30 @@ defmodule Bench.Tables.Quality do
     {"the Apache License", Path.join(__DIR__, "../../../LICENSE")}
   ]
 
-  @cosine "MiniLM's least cosine"
+  @encoders [
+    {"MiniLM's least cosine", :minilm},
+    {"BERT's least cosine", :bert},
+    {"DistilBERT's least cosine", :distilbert},
+    {"RoBERTa's least cosine", :roberta},
+    {"MPNet's least cosine", :mpnet}
+  ]
+  @classifiers [{"ViT's first choice", :vit}, {"ResNet-50's first choice", :resnet}]
   @perplexity "SmolLM2-135M's perplexity"
 
   # The last two are quantized models, whose tables of embeddings are rounded too.
   @forms [weights: :exact, weights: :bf16, weights: :int8, quantize: :int8, quantize: :int4]
   @least_cosine 0.995
+  # In logits: the first choice is half as likely again as the second.
+  @clear_lead :math.log(1.5)
   @most_rise 0.01
 
   @sentences_per_text 24
+  @side 224
   @window 512
   @windows_per_text 4
 
   @spec names() :: [String.t()]
-  def names, do: [@cosine, @perplexity]
+  def names, do: Enum.map(@encoders ++ @classifiers, &elem(&1, 0)) ++ [@perplexity]
 
   @spec print([String.t()], keyword()) :: :ok
   def print(names, _opts) do
@@ -40,15 +50,20 @@ defmodule Bench.Tables.Quality do
       "Met"
     ])
 
-    if @cosine in names, do: line(apart(&cosines/0))
+    for {name, model} <- @encoders, name in names, do: line(apart(fn -> cosines(name, model) end))
+
+    for {name, model} <- @classifiers,
+        name in names,
+        do: line(apart(fn -> choices(name, model) end))
+
     if @perplexity in names, do: Enum.each(apart(&perplexities/0), &line/1)
     :ok
   end
 
-  defp cosines do
+  defp cosines(name, model) do
     sentences = Enum.flat_map(@texts, fn {_title, path} -> sentences(path) end)
-    {:ok, tokenizer} = Bumblebee.load_tokenizer(Pretrained.repository(:minilm))
-    loaded = Pretrained.load(:minilm)
+    {:ok, tokenizer} = Bumblebee.load_tokenizer(Pretrained.repository(model))
+    loaded = Pretrained.load(model, architecture: :base)
 
     [exact | narrow] =
       for form <- @forms do
@@ -68,12 +83,48 @@ defmodule Bench.Tables.Quality do
 
     least = for embeddings <- narrow, do: Enum.min(Enum.zip_with(embeddings, exact, &dot/2))
 
-    ["#{@cosine} with the exact embedding, of #{length(sentences)} sentences", ""] ++
+    ["#{name} with the exact embedding, of #{length(sentences)} sentences", ""] ++
       Enum.map(least, &figure(&1, 5)) ++
       [
         "at least #{@least_cosine} but for int4",
         verdict(Enum.min(Enum.drop(least, -1)) >= @least_cosine)
       ]
+  end
+
+  defp choices(name, model) do
+    {:ok, featurizer} = Bumblebee.load_featurizer(Pretrained.repository(model))
+    loaded = Pretrained.load(model)
+    {_init, predict} = Axon.build(loaded.model)
+
+    inputs =
+      Nx.with_default_backend(EXLA.Backend, fn ->
+        Bumblebee.apply_featurizer(featurizer, pictures())
+      end)
+
+    [exact | narrow] =
+      for form <- @forms do
+        {%{params: params}, opts} = narrow(loaded, form)
+        best = &Nx.top_k(predict.(&1, &2).logits, k: 2)
+        {logits, labels} = EXLA.jit_apply(best, [params, inputs], opts)
+        Enum.zip(Nx.to_list(logits), Enum.map(Nx.to_list(labels), &hd/1))
+      end
+
+    kept =
+      for choices <- [exact | narrow] do
+        Enum.count(Enum.zip(exact, choices), fn {{[first, second], wanted}, {_logits, found}} ->
+          first - second >= @clear_lead and found == wanted
+        end)
+      end
+
+    ["#{name}, on those of #{length(exact)} pictures where its lead is clear" | kept] ++
+      ["all but for int4", verdict(Enum.min(Enum.drop(kept, -1)) == hd(kept))]
+  end
+
+  defp pictures do
+    data = File.read!(Bench.Runtimes.model("pictures-#{@side}.rgb", "pictures.py", [@side]))
+
+    for <<picture::binary-size(@side * @side * 3) <- data>>,
+      do: picture |> Nx.from_binary(:u8) |> Nx.reshape({@side, @side, 3})
   end
 
   defp narrow(loaded, {:weights, form}), do: {loaded, [weights: form]}

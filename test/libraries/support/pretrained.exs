@@ -5,14 +5,33 @@ defmodule EXLA.Test.Pretrained do
 
   @compile {:no_warn_undefined, Bumblebee}
 
-  @type name :: :bert | :minilm | :resnet | :smollm | :smollm_360m | :vit
+  @type name ::
+          :bert
+          | :distilbert
+          | :minilm
+          | :mpnet
+          | :resnet
+          | :roberta
+          | :smollm
+          | :smollm_360m
+          | :vit
 
   @models [
     bert:
       {"google-bert/bert-base-uncased",
        %{
          "config.json" => "7160e1553ad2ca51d8c1cb066be533db31826e12d173824c1bb0cb1a4f187d20",
-         "model.safetensors" => "68d45e234eb4a928074dfd868cead0219ab85354cc53d20e772753c6bb9169d3"
+         "model.safetensors" =>
+           "68d45e234eb4a928074dfd868cead0219ab85354cc53d20e772753c6bb9169d3",
+         "tokenizer.json" => "ce64fce797c24f68df90b40a3f74f579b336a493db14bd583fd520ea0d8c9a98"
+       }},
+    distilbert:
+      {"distilbert/distilbert-base-uncased",
+       %{
+         "config.json" => "69c94b0222d5d1f4b0ad027ca7416cdafb98378cbbb8305d0bf47c9365c60c83",
+         "model.safetensors" =>
+           "5e3f1108e3cb34ee048634875d8482665b65ac713291a7e32396fb18f6ff0063",
+         "tokenizer.json" => "ce64fce797c24f68df90b40a3f74f579b336a493db14bd583fd520ea0d8c9a98"
        }},
     minilm:
       {"sentence-transformers/all-MiniLM-L6-v2",
@@ -26,6 +45,14 @@ defmodule EXLA.Test.Pretrained do
          "tokenizer_config.json" =>
            "acb92769e8195aabd29b7b2137a9e6d6e25c476a4f15aa4355c233426c61576b"
        }},
+    mpnet:
+      {"sentence-transformers/all-mpnet-base-v2",
+       %{
+         "config.json" => "d46a3e04ded82bba22528424480697d394eeda6a27484e08c5bb2bdf5906cfa0",
+         "model.safetensors" =>
+           "78c0197b6159d92658e319bc1d72e4c73a9a03dd03815e70e555c5ef05615658",
+         "tokenizer.json" => "b8be2c30ba5dd723a6d5ee26d013da103d5408d92ddcb23747622f9e48f1d842"
+       }},
     resnet:
       {"microsoft/resnet-50",
        %{
@@ -34,6 +61,14 @@ defmodule EXLA.Test.Pretrained do
            "9c6061af1f450bb0847e529fd742aa5066017be379c71bbf5546b198e5b13a1e",
          "preprocessor_config.json" =>
            "fd575b890da5a949493e1d1e7a70bfcb9e4b99fe444004d2dbfa253add254741"
+       }},
+    roberta:
+      {"FacebookAI/roberta-base",
+       %{
+         "config.json" => "ef0185e2aae6e06c5f105a285006952c340e20c7dbf43c86ec82601b13fc45e9",
+         "model.safetensors" =>
+           "5bde1d28afb363d0103324efeb5afc8b2b397fe5e04beabb9b1ef355255ade81",
+         "tokenizer.json" => "847bbeab6174d66a88898f729d52fa8d355fafe1bea101cf960dd404581df70e"
        }},
     smollm:
       {"HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -65,7 +100,10 @@ defmodule EXLA.Test.Pretrained do
       {"google/vit-base-patch16-224",
        %{
          "config.json" => "abdf73cc4ce79495a83f32a8c9265daa7a1363f5a3efa4704c88a6e7f45ad19d",
-         "model.safetensors" => "1cea07110a4a47edc51420b2dda6f3b8b58e7256e8f44b4ea6aa9696162ccb5d"
+         "model.safetensors" =>
+           "1cea07110a4a47edc51420b2dda6f3b8b58e7256e8f44b4ea6aa9696162ccb5d",
+         "preprocessor_config.json" =>
+           "90d1ae427c27d2b9dcb01f6a62ba96aa67aac2de1697c59cd212055b5035c4a2"
        }}
   ]
 
@@ -79,7 +117,7 @@ defmodule EXLA.Test.Pretrained do
   @doc "The model with its weights on the default client, in f32 unless `opts` for Bumblebee differ."
   @spec load(name(), keyword()) :: map()
   def load(name, opts \\ []) do
-    opts = Keyword.merge([type: :f32, backend: EXLA.Backend], opts)
+    opts = Keyword.merge([type: :f32, backend: EXLA.Backend, log_params_diff: false], opts)
     {:ok, model} = Bumblebee.load_model(repository(name), opts)
     model
   end
