@@ -12,7 +12,7 @@ use crate::layout::Layout;
 use crate::matrix::Matrix;
 use crate::scratch::Scratch;
 use crate::shape::{Output, Shape};
-use crate::view::ViewMut;
+use crate::view::{ViewMut, on_rows};
 
 /// Fewer bytes are compared or copied before another thread has joined in.
 const MIN_TASK: usize = 1 << 16;
@@ -129,12 +129,8 @@ impl Folding<'_> {
         results: &[&ViewMut],
         compute: impl FnOnce(&[Matrix], &[&ViewMut]) -> Result<()>,
     ) -> Result<()> {
-        let shorter = operands.iter().map(|x| x.part(&(0..count), &(0..x.sizes()[1])));
-        let shorter: SmallVec<[_; 8]> = shorter.collect();
         // SAFETY: nothing else touches those rows until `compute` is over.
-        let outs = results.iter().map(|result| unsafe { result.first_rows(count) });
-        let outs: SmallVec<[_; 4]> = outs.collect();
-        compute(&shorter, &outs.iter().collect::<SmallVec<[_; 4]>>())?;
+        unsafe { on_rows(&(0..count), operands, results, compute) }?;
 
         for (index, result) in results.iter().enumerate() {
             if !self.stays_folded(index) {

@@ -5,6 +5,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use crate::dtype::DType;
 use crate::error::{Result, require};
 use crate::layout::Layout;
@@ -129,15 +131,6 @@ impl<'a> ViewMut<'a> {
         }
     }
 
-    /// Of each matrix.
-    ///
-    /// # Safety
-    ///
-    /// No other part of those rows may be used for as long as the new view is.
-    pub(crate) unsafe fn first_rows(&self, count: usize) -> ViewMut<'_> {
-        ViewMut { layout: shortened(&self.layout, self.layout.0.len() - 2, count), ..*self }
-    }
-
     /// As for a `View`.
     pub(crate) fn first_slices(&mut self, count: usize) -> ViewMut<'_> {
         ViewMut { layout: shortened(&self.layout, 0, count), ..*self }
@@ -172,6 +165,29 @@ impl<'a> ViewMut<'a> {
             MatrixMut::new(self.start.add(offset), self.dtype, [rows.len(), columns.len()], down)
         }
     }
+}
+
+/// Has `compute` fill some rows of the results, which are one matrix each, from those of the operands.
+///
+/// # Safety
+///
+/// No other part of those rows of the results may be in use.
+pub(crate) unsafe fn on_rows<T>(
+    rows: &Range<usize>,
+    operands: &[Matrix],
+    results: &[&ViewMut],
+    compute: impl FnOnce(&[Matrix], &[&ViewMut]) -> T,
+) -> T {
+    let operands = operands.iter().map(|x| x.part(rows, &(0..x.sizes()[1])));
+    let outs = results.iter().map(|&result| {
+        let (_, [all, _], [down, _]) = result.layout.matrix(0);
+        assert!(rows.start < rows.end && rows.end <= all);
+        let start = result.start.wrapping_add(rows.start * down * result.dtype.size());
+        let layout = shortened(&result.layout, result.layout.0.len() - 2, rows.len());
+        ViewMut { start, layout, ..*result }
+    });
+    let outs: SmallVec<[_; 4]> = outs.collect();
+    compute(&operands.collect::<SmallVec<[_; 8]>>(), &outs.iter().collect::<SmallVec<[_; 4]>>())
 }
 
 fn check(shape: &Shape, bytes: &[u8]) -> Result<()> {

@@ -11,6 +11,9 @@ use exla_compute::{Folding, Input, Layout, Output, View, ViewMut};
 use crate::error::{Error, Result, require};
 use crate::pjrt::ffi::Call;
 
+/// XLA maps its temporaries anew for each run that has results of so many bytes.
+const LARGE: usize = 2 * crate::os::HUGE_PAGE;
+
 /// The attribute `name`, which must have `N` numbers.
 pub fn numbers<const N: usize>(call: &Call, name: &str) -> Result<[i64; N]> {
     call.integers(name)?
@@ -31,12 +34,20 @@ pub fn layout(sizes: impl Iterator<Item = usize>, strides: &[i64]) -> Layout {
     Layout(sizes.zip(strides.iter().map(|&stride| stride as isize)).collect())
 }
 
+fn buffers<'a>(call: &Call<'a>) -> Result<(Vec<Input<'a>>, Vec<Output<'a>>)> {
+    let (inputs, outputs) = call.any_host_buffers()?;
+    for large in outputs.iter().filter(|output| output.bytes.len() >= LARGE) {
+        crate::os::prepare_to_write(large.bytes);
+    }
+    Ok((inputs, outputs))
+}
+
 /// The operands and the results, without the tables of equal rows that may follow them.
 ///
 /// `folding` has whether a table follows the operands, whether one follows the results, and a bit for each
 /// result that may be left folded. Then come the positions of the operands that are folded.
 pub fn folded<'a>(call: &Call<'a>) -> Result<(Vec<Input<'a>>, Vec<Output<'a>>, Folding<'a>)> {
-    let (mut inputs, mut outputs) = call.any_host_buffers()?;
+    let (mut inputs, mut outputs) = buffers(call)?;
     let Some(&[known, found, results, ref operands @ ..]) = call.optional_integers("folding")
     else {
         return Ok((inputs, outputs, Folding::default()));
@@ -57,7 +68,7 @@ pub struct Stacks<'a> {
 
 impl<'a> Stacks<'a> {
     pub fn of(call: &Call<'a>) -> Result<Self> {
-        let (inputs, outputs) = call.any_host_buffers()?;
+        let (inputs, outputs) = buffers(call)?;
         Self::new(call, inputs, outputs)
     }
 

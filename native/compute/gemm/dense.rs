@@ -20,12 +20,16 @@ use crate::formula::Epilogue;
 use crate::matrix::Matrix;
 use crate::memory::Keep;
 use crate::scratch::Scratch;
-use crate::view::{View, ViewMut};
+use crate::view::{View, ViewMut, on_rows};
 
 /// With fewer weights, looking for equal rows would take over 2% of the time.
 const LEAST_TO_COMPARE: usize = 96 << 10;
 /// Fewer rows wait for the weights, and take no longer than two.
 const LEAST_ROWS: usize = 5;
+/// The elements that each thread rounds to integers at a time, which then stay in the cache.
+const BAND: usize = 1 << 18;
+/// With fewer rows, a band would wait for the weights.
+const LEAST_BAND: usize = 256;
 
 /// Each view is one matrix.
 pub struct Dense<'a> {
@@ -84,7 +88,7 @@ pub fn dense(context: Context, Dense { left, layers, folding }: Dense) -> Result
     let worth_looking =
         rows > 2 && context.pays(rows, LEAST_ROWS) && context.pays(weights, LEAST_TO_COMPARE);
     folding.compute(context.threads, worth_looking, &operands, &results, |some, results| {
-        products.of(some[0], &some[1..], results)
+        products.in_bands(some, results)
     })
 }
 
@@ -126,6 +130,20 @@ struct Products<'a> {
 type Others<'a> = SmallVec<[Matrix<'a>; 4]>;
 
 impl Products<'_> {
+    fn in_bands(&self, operands: &[Matrix], results: &[&ViewMut]) -> Result<()> {
+        let whole = |some: &[Matrix], results: &[&ViewMut]| self.of(some[0], &some[1..], results);
+        let [rows, depth] = operands[0].sizes();
+        let count = (rows * depth / (BAND * self.context.threads.count())).min(rows / LEAST_BAND);
+        if count < 2 || self.microkernels[0].format.word.levels().is_none() {
+            return whole(operands, results);
+        }
+        (0..count).try_for_each(|band| {
+            let some = rows * band / count..rows * (band + 1) / count;
+            // SAFETY: the bands are computed one after another.
+            unsafe { on_rows(&some, operands, results, whole) }
+        })
+    }
+
     fn of(&self, left: Matrix, given: &[Matrix], results: &[&ViewMut]) -> Result<()> {
         let Context { threads, instructions, .. } = self.context;
         let [rows, depth] = left.sizes();

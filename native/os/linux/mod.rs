@@ -64,11 +64,12 @@ pub fn fill_with_zeros(bytes: &mut [u8]) {
     }
 }
 
-/// For memory that is about to be written. If it is fresh, the huge pages that it lies in are
-/// asked for, since a fault for each small one takes longer than the writing.
+/// For memory that is about to be written. If an end of it is fresh, the huge pages that it lies
+/// in are asked for, since a fault for each small one takes longer than the writing.
 pub fn prepare_to_write(bytes: &[u8]) {
-    if is_fresh(&bytes[bytes.as_ptr().align_offset(rustix::param::page_size()).min(bytes.len())..])
-    {
+    let page = rustix::param::page_size();
+    let mut pages = bytes[bytes.as_ptr().align_offset(page).min(bytes.len())..].chunks_exact(page);
+    if [pages.next(), pages.next_back()].into_iter().flatten().any(is_fresh) {
         let before = bytes.as_ptr().addr() % super::HUGE_PAGE;
         let start = bytes.as_ptr().wrapping_sub(before).cast_mut();
         advise_huge_pages(start, (before + bytes.len()).next_multiple_of(super::HUGE_PAGE), true);
