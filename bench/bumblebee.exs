@@ -3,7 +3,7 @@
 #
 #     bin/mix run bench/bumblebee.exs [table ...] [word ...] [--without pass,pass] [--instructions set]
 #
-# The tables are encoders, generation, memory, cases, quality, start, training and eager. With words, only the rows whose
+# The tables are encoders, generation, serving, memory, cases, quality, start, training and eager. With words, only the rows whose
 # names contain one of them are run. With --without, training is compared with itself without those passes.
 # With --instructions avx2 or avx2_vnni, our kernels and OpenVINO use no more than that set.
 
@@ -23,7 +23,7 @@ options =
   for {:without, passes} <- options,
       do: {:without, passes |> String.split(",") |> Enum.map(&String.to_atom/1)}
 
-all = ~w(encoders generation memory cases quality start training eager)
+all = ~w(encoders generation serving memory cases quality start training eager)
 {tables, words} = Enum.split_with(arguments, &(&1 in all))
 
 chosen =

@@ -133,7 +133,10 @@ impl Products<'_> {
     fn in_bands(&self, operands: &[Matrix], results: &[&ViewMut]) -> Result<()> {
         let whole = |some: &[Matrix], results: &[&ViewMut]| self.of(some[0], &some[1..], results);
         let [rows, depth] = operands[0].sizes();
-        let count = (rows * depth / (BAND * self.context.threads.count())).min(rows / LEAST_BAND);
+        let count = match self.context.lowered {
+            true => rows / 13,
+            false => (rows * depth / (BAND * self.context.threads.count())).min(rows / LEAST_BAND),
+        };
         if count < 2 || self.microkernels[0].format.word.levels().is_none() {
             return whole(operands, results);
         }

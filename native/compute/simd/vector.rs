@@ -190,6 +190,11 @@ fn prefetch_into<const LEVEL: u8>(address: *const i8) {
             _ => _mm_prefetch::<_MM_HINT_T1>(address),
         }
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: every AArch64 has the instruction, and it cannot fault.
+    unsafe {
+        std::arch::asm!("prfm pldl{}keep, [{}]", const LEVEL, in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
 }

@@ -59,3 +59,21 @@ impl CoreSet {
         work()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_that_leaves_its_core_may_still_use_all_that_it_could() {
+        let allowed = sched_getaffinity(None).unwrap();
+        // The system may move it back at any time.
+        let moves = (0..20).filter(|_| {
+            let before = current_core();
+            leave_core();
+            current_core() != before
+        });
+        assert_eq!(moves.count() > 10, allowed.count() > 1);
+        assert_eq!(sched_getaffinity(None).unwrap(), allowed);
+    }
+}

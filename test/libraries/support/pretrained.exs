@@ -8,6 +8,8 @@ defmodule EXLA.Test.Pretrained do
   @type name ::
           :bert
           | :distilbert
+          | :distilgpt2
+          | :flan_t5
           | :minilm
           | :mpnet
           | :resnet
@@ -32,6 +34,26 @@ defmodule EXLA.Test.Pretrained do
          "model.safetensors" =>
            "5e3f1108e3cb34ee048634875d8482665b65ac713291a7e32396fb18f6ff0063",
          "tokenizer.json" => "ce64fce797c24f68df90b40a3f74f579b336a493db14bd583fd520ea0d8c9a98"
+       }},
+    distilgpt2:
+      {"distilbert/distilgpt2",
+       %{
+         "config.json" => "4ec5947c1d59fee6212cdf3b0ec1a53eac02092554c5ff0a733488cbd2c64f3a",
+         "generation_config.json" =>
+           "b90eadacf585a743a30ea51e8b5c88b8d282a2a34dc0c7e556d0987cdbd68805",
+         "model.safetensors" =>
+           "e1ff18884359fe8beb795a5f414feb85a6ce3d929ad019c0d958c039d2b94a1b",
+         "tokenizer.json" => "8414cab924d8b9b33013f0d221c5862f365ee9be39c5c2bfae8a5a9e970478a6"
+       }},
+    flan_t5:
+      {"google/flan-t5-small",
+       %{
+         "config.json" => "439aa0fecf5a5546a1def68b1fc45e538e2c94528ce805378daf091e2bf6e4de",
+         "generation_config.json" =>
+           "f5a1c7e2be8092018d8835128987edf0111637dd98e90599cc80310fef75d95a",
+         "model.safetensors" =>
+           "495fa51e204676f1a857a9fc13c4c89f3f5ba9f480b898cebca02add25e6d749",
+         "tokenizer.json" => "fe2ebbbbde2985be723e0ce18217853e4020c5e9d35bd07be2c27ab9d3ead57a"
        }},
     minilm:
       {"sentence-transformers/all-MiniLM-L6-v2",
