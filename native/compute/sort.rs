@@ -219,10 +219,13 @@ fn rows<T: Keyed, Out: Pod + Send>(
     }
     let width_in = width(&x.shape);
     let width_out = width(&out.shape);
-    let count = x.shape.count() / width_in;
-    let parts = threads.parts(x.shape.count(), MIN_TASK);
-    let x = x.elements::<T>()?;
-    let out = out.elements::<Out>()?;
+    // The padding at the end of a batch is equal rows, of which only the first is sorted.
+    let mut backwards = x.bytes.rchunks(width_in * size_of::<T>());
+    let last = backwards.next();
+    let count = x.shape.count() / width_in - backwards.take_while(|&row| Some(row) == last).count();
+    let x = &x.elements::<T>()?[..count * width_in];
+    let (out, repeats) = out.elements::<Out>()?.split_at_mut(count * width_out);
+    let parts = threads.parts(x.len(), MIN_TASK);
     let in_turn = |threads: Threads, x: &[T], out: &mut [Out]| {
         x.chunks(width_in)
             .zip(out.chunks_mut(width_out))
@@ -234,6 +237,9 @@ fn rows<T: Keyed, Out: Pod + Send>(
         let step = count.div_ceil(threads.tasks(x.len(), MIN_TASK));
         let groups = x.chunks(step * width_in).zip(out.chunks_mut(step * width_out));
         threads.each(groups, |(x, out)| in_turn(Threads::ONE, x, out));
+    }
+    for row in repeats.chunks_mut(width_out) {
+        row.copy_from_slice(&out[out.len() - width_out..]);
     }
     Ok(())
 }

@@ -44,6 +44,22 @@ defmodule EXLA.KernelsTest do
     end
   end
 
+  test "rows that repeat at the end are each sorted" do
+    [first, second] = for _ <- 1..2, do: for(_ <- 1..70, do: draw({:f, 32}))
+    near = List.replace_at(second, -1, 9.0)
+
+    for rows <- [
+          [first, second, second, second],
+          [second, second, second, second],
+          [second, near, second, near]
+        ] do
+      assert_as_plain("exla_argsort", [place(Enum.concat(rows), f32({4, 70}))], fn [x] ->
+        for {name, type} <- [sort: {:f, 32}, argsort: {:s, 32}],
+            do: Ops.lower(name, Typespec.tensor(type, {4, 70}), [x, [axis: 1]])
+      end)
+    end
+  end
+
   test "sort keeps the bits of each NaN" do
     data =
       for bits <- [0xFFC0_0001, 0x3F80_0000, 0x7FC0_0002], into: <<>>, do: <<bits::32-native>>
