@@ -22,8 +22,14 @@ defmodule EXLA.Graph.InPlace do
 
   @doc "The large values that an operation or a region may update."
   @spec updated(Region.t() | Operation.t(), Target.t()) :: [Value.t()]
-  def updated(code, target),
-    do: for({:updated, x} <- origins(code), large?(x, target), uniq: true, do: x)
+  def updated(code, target), do: large(:updated, code, target)
+
+  @doc "The large values that a region may return as they are."
+  @spec kept(Region.t(), Target.t()) :: [Value.t()]
+  def kept(region, target), do: large(:kept, region, target)
+
+  defp large(how, code, target),
+    do: for({^how, x} <- origins(code), large?(x, target), uniq: true, do: x)
 
   @doc "The origin of each result."
   @spec origins(Region.t() | Operation.t()) :: [origin()]

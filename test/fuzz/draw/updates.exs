@@ -19,11 +19,12 @@ defmodule EXLA.Fuzz.Draw.Updates do
     end)
   end
 
-  @doc "Overwrites a row on one side of a branch, or on both."
+  @doc "Overwrites a row or the whole tensor on one side of a branch, or on both."
   def guarded_updates(x) do
     rounds(x, fn index, x ->
       update = fn [] -> [put_row(x, index, changed(row(x, index)))] end
-      sides = Enum.shuffle([update, if(chance?(0.5), do: update, else: fn [] -> [x] end)])
+      first = if chance?(0.7), do: update, else: fn [] -> [changed(x)] end
+      sides = Enum.shuffle([first, if(chance?(0.5), do: update, else: fn [] -> [x] end)])
       predicate = emit(:less, [index, constant(random(1..2), @counter.type)])
       emit(:if, [predicate | Enum.map(sides, &function([], :open, &1))])
     end)

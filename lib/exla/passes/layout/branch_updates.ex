@@ -2,7 +2,8 @@ defmodule EXLA.Passes.Layout.BranchUpdates do
   @moduledoc false
   # XLA updates a tensor in place only on the second side of a branch, and otherwise copies it, in
   # every step of a loop. So an update on the first side changes places with the second. If both
-  # have one, each becomes the second side of a branch of its own.
+  # have one, each becomes the second side of a branch of its own. Likewise it hands a tensor on only
+  # on the first side, as a decoder does with what it has cached of its encoder.
 
   @behaviour EXLA.Pass
 
@@ -28,15 +29,20 @@ defmodule EXLA.Passes.Layout.BranchUpdates do
 
   @impl true
   def rewrite(%{operands: [predicate], regions: [on_true, on_false]} = branch, _graph, target) do
-    cond do
-      InPlace.updated(on_true, target) == [] ->
-        nil
-
-      InPlace.updated(on_false, target) == [] ->
+    if InPlace.updated(on_true, target) != [] and InPlace.updated(on_false, target) != [] do
+      in_turn(branch)
+    else
+      change(on_true, target) > change(on_false, target) and
         update_unless(Elementwise.bitwise_not(predicate), on_false, on_true)
+    end
+  end
 
-      true ->
-        in_turn(branch)
+  # A side keeps a tensor, makes new ones, or updates one.
+  defp change(side, target) do
+    cond do
+      InPlace.updated(side, target) != [] -> 2
+      InPlace.kept(side, target) == [] -> 1
+      true -> 0
     end
   end
 

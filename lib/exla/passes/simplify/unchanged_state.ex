@@ -3,7 +3,8 @@ defmodule EXLA.Passes.Simplify.UnchangedState do
   # Nx has a loop carry all that it reads, such as the weights of a model. What a loop hands on
   # unchanged is the outer value itself, inside the loop and after it, and other passes can then
   # see where it comes from. So is what both sides of a branch return, and a tensor that has a
-  # block of its own written back, as a vectorized loop does with each row.
+  # block of its own written back, as a vectorized loop does with each row. A result that a branch
+  # returns twice is returned once, or XLA would copy it.
 
   @behaviour EXLA.Pass
 
@@ -40,20 +41,30 @@ defmodule EXLA.Passes.Simplify.UnchangedState do
     end)
   end
 
-  def rewrite(%{name: :if, regions: [on_true, on_false] = branches} = operation, _graph) do
-    known = Enum.zip_with(on_true.results, on_false.results, &if(&1 == &2, do: &1))
+  def rewrite(%{name: :if, regions: [on_true, on_false]} = operation, _graph) do
+    pairs = Enum.zip(on_true.results, on_false.results)
+    needed = for {first, second} = pair <- pairs, first != second, uniq: true, do: pair
 
-    without(known, fn ->
-      Pass.again(operation,
-        typespecs: Enum.map(unknown(operation.results, known), & &1.typespec),
-        regions: Enum.map(branches, &%{&1 | results: unknown(&1.results, known)})
-      )
-    end)
+    if needed != pairs do
+      found = Map.new(Enum.zip(needed, narrowed(operation, needed)))
+      for {first, _second} = pair <- pairs, do: Map.get(found, pair, first)
+    end
   end
 
   def rewrite(%{name: :dynamic_update_slice, operands: [x, update | _]} = operation, graph) do
     read = Block.read(graph, Graph.producer(graph, Graph.unreshaped(graph, update)))
     read && Block.same?(graph, read, Block.written(graph, operation)) && x
+  end
+
+  defp narrowed(_branch, []), do: []
+
+  defp narrowed(%{regions: [on_true, on_false]} = branch, pairs) do
+    {firsts, seconds} = Enum.unzip(pairs)
+
+    Pass.again(branch,
+      typespecs: Enum.map(firsts, & &1.typespec),
+      regions: [%{on_true | results: firsts}, %{on_false | results: seconds}]
+    )
   end
 
   defp same?(graph, a, b) do

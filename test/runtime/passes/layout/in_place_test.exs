@@ -61,6 +61,11 @@ defmodule EXLA.Passes.InPlaceTest do
         updated = fn -> then(put(x, i, s), &[&1, y, at(&1, next(i))]) end
         HLO.branch(below?(at(x, i), 0), updated, fn -> [x, y, at(x, i)] end)
       end,
+      filled_once: fn i, x, y, s ->
+        fresh = fn -> List.duplicate(HLO.exponential(y), 2) end
+        [read, carried] = HLO.branch(below?(i, 1), fresh, fn -> [x, x] end)
+        [carried, y, HLO.add(s, at(read, i))]
+      end,
       swap: fn i, x, y, s -> [swap(x, i), y, s] end,
       swap_in_branch: fn i, x, y, s ->
         HLO.branch(below?(at(x, next(i)), at(x, i)), fn -> [swap(x, i)] end, fn -> [x] end) ++
@@ -94,6 +99,7 @@ defmodule EXLA.Passes.InPlaceTest do
 
   test "the plugin still makes the copies" do
     assert copies_in_loop(loop(steps()[:first_side]), [:branch_updates]) > 0
+    assert copies_in_loop(loop(steps()[:filled_once]), [:branch_updates]) > 0
     assert copies_in_loop(loop(steps()[:swap]), [:early_reads]) > 0
   end
 
