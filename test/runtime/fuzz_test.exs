@@ -45,7 +45,7 @@ defmodule EXLA.FuzzTest do
   end
 
   test "padded layers, masks and caches agree with their operations" do
-    %{tally: tally, findings: []} = Fuzz.run(Ops, 1..80, themes: [:serving])
+    %{tally: tally, findings: []} = Fuzz.run(Ops, 1..160, themes: [:serving])
 
     for pass <- [:attention, :grouped_heads, :untouched_zeros, :sibling_products, :folded_rows],
         do: assert(is_map_key(tally, {:pass, pass}))
