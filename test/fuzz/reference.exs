@@ -142,6 +142,10 @@ defmodule EXLA.Fuzz.Reference do
         x, radius when is_float(x) and function? and (x != 0 or not is_exact(radius)) ->
           max(radius, 1.0e-5 * max(abs(x), 1))
 
+        # Its `log(z + sqrt(z * z + 1))` cancels, by the square of the argument.
+        {a, b}, radius when is_float(a) and is_float(b) and name in [:asin, :acos, :asinh] ->
+          max(radius, Radius.bounded(fn -> 1.0e-15 * :math.exp(2 * max(abs(a), abs(b))) end))
+
         x, radius when is_float(x) and name == :as_type and abs(x) > 9.0e15 ->
           max(radius, Radius.unit(abs(x), tensor.type))
 
