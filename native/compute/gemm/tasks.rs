@@ -201,6 +201,7 @@ where
             factors.push(factors[row]);
         }
         let stride = columns.len().next_multiple_of(gemm.microkernel().columns);
+        let mut sums = Scratch::new(starts.len() * stride);
         // SAFETY: each task has a part of its own.
         let mut out = unsafe { result.part(0, rows, columns) };
         let left = Left { words: self.words, starts: &starts, factors: &factors };
@@ -210,11 +211,9 @@ where
             && let Some(mut epilogue) =
                 formula.in_registers(gemm.microkernel().needs, others, (rows, columns), &mut out)
         {
-            let mut sums = Scratch::new(starts.len() * stride);
             return gemm.multiply(left, panels, &mut sums, |tile| epilogue.apply(tile));
         }
 
-        let mut sums = Scratch::new(starts.len() * stride);
         let far = others.iter().filter(|other| other.has_own_rows());
         let far: SmallVec<[_; 2]> = far.map(|other| other.part(rows, columns)).collect();
         gemm.multiply(left, panels, &mut sums, |tile| {

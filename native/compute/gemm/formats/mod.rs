@@ -7,9 +7,9 @@ pub mod int8;
 
 use super::format::Format;
 use super::microkernel::Microkernel;
-use crate::simd::Portable;
 #[cfg(target_arch = "x86_64")]
 use crate::simd::{Avx2, Avx512, BF16, VNNI};
+use crate::simd::{Portable, Vector};
 
 pub static TABLE: &[&[Microkernel]] = &[
     #[cfg(target_arch = "x86_64")]
@@ -45,7 +45,6 @@ const fn everywhere<F: Format, const ROWS: usize>()
         Microkernel::new::<Avx512, F, ROWS, 2>(),
         #[cfg(target_arch = "x86_64")]
         Microkernel::new::<Avx2, F, ROWS, 1>(),
-        Microkernel::new::<Portable, F, ROWS, { if cfg!(target_arch = "aarch64") { 2 } else { 1 } }>(
-        ),
+        Microkernel::new::<Portable, F, ROWS, { <Portable>::REGISTERS / 16 }>(),
     ]
 }
