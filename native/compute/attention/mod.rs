@@ -4,98 +4,28 @@
 mod blind;
 mod by_keys;
 mod head;
+mod layer;
 mod mask;
 mod sequences;
 #[cfg(test)]
 mod tests;
 
 use head::Heads;
+pub use layer::Attention;
 use mask::Mask;
-use smallvec::SmallVec;
 
 use crate::context::Context;
 use crate::dtype::DType;
 use crate::error::{Result, require};
 use crate::formula::Formula;
 use crate::gemm::{self, Needs};
-use crate::view::{View, ViewMut};
 
 /// Fewer multiplications are done before another thread has joined in.
 const MIN_TASK: usize = 1 << 18;
 /// Fewer take less time than it does to read the mask.
 const LEAST_TO_MASK: usize = 1 << 20;
-/// Reading a key or a value from memory takes as long as this many multiplications.
-const READ_COST: usize = 8;
 /// Setting out on a head takes as long as this many keys.
 const HEAD_COST: usize = 32;
-
-/// Each view has a matrix for each head.
-pub struct Attention<'a> {
-    pub queries: View<'a>,
-    /// As columns.
-    pub keys: View<'a>,
-    pub values: View<'a>,
-    /// Of the scores, and then of `others`.
-    pub formula: Formula,
-    pub others: Vec<View<'a>>,
-    pub result: ViewMut<'a>,
-}
-
-impl Attention<'_> {
-    /// In multiplications, if each query meets so many keys.
-    fn work(&self, keys: usize) -> Result<usize> {
-        let [count, rows, depth] = self.queries.stack()?;
-        let [_, _, columns] = self.values.stack()?;
-        Ok((count * (rows + READ_COST)).saturating_mul(keys * (depth + columns)))
-    }
-
-    /// Queries and keys of bf16 are multiplied in pairs where the processor can, which loses nothing.
-    fn needs_of_scores(&self) -> Needs<'static> {
-        let exact = Needs::exact(DType::F32);
-        let strides = &self.queries.layout().0[..self.queries.layout().0.len() - 1];
-        let has_pairs = [self.queries.dtype(), self.keys.dtype()] == [DType::Bf16; 2]
-            && self.queries.matrix(0).words().is_some()
-            && strides.iter().all(|&(_, stride)| stride % 2 == 0);
-        if has_pairs { Needs { weights: DType::Bf16, bf16_words: true, ..exact } } else { exact }
-    }
-
-    /// Heads that have one query each and share their keys and values become one head, with a query for
-    /// each. It reads the keys once. That is not done if it would leave the threads too few heads,
-    /// unless they can divide the keys instead.
-    fn grouped(self, least: usize, is_long: bool) -> Self {
-        let axes = &self.queries.layout().0;
-        let [ref outer @ .., (heads @ 2.., _), (1, _), _] = axes[..] else { return self };
-        let stride = |view: &View| {
-            let own = &view.layout().0;
-            let is_alike = own.len() == axes.len() && own[outer.len()].0 == heads;
-            is_alike.then(|| own[outer.len()].1)
-        };
-        let is_shared = [stride(&self.keys), stride(&self.values)] == [Some(0); 2]
-            && self.others.iter().all(|view| stride(view).is_some())
-            && self.result.layout().sizes().take(outer.len() + 1).eq(self
-                .queries
-                .layout()
-                .sizes()
-                .take(outer.len() + 1));
-        let has_enough = outer.iter().map(|&(size, _)| size).product::<usize>() >= least;
-        if !(is_shared && (has_enough || (is_long && heads <= by_keys::MOST_ROWS))) {
-            return self;
-        }
-        let without = |axis: usize| {
-            (0..axes.len()).filter(|&other| other != axis).collect::<SmallVec<[_; 8]>>()
-        };
-        let as_rows = without(outer.len() + 1);
-        let once = without(outer.len());
-        Self {
-            queries: self.queries.rearranged(&as_rows),
-            keys: self.keys.rearranged(&once),
-            values: self.values.rearranged(&once),
-            others: self.others.iter().map(|view| view.rearranged(&as_rows)).collect(),
-            result: self.result.rearranged(&as_rows),
-            formula: self.formula,
-        }
-    }
-}
 
 /// With a table of equal rows, the queries, keys and values are folded by it.
 pub fn attention(context: Context, layer: Attention, equal_rows: Option<&[u32]>) -> Result<()> {

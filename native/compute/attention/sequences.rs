@@ -3,7 +3,7 @@
 
 use bytemuck::cast_slice;
 
-use super::Attention;
+use super::layer::Attention;
 use crate::context::Threads;
 use crate::equal_rows::{check_table, gather, repeats};
 use crate::error::{Result, require};
