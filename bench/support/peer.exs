@@ -44,6 +44,5 @@ defmodule Bench.Peer do
 
   @doc "A path in the cache directory."
   @spec cache(Path.t()) :: Path.t()
-  def cache(name),
-    do: Path.join(System.get_env("XLA_CACHE_DIR") || :filename.basedir(:user_cache, "exla"), name)
+  def cache(name), do: Path.join(EXLA.Files.cache_root(), name)
 end
