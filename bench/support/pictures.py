@@ -9,8 +9,20 @@ from pathlib import Path
 import skimage.data
 from PIL import Image
 
-NAMES = """astronaut.png brick.png camera.png chelsea.png clock_motion.png coffee.png coins.png
-grass.png hubble_deep_field.jpg motorcycle_left.png retina.jpg rocket.jpg""".split()
+NAMES = [
+    "astronaut.png",
+    "brick.png",
+    "camera.png",
+    "chelsea.png",
+    "clock_motion.png",
+    "coffee.png",
+    "coins.png",
+    "grass.png",
+    "hubble_deep_field.jpg",
+    "motorcycle_left.png",
+    "retina.jpg",
+    "rocket.jpg",
+]
 # The left and top edge of each part, and its size, as shares of the picture.
 PARTS = [(0, 0, 1), (0, 0, 0.7), (0.3, 0, 0.7), (0, 0.3, 0.7), (0.3, 0.3, 0.7), (0.2, 0.2, 0.6)]
 
