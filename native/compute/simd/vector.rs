@@ -75,6 +75,7 @@ pub trait Vector: Lanes {
     fn add_i16_products(self, x: Self, y: Self) -> Self;
 
     /// Adds the four products of each lane's bytes to the lane's i32. See [`Self::SIGNS_BYTES`].
+    /// No byte of `signed` may be -128.
     #[inline(always)]
     fn add_byte_products(self, unsigned: Self, signed: Self) -> Self {
         add_widened_bytes(self, unsigned, signed)
@@ -155,7 +156,7 @@ pub trait Vector: Lanes {
     }
 }
 
-/// For a processor that multiplies no bytes, or only with saturation.
+/// For a vector without an instruction that suits.
 #[inline(always)]
 pub(super) fn add_widened_bytes<V: Vector>(sums: V, unsigned: V, signed: V) -> V {
     let low_bytes = sums.bits(0x00FF_00FF);

@@ -131,6 +131,7 @@ impl<const PART: u8> Vector for Avx2<PART> {
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
     const SET: Set = if PART == VNNI { Set::Avx2Vnni } else { Set::Avx2 };
+    const SIGNS_BYTES: bool = PART != VNNI;
 
     #[inline(always)]
     fn enabled<R>(self, work: impl FnOnce() -> R) -> R {
@@ -183,7 +184,13 @@ impl<const PART: u8> Vector for Avx2<PART> {
                 unsigned.integers(),
                 signed.integers(),
             )),
-            _ => add_widened_bytes(self, unsigned, signed),
+            // A pair is summed with saturation, which magnitudes of up to 128 and 127 never reach.
+            _ => {
+                let centred = (unsigned ^ self.bits(0x8080_8080)).integers();
+                let with_signs = _mm256_sign_epi8(signed.integers(), centred);
+                let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(centred), with_signs);
+                self.add_i16_products(self.with_integers(pairs), self.bits(0x0001_0001))
+            }
         };
         zip(self, other: Self) -> [Self; 2] = {
             let low = _mm256_unpacklo_ps(self.0, other.0);
