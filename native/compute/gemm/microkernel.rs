@@ -145,6 +145,9 @@ impl<V: Vector, F: Format, const PANELS: usize, const HEIGHT: usize>
     /// Whether the totals do not fit in registers beside a group's sums. The compiler would shuffle
     /// them in and out, so they are kept in memory.
     const SPILLS: bool = (2 * HEIGHT + 1) * 2 * PANELS >= V::REGISTERS;
+    /// Whether the compiler would run out of registers by itself: there are few, or each product needs one.
+    const IS_CROWDED: bool = matches!(V::SET, Set::Avx2)
+        || (matches!(V::SET, Set::Avx512) && !matches!(F::TRAITS.word, Word::F32));
 
     #[inline(always)]
     unsafe fn sum_words(&mut self) -> Sums<V, PANELS, HEIGHT> {
@@ -269,6 +272,9 @@ impl<V: Vector, F: Format, const PANELS: usize, const HEIGHT: usize>
                 let left = zero.splat(*row.add(word));
                 for (sum, &right) in sums.as_flattened_mut().iter_mut().zip(right.as_flattened()) {
                     *sum = F::TRAITS.word.multiply_add(*sum, left, right);
+                    if Self::IS_CROWDED {
+                        *sum = sum.pinned();
+                    }
                 }
             }
             self.step = step.add(Self::STEP_SIZE);

@@ -71,6 +71,13 @@ pub trait Vector: Lanes {
     /// The high byte of each i16, with its sign.
     fn high_bytes(self) -> Self;
 
+    /// Changes nothing, but keeps the compiler from regrouping the steps of running sums, for which
+    /// it would lack registers.
+    #[inline(always)]
+    fn pinned(self) -> Self {
+        self
+    }
+
     /// Adds the two products of each lane's pairs of i16 to the lane's i32.
     fn add_i16_products(self, x: Self, y: Self) -> Self;
 
@@ -162,6 +169,7 @@ pub(super) fn add_widened_bytes<V: Vector>(sums: V, unsigned: V, signed: V) -> V
     let low_bytes = sums.bits(0x00FF_00FF);
     let even = signed.shift_left(8).high_bytes();
     sums.add_i16_products(unsigned & low_bytes, even)
+        .pinned()
         .add_i16_products(unsigned.shift_right(8) & low_bytes, signed.high_bytes())
 }
 

@@ -83,14 +83,21 @@ entries! {
     with_bf16: "avx512f,avx512bw,avx512dq,avx512vl,avx512bf16";
 }
 
-/// Keeps the compiler from regrouping a running sum of integers, for which it would lack registers.
-#[inline]
-#[target_feature(enable = "avx2")]
-fn in_order(mut sum: __m256i) -> __m256i {
-    // SAFETY: there is no instruction.
-    unsafe { asm!("/* {} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags)) };
-    sum
+/// Defines [`Vector::pinned`] for one kind of register.
+macro_rules! pinned {
+    ($name:ident($type:ty), $register:ident, $feature:literal) => {
+        #[inline]
+        #[target_feature(enable = $feature)]
+        fn $name(mut sum: $type) -> $type {
+            // SAFETY: there is no instruction.
+            unsafe { asm!("/* {} */", inout($register) sum, options(nomem, nostack, preserves_flags)) };
+            sum
+        }
+    };
 }
+
+pinned!(pinned_256(__m256), ymm_reg, "avx2");
+pinned!(pinned_512(__m512), zmm_reg, "avx512f");
 
 impl<const PART: u8> Avx2<PART> {
     methods! {
@@ -165,6 +172,7 @@ impl<const PART: u8> Vector for Avx2<PART> {
     }
 
     methods! {
+        pinned(self) -> Self = Self(pinned_256(self.0));
         rounded_to_f16(self) -> Self =
             Self(_mm256_cvtph_ps(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0)));
         look_up(self, table: &[u8; 16]) -> Self = {
@@ -176,7 +184,7 @@ impl<const PART: u8> Vector for Avx2<PART> {
             self.with_integers(_mm256_max_epi32(self.integers(), other.integers()));
         add_i16_products(self, x: Self, y: Self) -> Self = self.with_integers(match PART {
             VNNI => _mm256_dpwssd_avx_epi32(self.integers(), x.integers(), y.integers()),
-            _ => in_order(_mm256_add_epi32(self.integers(), _mm256_madd_epi16(x.integers(), y.integers()))),
+            _ => _mm256_add_epi32(self.integers(), _mm256_madd_epi16(x.integers(), y.integers())),
         });
         add_byte_products(self, unsigned: Self, signed: Self) -> Self = match PART {
             VNNI => self.with_integers(_mm256_dpbusd_avx_epi32(
@@ -280,6 +288,7 @@ impl<const PART: u8> Vector for Avx512<PART> {
     }
 
     methods! {
+        pinned(self) -> Self = Self(pinned_512(self.0));
         rounded_to_f16(self) -> Self =
             Self(_mm512_cvtph_ps(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0)));
         add_i16_products(self, x: Self, y: Self) -> Self = {
