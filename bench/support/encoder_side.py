@@ -5,6 +5,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 from peer import decode, serve
@@ -26,7 +27,12 @@ def onnx_runtime(path: str, precision: str, threads: int, inputs: dict) -> Run |
 
     with tempfile.NamedTemporaryFile(suffix=".onnx") as narrow:
         if precision == "int8":
-            quantize_dynamic(without_shapes(path), narrow.name, ["MatMul"], per_channel=True)
+            # Without VNNI its sums saturate, unless the weights have only 7 bits.
+            saturates = "vnni" not in Path("/proc/cpuinfo").read_text()
+            model = without_shapes(path)
+            quantize_dynamic(
+                model, narrow.name, ["MatMul"], per_channel=True, reduce_range=saturates
+            )
             path = narrow.name
         session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda: session.run(None, inputs)[0]
