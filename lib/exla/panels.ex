@@ -7,7 +7,7 @@ defmodule EXLA.Panels do
   # half a panel apart, and a line of scales follows each group of rows. The columns' extents come last.
 
   alias EXLA.Graph
-  alias EXLA.StableHLO.{Builder, Constants, Elementwise, Indexing, Shaping, Value}
+  alias EXLA.StableHLO.{Builder, Constants, Elementwise, Indexing, Rounding, Shaping, Value}
   alias EXLA.Typespec
 
   @enforce_keys [:format, :width, :axis, :matrix]
@@ -99,6 +99,7 @@ defmodule EXLA.Panels do
     |> Shaping.reshape({count, groups(layout) * @group})
     |> last_axis(0..(depth - 1))
     |> times(extents(last_axis(words, first_extent..(lines - 1)), half))
+    |> Rounding.kept()
     |> Elementwise.convert(layout.matrix.type)
   end
 

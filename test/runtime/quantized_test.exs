@@ -37,6 +37,15 @@ defmodule EXLA.QuantizedTest do
     end
   end
 
+  test "a weight is rounded before the next step meets it" do
+    for {format, _error} <- @errors, axis <- 0..1 do
+      quantized = quantize(noise({67, 45}), format, axis)
+      read = floats({67, 45}, rounded(quantized))
+      {_operations, differences} = apply_to(quantized, [read], &HLO.subtract/2)
+      assert Enum.reject(differences, &(&1 == 0)) == []
+    end
+  end
+
   test "a product along the columns is one call, and any other widens the matrix" do
     for {format, _error} <- @errors, axis <- 0..1, contracted <- 0..1, rows <- [1, 5] do
       quantized = quantize(noise({67, 45}), format, axis)

@@ -9,7 +9,7 @@ defmodule EXLA.Passes.Reductions.WindowInOrder do
   use EXLA.Pass, operations: [:composite]
 
   alias EXLA.Pass
-  alias EXLA.StableHLO.{Builder, Control, Elementwise, Value}
+  alias EXLA.StableHLO.{Builder, Control, Rounding, Value}
 
   @impl true
   def rewrite(%{attributes: [kind: :fold], regions: [%{operations: [window]}]}, _graph)
@@ -36,7 +36,7 @@ defmodule EXLA.Passes.Reductions.WindowInOrder do
          Enum.any?(function.operations, &(&1.name in [:add, :subtract, :multiply])) do
       Builder.region([result.typespec, result.typespec], fn arguments ->
         [x] = Pass.inline(function, arguments)
-        Elementwise.select(Elementwise.compare(x, :eq, x), x, :nan)
+        Rounding.kept(x)
       end)
     else
       function

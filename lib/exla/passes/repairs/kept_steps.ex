@@ -6,10 +6,8 @@ defmodule EXLA.Passes.Repairs.KeptSteps do
 
   use EXLA.Pass, operations: [:log, :sqrt, :rsqrt, :power, :divide, :multiply, :add, :subtract]
 
-  import EXLA.StableHLO.Elementwise, only: [compare: 3, select: 3]
-
   alias EXLA.{Graph, Pass}
-  alias EXLA.StableHLO.Value
+  alias EXLA.StableHLO.{Rounding, Value}
 
   # For each operation, the steps before it that it would be merged with.
   @merged %{
@@ -28,7 +26,7 @@ defmodule EXLA.Passes.Repairs.KeptSteps do
     merged = Enum.filter(operands, &merged?(operation, Graph.producer(graph, &1), graph))
 
     if merged != [] and elem(Value.type(result), 0) in [:f, :bf] do
-      hidden = Map.new(merged, &{&1, select(compare(&1, :eq, &1), &1, :nan)})
+      hidden = Map.new(merged, &{&1, Rounding.kept(&1)})
       Pass.again(operation, operands: Enum.map(operands, &Map.get(hidden, &1, &1)))
     end
   end
