@@ -78,6 +78,13 @@ defmodule EXLA.Pass.Convolution do
   @spec groups(t()) :: pos_integer()
   def groups(view), do: view.feature_groups * view.batch_groups
 
+  @doc "Whether it is a product: each pixel of the result comes from the one at its place alone."
+  @spec pointwise?(t()) :: boolean()
+  def pointwise?(view) do
+    point? = &match?(%{size: 1, stride: 1, low: 0, high: 0, base_dilation: 1}, &1)
+    groups(view) == 1 and Enum.all?(view.axes, point?)
+  end
+
   @doc "One field of each spatial axis."
   @spec each(t(), atom()) :: [integer()]
   def each(view, field), do: Enum.map(view.axes, &Map.fetch!(&1, field))

@@ -54,22 +54,29 @@ defmodule EXLA.Passes.Convolutions.PlainConvolutions do
     do: convolve(insert_axis(x, 1), insert_axis(kernel, 0), [@unit, axis], view)
 
   defp convolve(x, kernel, axes, view) do
-    if foldable?(axes, view) do
-      convolve(fold_input(x, hd(axes)), fold_kernel(kernel), tl(axes), view)
-    else
-      layout = layout(length(axes))
+    cond do
+      foldable?(axes, view) ->
+        convolve(fold_input(x, hd(axes)), fold_kernel(kernel), tl(axes), view)
 
-      Linear.convolution(x, kernel,
-        input_axes: layout[:input],
-        kernel_axes: layout[:kernel],
-        output_axes: layout[:output],
-        strides: Enum.map(axes, & &1.stride),
-        padding: Enum.map(axes, &{&1.low, &1.high}),
-        window_dilations: Enum.map(axes, & &1.window_dilation),
-        feature_groups: view.feature_groups,
-        batch_groups: view.batch_groups,
-        precision: view.precision
-      )
+      # `:weights` would narrow it as a product, which the user's own convolution is not.
+      Convolution.pointwise?(%{view | axes: axes}) and not Convolution.pointwise?(view) ->
+        matrix = Shaping.reshape(kernel, List.to_tuple(Enum.take(Value.dims(kernel), -2)))
+        Convolution.dot(x, matrix, contract: {[length(axes) + 1], [0]}, precision: view.precision)
+
+      true ->
+        layout = layout(length(axes))
+
+        Linear.convolution(x, kernel,
+          input_axes: layout[:input],
+          kernel_axes: layout[:kernel],
+          output_axes: layout[:output],
+          strides: Enum.map(axes, & &1.stride),
+          padding: Enum.map(axes, &{&1.low, &1.high}),
+          window_dilations: Enum.map(axes, & &1.window_dilation),
+          feature_groups: view.feature_groups,
+          batch_groups: view.batch_groups,
+          precision: view.precision
+        )
     end
   end
 

@@ -102,6 +102,20 @@ defmodule EXLA.Passes.DenseConvolutionsTest do
           do: assert(run(inputs, fun, narrow(:int8)) === run(inputs, fun))
     end
 
+    test "stay exact where a window only becomes a single point on the way" do
+      for {shape, kernel, opts} <- [
+            {{1, 9, 9, 257}, {1, 1, 257, 256}, [padding: [{0, 0}, {-1, 1}]] ++ @last},
+            {{1, 3, 4, 4, 129}, {2, 1, 1, 129, 256},
+             input_axes: [0, 4, 1, 2, 3],
+             kernel_axes: [4, 3, 0, 1, 2],
+             output_axes: [0, 4, 1, 2, 3]}
+          ] do
+        inputs = [noise(shape), noise(kernel)]
+        plain = run(inputs, conv(opts), platform: nil)
+        assert_near(run(inputs, conv(opts), narrow(:int8)), plain, 1.0e-5, inspect(kernel))
+      end
+    end
+
     test "are not those of a small window, nor a window that is as large as its result" do
       for inputs <- [
             [noise({1, 9, 9, 32}), noise({3, 3, 32, 32})],
