@@ -38,9 +38,9 @@ defmodule EXLA.QuantizedTest do
   end
 
   test "a weight is rounded before the next step meets it" do
-    for {format, _error} <- @errors, axis <- 0..1 do
-      quantized = quantize(noise({67, 45}), format, axis)
-      read = floats({67, 45}, rounded(quantized))
+    for {format, _error} <- @errors, axis <- 0..1, type <- [f: 32, bf: 16, f: 16] do
+      quantized = quantize(noise({67, 45}, type), format, axis)
+      read = {type, {67, 45}, rounded(quantized)}
       {_operations, differences} = apply_to(quantized, [read], &HLO.subtract/2)
       assert Enum.reject(differences, &(&1 == 0)) == []
     end
