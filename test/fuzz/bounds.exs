@@ -124,7 +124,7 @@ defmodule EXLA.Fuzz.Bounds do
     if is_integral(type) or Enum.all?(operands, &(&1.type == type)) do
       radii
     else
-      Enum.zip_with(radii, result.values, fn
+      each(radii, result.values, fn
         radius, _value when is_exact(radius) -> radius
         radius, value -> bounded(fn -> radius + unit(size(value) + radius, type) end)
       end)

@@ -35,6 +35,11 @@ defmodule EXLA.Fuzz.Radius do
     ArithmeticError -> :infinity
   end
 
+  @doc "`Enum.zip_with/2` for a function that is `bounded/1`. A rescue takes time for each frame of the stack, so it keeps none."
+  def each(lists, fun), do: lists |> Enum.zip_reduce([], &[fun.(&1) | &2]) |> Enum.reverse()
+
+  def each(left, right, fun), do: each([left, right], &apply(fun, &1))
+
   @doc "The least radius around `x` that holds `y`."
   def between(x, x), do: 0
   def between({a, b}, {c, d}), do: max(between(a, c), between(b, d))

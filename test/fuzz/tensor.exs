@@ -67,7 +67,7 @@ defmodule EXLA.Fuzz.Tensor do
 
   @doc "An f64 tensor of what `fun` makes of each value and its radius."
   def measure(tensor, fun) do
-    values = Enum.zip_with(tensor.values, tensor.radii, &Number.nearest(fun.(&1, &2), {:f, 64}))
+    values = Radius.each(tensor.values, tensor.radii, &Number.nearest(fun.(&1, &2), {:f, 64}))
     new(values, %{tensor | type: {:f, 64}})
   end
 

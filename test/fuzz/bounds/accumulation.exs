@@ -20,7 +20,7 @@ defmodule EXLA.Fuzz.Bounds.Accumulation do
     grid = if kind == :bilinear, do: Enum.sum(grids), else: Enum.min(grids)
     {sizes, bounds} = sizes(exact?, run)
 
-    Enum.zip_with([result.values, sizes, bounds], fn [value, size, bound] ->
+    each([result.values, sizes, bounds], fn [value, size, bound] ->
       bounded(fn ->
         cond do
           bound > greatest(working(result.type)) -> :infinity
@@ -43,7 +43,7 @@ defmodule EXLA.Fuzz.Bounds.Accumulation do
     type = working(result.type)
 
     [result.values, sizes, bounds, greatest, least, digits]
-    |> Enum.zip_with(fn [value, size, bound, greatest, least, digits] ->
+    |> each(fn [value, size, bound, greatest, least, digits] ->
       bounded(fn ->
         cond do
           greatest > greatest(type) / 2 or least < least_normal(type) * 2 -> :infinity

@@ -10,7 +10,7 @@ defmodule EXLA.Fuzz.Bounds.Narrowing do
   import EXLA.Fuzz.Number, only: [is_narrow_float: 1, nearest: 2]
   import EXLA.Fuzz.Radius, only: [is_exact: 1, between: 2, bounded: 1]
 
-  alias EXLA.Fuzz.Tensor
+  alias EXLA.Fuzz.{Radius, Tensor}
 
   @least_weights 65_536
   @weight_levels 127
@@ -71,7 +71,7 @@ defmodule EXLA.Fuzz.Bounds.Narrowing do
     spoilt = if rows?, do: spoilt_rows(places, x, extents), else: []
 
     radii =
-      Enum.zip_with(places, Tensor.elements(x), fn {row, _group} = place, {_value, radius} ->
+      Radius.each(places, Tensor.elements(x), fn {row, _group} = place, {_value, radius} ->
         bounded(fn ->
           coarse = if row in spoilt, do: 0, else: extents[place] * 0.5 / @byte_levels
           radius + coarse + extents[row] * (0.5 / @data_levels + @scaling)
@@ -126,7 +126,7 @@ defmodule EXLA.Fuzz.Bounds.Narrowing do
     extents = extents(places, x)
 
     radii =
-      Enum.zip_with(places, Tensor.elements(x), fn {column, _group} = place, {_value, radius} ->
+      Radius.each(places, Tensor.elements(x), fn {column, _group} = place, {_value, radius} ->
         bounded(fn -> radius + extents[place] * 0.3 + extents[column] * @scaling end)
       end)
 
@@ -139,7 +139,7 @@ defmodule EXLA.Fuzz.Bounds.Narrowing do
     extents = extents(places, x)
 
     radii =
-      Enum.zip_with(places, Tensor.elements(x), fn {line, _group}, {value, radius} ->
+      Radius.each(places, Tensor.elements(x), fn {line, _group}, {value, radius} ->
         bounded(fn -> radius + fun.(value, radius, extents[line]) end)
       end)
 
