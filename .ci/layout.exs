@@ -14,7 +14,7 @@ defmodule Layout do
     rewriting: ~w(Fusion Marks Panels Pass),
     builder:
       ~w(Builder Collectives Constants Control Elementwise Host Indexing Kernels Linear Reduction
-         Shaping Sharding Window)
+         Rounding Shaping Sharding Window)
       |> Enum.map(&"StableHLO.#{&1}"),
     # A value is part of the graph. It has the name that users know it by.
     graph: ~w(Graph StableHLO.Value),
