@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 pub const DESCRIPTORS: &str = "/dev/fd";
 
@@ -40,6 +41,12 @@ pub fn leave_core() {}
 pub fn keep_freed_memory() {}
 
 pub fn trim_freed_memory() {}
+
+pub fn recycle_blocks_of(_address: *const ()) {}
+
+pub fn make_room(_size: usize) {}
+
+pub fn release_recycled(_unused_for: Duration) {}
 
 /// The handler, which is always the same one, is not told the status.
 pub fn on_exit(handler: fn(Option<c_int>)) {

@@ -76,6 +76,11 @@ impl Plugin {
         self.inode == inode(path)
     }
 
+    /// An address in its library.
+    pub fn address(&self) -> *const () {
+        self.api.PJRT_Client_Create.map_or(ptr::null(), |function| function as *const ())
+    }
+
     pub fn api_version(&self) -> (i32, i32) {
         let version = self.api.pjrt_api_version;
         (version.major_version, version.minor_version)

@@ -39,6 +39,7 @@ impl Client {
         let engine = Arc::new(Engine::compute(plugin, &settings)?);
         if engine.on_host {
             os::keep_freed_memory();
+            os::recycle_blocks_of(plugin.address());
             crate::handlers::register(plugin)?;
             probes::register(plugin)?;
         } else if engine.pjrt.platform == Platform::Cuda {

@@ -5,6 +5,10 @@ mod cores;
 mod glibc;
 mod maps;
 mod memory;
+#[cfg(target_env = "gnu")]
+mod recycling;
+#[cfg(target_env = "gnu")]
+mod redirect;
 
 use std::fs::File;
 use std::io;
@@ -14,11 +18,15 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::mm::{Advice, madvise};
 
 #[cfg(not(target_env = "gnu"))]
-pub use super::unix::{keep_freed_memory, on_exit, trim_freed_memory};
+pub use super::unix::{
+    keep_freed_memory, make_room, on_exit, recycle_blocks_of, release_recycled, trim_freed_memory,
+};
 pub use cores::{CoreSet, current_core, leave_core, use_all_cores};
 #[cfg(target_env = "gnu")]
 pub use glibc::{keep_freed_memory, on_exit, trim_freed_memory};
 pub use memory::SystemMemory;
+#[cfg(target_env = "gnu")]
+pub use recycling::{make_room, recycle_blocks_of, release_recycled};
 
 /// Lists the descriptors that this process has open.
 pub const DESCRIPTORS: &str = "/proc/self/fd";

@@ -28,6 +28,12 @@ pub fn trim_when_idle(large: bool) {
     }
 }
 
+/// Gives free memory back to the system, but for the large blocks that were freed this `recently`.
+pub fn trim(recently: Duration) {
+    os::release_recycled(recently);
+    os::trim_freed_memory();
+}
+
 fn trim_if_quiet() -> Option<Instant> {
     /// When to look next, and how many times in a row there has been large work.
     static WATCH: Mutex<Option<(Instant, u32)>> = Mutex::new(None);
@@ -42,13 +48,13 @@ fn trim_if_quiet() -> Option<Instant> {
         Some((_, rounds)) if BUSY.swap(false, Relaxed) => {
             let rounds = (rounds + 1) % BUSY_ROUNDS;
             if rounds == 0 {
-                os::trim_freed_memory();
+                trim(QUIET * BUSY_ROUNDS);
             }
             Some((now + QUIET, rounds))
         }
         Some(_) => {
             WATCHING.store(false, Relaxed);
-            os::trim_freed_memory();
+            trim(Duration::ZERO);
             None
         }
     };

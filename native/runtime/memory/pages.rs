@@ -32,6 +32,7 @@ struct Block {
 
 impl Block {
     fn map(size: usize, unit: usize) -> std::io::Result<Self> {
+        os::make_room(size);
         let mut map = MmapMut::map_anon(unit + size)?;
         os::advise_huge_pages(map.as_mut_ptr(), map.len(), unit == HUGE_PAGE);
         let start = unit - map.as_ptr().addr() % unit;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use slab::Slab;
@@ -9,9 +10,9 @@ use slab::Slab;
 use super::budget::{Budget, Held, Need};
 use super::packed::Store;
 use super::statistics::Statistics;
-use super::{Gone, Slot, Storage, deferred_free, pages};
+use super::{Gone, Slot, Storage, allocator, deferred_free, pages};
 use crate::error::{Error, Result, require};
-use crate::os::{self, SystemMemory};
+use crate::os::SystemMemory;
 use crate::pjrt::{Platform, Shape};
 use crate::runtime::engine::Engine;
 use crate::runtime::revocable::Revocable;
@@ -195,5 +196,5 @@ pub fn settle() {
     // A buffer defers its storage, which defers its pages.
     (0..3).for_each(|_| cleanup::flush());
     pages::release_all();
-    os::trim_freed_memory();
+    allocator::trim(Duration::ZERO);
 }
