@@ -1,27 +1,32 @@
 Code.require_file("peer.exs", __DIR__)
 
 defmodule Bench.Runtimes do
-  @moduledoc "Installs OpenVINO, ONNX Runtime and llama.cpp on first use, and makes their model files."
+  @moduledoc "Installs the peers that run or train whole models on first use, and makes their model files."
 
   alias Bench.Peer
 
-  # PyTorch only exports. The wheel would bring gigabytes of CUDA with it.
+  # PyTorch's wheel would bring gigabytes of CUDA with it.
   @conda ~w(python=3.13 pip pytorch-cpu=2.14.1)
 
   # pip compiles llama.cpp for this processor. conda-forge's build has no AVX, and takes twice as long.
-  @pip ~w(--no-binary=llama-cpp-python llama-cpp-python==0.3.38 openvino==2026.5.1 nncf==3.4.0
-          onnxruntime==1.32.0 onnx==1.24.0 onnxscript==0.7.2 transformers==5.27.1 gguf==0.19.0
-          psutil==7.2.2 scikit-image==0.26.0)
+  @pip %{
+    inference: ~w(--no-binary=llama-cpp-python llama-cpp-python==0.3.38 openvino==2026.5.1
+                  nncf==3.4.0 onnxruntime==1.32.0 onnx==1.24.0 onnxscript==0.7.2
+                  transformers==5.27.1 gguf==0.19.0 psutil==7.2.2 scikit-image==0.26.0),
+    training: ~w(jax==0.12.2 optax==0.2.9 transformers==5.27.1 psutil==7.2.2)
+  }
 
   @env [{"CMAKE_ARGS", "-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF"}]
 
-  @spec python() :: Path.t()
-  def python, do: Path.join(prefix(), "bin/python")
+  @type purpose :: :inference | :training
+
+  @spec python(purpose()) :: Path.t()
+  def python(purpose \\ :inference), do: Path.join(prefix(purpose), "bin/python")
 
   @doc "Returns the file `name`, which `script` writes once, given its path and then `arguments`."
   @spec model(String.t(), String.t(), [String.Chars.t()]) :: Path.t()
   def model(name, script, arguments) do
-    path = Path.join([prefix(), "models", name])
+    path = Path.join([prefix(:inference), "models", name])
 
     unless File.exists?(path) do
       IO.puts(:stderr, "Making #{path}")
@@ -35,10 +40,10 @@ defmodule Bench.Runtimes do
   end
 
   # A conda prefix cannot be renamed, so a marker says when it is whole, and what it was built for.
-  defp prefix do
-    prefix = Peer.cache("peers")
+  defp prefix(purpose) do
+    prefix = Peer.cache("#{purpose}-peers")
     marker = Path.join(prefix, ".complete")
-    packages = inspect({@conda, @pip, EXLA.Client.Machine.processor()})
+    packages = inspect({@conda, @pip[purpose], EXLA.Client.Machine.processor()})
 
     if File.read(marker) != {:ok, packages} do
       IO.puts(:stderr, "Installing the peers into #{prefix}")
@@ -48,7 +53,7 @@ defmodule Bench.Runtimes do
 
       run(
         Path.join(prefix, "bin/python"),
-        ~w(-m pip install --quiet --no-compile --no-cache-dir) ++ @pip
+        ~w(-m pip install --quiet --no-compile --no-cache-dir) ++ @pip[purpose]
       )
 
       File.write!(marker, packages)
