@@ -16,7 +16,7 @@ defmodule EXLA.Fusion do
   @doc "Shows `plan` each operation called `seed` that no earlier call has taken, and makes the calls."
   @spec run(Graph.t(), Operation.name(), module(), plan()) :: Graph.t()
   def run(graph, seed, pass, plan) do
-    calls = if seed in graph.names, do: calls(graph.body, graph, seed, plan), else: []
+    calls = if seed in graph.names, do: calls(graph.body, false, graph, seed, plan), else: []
     calls = Map.new(calls, fn {_source, %kind{} = call} = pair -> {kind.root(call).id, pair} end)
     names = for {id, _call} <- calls, uniq: true, do: graph.producers[id].name
 
@@ -32,13 +32,17 @@ defmodule EXLA.Fusion do
     end)
   end
 
-  defp calls(%{operations: operations}, graph, seed, plan) do
-    nested = for %{regions: regions} <- operations, region <- regions, do: region
+  defp calls(%{operations: operations}, looped?, graph, seed, plan) do
     seeds = for %{name: ^seed, results: [_]} = operation <- operations, do: operation
-    scope = %{graph: graph, free: if(seeds == [], do: %{}, else: places(operations))}
-
+    free = if seeds == [], do: %{}, else: places(operations)
+    scope = %{graph: graph, free: free, looped?: looped?}
     {calls, _scope} = Enum.flat_map_reduce(seeds, scope, &claim(&1, &2, plan))
-    calls ++ Enum.flat_map(nested, &calls(&1, graph, seed, plan))
+
+    calls ++
+      for %{name: name, regions: regions} <- operations,
+          region <- regions,
+          call <- calls(region, looped? or name == :while, graph, seed, plan),
+          do: call
   end
 
   defp places(operations) do

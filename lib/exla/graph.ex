@@ -19,6 +19,9 @@ defmodule EXLA.Graph do
           names: MapSet.t(Operation.name())
         }
 
+  # How many operations deep two values are compared.
+  @depth 4
+
   @doc "Indexes a body, and leaves out the operations that nothing needs."
   @spec new(Region.t(), Value.id()) :: t()
   def new(body, next_id) do
@@ -32,6 +35,15 @@ defmodule EXLA.Graph do
         Map.new(for operation <- all, %{id: id} <- operation.results, do: {id, operation}),
       names: MapSet.new(all, & &1.name)
     }
+  end
+
+  @doc "The part of a region that computes these results from these of its values."
+  @spec part(Region.t(), [Value.t()], [Value.t()]) :: Region.t()
+  def part(region, parameters, results) do
+    given = MapSet.new(parameters)
+    wanted? = fn operation -> not Enum.all?(operation.results, &(&1 in given)) end
+    operations = Enum.filter(region.operations, wanted?)
+    elem(sweep(%Region{parameters: parameters, operations: operations, results: results}, {%{}, []}), 0)
   end
 
   @doc "The operation that makes a value, or `nil` for a parameter."
@@ -49,6 +61,25 @@ defmodule EXLA.Graph do
     case producer(graph, value) do
       %{name: :reshape, operands: [source]} -> unreshaped(graph, source)
       _other -> value
+    end
+  end
+
+  @doc "Whether two values are sure to be equal, as far as the last few operations show."
+  @spec same?(t(), Value.t(), Value.t()) :: boolean()
+  def same?(graph, a, b), do: same?(graph, a, b, @depth)
+
+  defp same?(_graph, same, same, _depth), do: true
+  defp same?(_graph, _a, _b, 0), do: false
+
+  defp same?(graph, a, b, depth) do
+    with %Operation{} = a <- producer(graph, a),
+         %Operation{} = b <- producer(graph, b),
+         true <- a.name == b.name and length(a.operands) == length(b.operands),
+         meaning when meaning != nil <- Operation.meaning(a) do
+      meaning == Operation.meaning(b) and
+        Enum.all?(Enum.zip(a.operands, b.operands), fn {a, b} -> same?(graph, a, b, depth - 1) end)
+    else
+      _different -> false
     end
   end
 

@@ -122,13 +122,15 @@ defmodule EXLA.Pass do
       else: operation
   end
 
-  defp replace_within(operation, replaced) do
-    regions =
-      for region <- operation.regions do
-        operations = Enum.map(region.operations, &replace_within(&1, replaced))
-        %{region | operations: operations, results: replace(region.results, replaced)}
-      end
+  @doc "Likewise for all that a region uses."
+  @spec replace_in(Region.t(), %{integer() => Value.t()}) :: Region.t()
+  def replace_in(region, replaced) do
+    operations = Enum.map(region.operations, &replace_within(&1, replaced))
+    %{region | operations: operations, results: replace(region.results, replaced)}
+  end
 
+  defp replace_within(operation, replaced) do
+    regions = Enum.map(operation.regions, &replace_in(&1, replaced))
     replace_operands(%{operation | regions: regions}, replaced)
   end
 

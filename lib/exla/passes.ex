@@ -3,7 +3,7 @@ defmodule EXLA.Passes do
   # Which passes a target gets, and in what order. docs/passes.md says what each is for.
 
   alias EXLA.{Graph, Ignored, Target}
-  alias EXLA.Passes.{Control, Convolutions, Kernels, Layout, Reductions, Repairs, Simplify}
+  alias EXLA.Passes.{Control, Convolutions, Kernels, Layout, Loops, Reductions, Repairs, Simplify}
 
   @typedoc "Is called with the name of each pass that changed the graph, and the new graph."
   @type observer :: (atom(), Graph.t() -> term())
@@ -14,11 +14,18 @@ defmodule EXLA.Passes do
     simplify: [
       # Every later pass needs to see where a value in a loop comes from.
       {:unchanged_state, Simplify.UnchangedState, :any},
+      {:truths, Simplify.Truths, :any},
       {:grouped_heads, Simplify.GroupedHeads, :kernels?},
       {:repeated_rows, Simplify.RepeatedRows, :any},
       {:sliced_products, Simplify.SlicedProducts, :cpu_plugin?},
       {:powers, Simplify.Powers, :any},
       {:transposed_products, Simplify.TransposedProducts, :cpu_plugin?}
+    ],
+
+    # Loops that Nx writes for gradients.
+    loops: [
+      {:replayed_loops, Loops.ReplayedLoops, :any},
+      {:unused_state, Loops.UnusedState, :any}
     ],
 
     # The first that fits takes a convolution. They leave dense ones and products for the next stage.

@@ -9,8 +9,10 @@ defmodule EXLA.Defn.LoopGradient do
 
   alias EXLA.Compat
   alias EXLA.Defn.Nodes
-  alias EXLA.Ops.Reversal
+  alias EXLA.Pass.Reversal
+  alias EXLA.StableHLO, as: HLO
   alias EXLA.StableHLO.Value
+  alias EXLA.Target
   alias Nx.Defn.Expr
   alias Nx.Tensor, as: T
 
@@ -55,42 +57,57 @@ defmodule EXLA.Defn.LoopGradient do
   defp first_half(list), do: Enum.take(list, div(length(list), 2))
 
   @doc "Adds the loop. `step` takes and gives its whole state, and `forward` the first half."
-  @spec lower(T.t(), [Value.t()], ([Value.t()] -> Value.t()), step(), step()) :: [Value.t()]
-  def lower(%T{data: %Expr{args: args}}, initial, continue?, step, forward) do
-    [start, state, [condition], body] = Enum.map(args, &Nodes.leaves/1)
+  @spec lower(T.t(), [Value.t()], ([Value.t()] -> Value.t()), {step(), step()}, boolean()) :: [Value.t()]
+  def lower(%T{data: %Expr{args: args}}, initial, continue?, {step, forward}, hooks?) do
+    [_start, state, _condition, body] = Enum.map(args, &Nodes.leaves/1)
     {values, gradient} = Enum.split(initial, div(length(initial), 2))
 
     # What the loop only passes on, as it does with weights, need not be kept for each step.
     changes = first_half(Enum.zip_with(state, body, &(&1.data.id != &2.data.id)))
     changing = &for({value, true} <- Enum.zip(&1, changes), do: value)
     whole = &merge(&1, Enum.zip(values, changes))
+    start = changing.(values)
 
-    loop = %{
-      continue?: &continue?.(whole.(&1)),
-      step: &changing.(forward.(whole.(&1))),
-      pull_back: &Enum.drop(step.(whole.(&1) ++ &2), length(values)),
-      likely_steps: likely_steps(condition, start)
-    }
+    [steps | final] =
+      HLO.while([zero() | start], &continue?.(whole.(tl(&1))), fn [steps | state] ->
+        [HLO.add(steps, 1) | changing.(forward.(whole.(state)))]
+      end)
 
-    {final, gradient} = Reversal.pull_back(loop, changing.(values), gradient)
-    whole.(final) ++ gradient
+    both = fn state, gradient ->
+      {next, pulled} = Enum.split(step.(whole.(state) ++ gradient), length(values))
+      {changing.(next), pulled}
+    end
+
+    if hooks? do
+      loop = %Reversal{
+        step: &{changing.(forward.(whole.(&1))), &1},
+        residuals: Enum.map(start, & &1.typespec),
+        pull_back: &{elem(both.(&1, &2), 1), []}
+      }
+
+      whole.(final) ++ Reversal.pull_back(loop, steps, start, gradient, %Target{})
+    else
+      whole.(final) ++ replay(steps, start, gradient, both)
+    end
   end
+
+  # As Nx 1.x writes it, for the pass `:replayed_loops`. That leaves a loop with hooks alone.
+  defp replay(steps, start, gradient, both) do
+    [steps, zero() | start ++ gradient]
+    |> HLO.while(&HLO.compare(hd(&1), :gt, 0), fn [left, done | rest] ->
+      {state, gradient} = Enum.split(rest, length(start))
+      {next, pulled} = both.(state, gradient)
+      replays = HLO.compare(done, :lt, HLO.subtract(left, 1))
+      replayed = [left, HLO.add(done, 1) | next ++ gradient]
+      pulled = [HLO.subtract(left, 1), zero() | start ++ pulled]
+      Enum.zip_with(replayed, pulled, &HLO.select(replays, &1, &2))
+    end)
+    |> Enum.drop(2 + length(start))
+  end
+
+  defp zero, do: HLO.constant(0, {:s, 64})
 
   defp merge([changed | rest], [{_value, true} | others]), do: [changed | merge(rest, others)]
   defp merge(changed, [{value, false} | others]), do: [value | merge(changed, others)]
   defp merge([], []), do: []
-
-  defp likely_steps(%T{data: %Expr{op: op, args: [%T{} = counter, %T{} = limit]}}, start)
-       when op in [:less, :less_equal] do
-    with %Expr{op: :parameter, args: [position]} <- counter.data,
-         %Expr{op: :constant, args: [first]} when is_integer(first) <-
-           Enum.at(start, position).data,
-         %Expr{op: :constant, args: [last]} when is_integer(last) <- limit.data do
-      max(last - first + 1, 1)
-    else
-      _unknown -> nil
-    end
-  end
-
-  defp likely_steps(_condition, _start), do: nil
 end

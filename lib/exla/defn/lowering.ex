@@ -120,12 +120,13 @@ defmodule EXLA.Defn.Lowering do
     restore = &Enum.zip_with(&1, types, fn value, type -> Types.cast(value, type) end)
     store = &Enum.map(&1, fn value -> Types.stored(value) end)
     continue? = &Types.truth(hd(body(condition, restore.(&1), state)))
+    effects? = Enum.any?([condition | steps], &(&1.callbacks != []))
     steps = for plan <- steps, do: &(plan |> body(restore.(&1), state) |> restore.() |> store.())
 
     final =
       case steps do
         [step] -> HLO.while(store.(initial), continue?, step)
-        [step, forward] -> LoopGradient.lower(node, store.(initial), continue?, step, forward)
+        [step, forward] -> LoopGradient.lower(node, store.(initial), continue?, {step, forward}, effects?)
       end
 
     pack(restore.(final), node)

@@ -28,7 +28,7 @@ defmodule EXLA.Fusion.Group do
           {rows :: pos_integer(), columns :: pos_integer(),
            [{pos_integer(), View.stride()}] | :parts}
   @typedoc "The places of the operations of a region that no group has taken, by their results' ids."
-  @type scope :: %{graph: Graph.t(), free: %{Value.id() => non_neg_integer()}}
+  @type scope :: %{graph: Graph.t(), free: %{Value.id() => non_neg_integer()}, looped?: boolean()}
 
   @most_operations 100
   @most_statistics 4

@@ -16,9 +16,6 @@ defmodule EXLA.Graph.Block do
           sizes: [non_neg_integer()]
         }
 
-  # How many operations deep two indices are compared.
-  @depth 4
-
   @doc "The block whose elements, in order, are the operation's result, or `nil`."
   @spec read(Graph.t(), Operation.t() | nil) :: t() | nil
   def read(graph, %{name: :dynamic_slice, operands: [x | starts], results: [result]}),
@@ -52,7 +49,7 @@ defmodule EXLA.Graph.Block do
   @doc "Whether two blocks are sure to be one."
   @spec same?(Graph.t(), t(), t()) :: boolean()
   def same?(graph, a, b) do
-    a.tensor == b.tensor and a.sizes == b.sizes and all_equal?(graph, a.starts, b.starts, @depth)
+    a.tensor == b.tensor and a.sizes == b.sizes and Enum.all?(Enum.zip_with(a.starts, b.starts, &equal?(graph, &1, &2)))
   end
 
   defp new(graph, x, starts, sizes) do
@@ -86,23 +83,6 @@ defmodule EXLA.Graph.Block do
   defp wider?(%{typespec: %{type: {to, more}}}, %{typespec: %{type: {from, bits}}}),
     do: more > bits and {from, to} in [s: :s, u: :s, u: :u]
 
-  defp all_equal?(graph, as, bs, depth),
-    do:
-      length(as) == length(bs) and Enum.all?(Enum.zip_with(as, bs, &equal?(graph, &1, &2, depth)))
-
-  defp equal?(_graph, same, same, _depth), do: true
-
-  defp equal?(graph, %Value{typespec: typespec} = a, %Value{typespec: typespec} = b, depth)
-       when depth > 0 do
-    case {Graph.producer(graph, a), Graph.producer(graph, b)} do
-      {%{name: name, attributes: attributes} = a, %{name: name, attributes: attributes} = b}
-      when name in ~w(constant convert add subtract multiply minimum maximum)a ->
-        all_equal?(graph, a.operands, b.operands, depth - 1)
-
-      _different ->
-        false
-    end
-  end
-
-  defp equal?(_graph, _a, _b, _depth), do: false
+  defp equal?(graph, %Value{} = a, %Value{} = b), do: Graph.same?(graph, a, b)
+  defp equal?(_graph, a, b), do: a == b
 end

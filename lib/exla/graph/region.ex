@@ -23,6 +23,11 @@ defmodule EXLA.Graph.Region do
 
   def only(_region), do: nil
 
+  @doc "Every value that it uses or returns."
+  @spec inputs(t()) :: MapSet.t(Value.t())
+  def inputs(region),
+    do: MapSet.new(region.results ++ Enum.flat_map(region.operations, &Operation.inputs/1))
+
   @doc "Whether `test` holds for every operation, those of nested regions included."
   @spec all?(t(), (Operation.t() -> boolean())) :: boolean()
   def all?(region, test),

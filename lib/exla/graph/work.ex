@@ -3,7 +3,7 @@ defmodule EXLA.Graph.Work do
   # A rough upper bound on what code computes, in operations on single elements.
 
   alias EXLA.Graph
-  alias EXLA.Graph.{Factor, Operation, Region}
+  alias EXLA.Graph.{Factor, Loop, Operation, Region}
   alias EXLA.StableHLO.Value
 
   @type t :: non_neg_integer() | :infinity
@@ -22,7 +22,7 @@ defmodule EXLA.Graph.Work do
   def of(%Region{operations: operations}, graph), do: sum(Enum.map(operations, &of(&1, graph)))
 
   def of(%{name: :while, regions: regions} = loop, graph) do
-    with steps when is_integer(steps) <- steps(loop, graph),
+    with steps when is_integer(steps) <- Loop.steps(loop, graph) || :infinity,
          each when is_integer(each) <- sum(Enum.map(regions, &of(&1, graph))),
          do: (steps + 1) * each
   end
@@ -44,32 +44,4 @@ defmodule EXLA.Graph.Work do
 
   defp elements(values), do: Enum.sum(Enum.map(values, &Value.size/1))
   defp sum(parts), do: if(:infinity in parts, do: :infinity, else: Enum.sum(parts))
-
-  @doc "The places in a loop's state of the integers that grow by one at each step."
-  @spec counters(Operation.t(), Graph.t()) :: [non_neg_integer()]
-  def counters(%{regions: [_condition, body]}, graph) do
-    for {{%{typespec: %{type: {kind, bits}, shape: {}}} = before, next}, index} <-
-          Enum.with_index(Enum.zip(body.parameters, body.results)),
-        kind in [:s, :u] and bits >= 8,
-        %{name: :add, operands: terms} <- [Graph.producer(graph, next)],
-        match?([1], Enum.map(terms -- [before], &Graph.splat(graph, &1))),
-        do: index
-  end
-
-  # Of a loop that counts from a constant to a constant.
-  defp steps(%{operands: initial, regions: [condition, _body]} = loop, graph) do
-    with %{name: :compare, operands: [counter, limit], attributes: attributes} <-
-           Graph.producer(graph, hd(condition.results)),
-         true <- attributes[:comparison_direction] in [:lt, :le],
-         index = Enum.find_index(condition.parameters, &(&1 == counter)),
-         true <- index in counters(loop, graph),
-         [first, last] = Enum.map([Enum.at(initial, index), limit], &Graph.splat(graph, &1)),
-         # Elsewhere in the type's range, a constant or the counter may wrap around.
-         true <-
-           Enum.all?([first, last], &(&1 in 0..(2 ** (elem(Value.type(counter), 1) - 1) - 2))) do
-      max(last - first + 1, 0)
-    else
-      _unknown -> :infinity
-    end
-  end
 end

@@ -9,7 +9,7 @@ defmodule EXLA.Passes.Control.StoppableLoops do
   import EXLA.StableHLO.Elementwise, only: [add: 2, bitwise_and: 2, compare: 3]
 
   alias EXLA.{Graph, Pass, Target, Typespec}
-  alias EXLA.Graph.{Operation, Region, Work}
+  alias EXLA.Graph.{Loop, Operation, Region, Work}
   alias EXLA.Passes.Control.StoppableLoops.{Checkpoints, Lockstep}
   alias EXLA.StableHLO.{Builder, Constants, Indexing, Shaping, Value}
 
@@ -76,7 +76,7 @@ defmodule EXLA.Passes.Control.StoppableLoops do
       bitwise_and(hd(condition.results), compare(Shaping.reshape(byte, {}), :eq, 0))
     end
 
-    case Work.counters(loop, graph) do
+    case Loop.counters(loop, graph) do
       [index | _] ->
         step = Enum.at(condition.parameters, index)
         Pass.again(loop, regions: [extend(condition, [], fn [] -> going?.(step) end), body])

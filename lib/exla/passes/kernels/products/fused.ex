@@ -30,7 +30,7 @@ defmodule EXLA.Passes.Kernels.Products.Fused do
   end
 
   @spec plan(Operation.t(), Group.scope(), Weights.t()) :: Call.t() | nil | false
-  def plan(product, %{graph: graph} = scope, weights) do
+  def plan(product, scope, weights) do
     {left, right} = Factor.pair(product)
     rows = Factor.size(left, :free)
     columns = Factor.size(right, :free)
@@ -38,7 +38,7 @@ defmodule EXLA.Passes.Kernels.Products.Fused do
     weights = if exact?, do: put_in(weights.target.weights, :exact), else: weights
 
     with true <- fits?(product),
-         {target, factor, config} <- kernel(left, right, graph, weights) do
+         {target, factor, config} <- kernel(left, right, scope, weights) do
       Fusion.with_epilogue(product, [rows, columns], scope,
         target: target,
         config:
@@ -50,7 +50,7 @@ defmodule EXLA.Passes.Kernels.Products.Fused do
   end
 
   # The target, its second operand, and how it is to multiply by that.
-  defp kernel(left, right, graph, weights) do
+  defp kernel(left, right, %{graph: graph} = scope, weights) do
     plain = &{"exla_product", {Factor.right(right), :either}, &1}
     source = Weights.source(weights, right, graph)
 
@@ -60,7 +60,7 @@ defmodule EXLA.Passes.Kernels.Products.Fused do
         {"exla_quantized_product", {whole, :any}, Panels.config(layout)}
 
       {nil, nil} ->
-        source && (Factor.size(left, :free) == 1 or pays?(left, source, graph)) && plain.([])
+        source && (Factor.size(left, :free) == 1 or pays?(left, source, scope)) && plain.([])
 
       {nil, format} ->
         plain.(weights: to_string(format), byte_words: true)
@@ -68,13 +68,13 @@ defmodule EXLA.Passes.Kernels.Products.Fused do
   end
 
   # XLA is slower at moving the left factor than the plain GEMM is at reading it in place.
-  # That is also the quicker for weights that the program trains, and so uses only once.
-  defp pays?(left, source, graph) do
+  # That is also the quicker for weights that the program trains, and outside a loop uses only once.
+  defp pays?(left, source, %{graph: graph, looped?: looped?}) do
     updates? = &match?(%{name: name} when name in [:add, :subtract], &1)
-    trained? = Enum.any?(Graph.users(graph, source), updates?)
+    once? = not looped? and Enum.any?(Graph.users(graph, source), updates?)
 
     Call.view({Factor.left(left), :rows}, 1, graph) != nil and
-      not (trained? and Value.type(source) == {:f, 32})
+      not (once? and Value.type(source) == {:f, 32})
   end
 
   defp fits?(%{operands: operands, results: [result]} = product) do
