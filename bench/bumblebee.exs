@@ -1,10 +1,10 @@
 # Times Bumblebee's own graphs, with real weights, in turn with OpenVINO, ONNX Runtime and llama.cpp.
 # Bumblebee must be on the code path.
 #
-#     bin/mix run bench/bumblebee.exs [table ...] [word ...] [--without pass,pass] [--instructions set]
+#     bin/mix run bench/bumblebee.exs [table ...] [word ...] [--instructions set]
 #
-# The tables are encoders, generation, serving, memory, cases, quality, start, training and eager. With words, only the rows whose
-# names contain one of them are run. With --without, training is compared with itself without those passes.
+# The tables are encoders, generation, serving, memory, cases, quality, start and eager. With words, only the rows whose
+# names contain one of them are run.
 # With --instructions avx2 or avx2_vnni, our kernels and OpenVINO use no more than that set.
 
 unless Code.ensure_loaded?(Bumblebee), do: Mix.raise("Bumblebee is not on the code path")
@@ -12,18 +12,14 @@ unless Code.ensure_loaded?(Bumblebee), do: Mix.raise("Bumblebee is not on the co
 Application.put_env(:exla, :disk_cache, false)
 
 {options, arguments} =
-  OptionParser.parse!(System.argv(), strict: [without: :string, instructions: :string])
+  OptionParser.parse!(System.argv(), strict: [instructions: :string])
 
 if set = options[:instructions] do
   unless EXLA.NIF.instructions(set) == set, do: Mix.raise("This processor has no #{set}")
   System.put_env("ONEDNN_MAX_CPU_ISA", String.upcase(set))
 end
 
-options =
-  for {:without, passes} <- options,
-      do: {:without, passes |> String.split(",") |> Enum.map(&String.to_atom/1)}
-
-all = ~w(encoders generation serving memory cases quality start training eager)
+all = ~w(encoders generation serving memory cases quality start eager)
 {tables, words} = Enum.split_with(arguments, &(&1 in all))
 
 chosen =
@@ -37,6 +33,6 @@ chosen =
 if chosen == [], do: Mix.raise("No row is chosen by #{inspect(arguments)}")
 
 for {module, names} <- chosen do
-  module.print(names, options)
+  module.print(names)
   IO.puts("")
 end

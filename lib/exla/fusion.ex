@@ -3,32 +3,29 @@ defmodule EXLA.Fusion do
   # What the passes that put one kernel in place of several operations have in common.
   #
   # Such a pass matches what operations compute, and no library's spelling of it. From a seed, such
-  # as a product, a `Group` grows over whatever a `Formula` can say, and a `Call` or a `Reduction`
-  # reads its operands through `View`s.
+  # as a product, a `Group` grows over whatever a `Formula` can say, and a `Call` reads its operands
+  # through `View`s.
 
-  alias EXLA.Fusion.{Call, Group, Reduction, View}
+  alias EXLA.Fusion.{Call, Group, View}
   alias EXLA.{Graph, Pass}
   alias EXLA.Graph.Operation
   alias EXLA.StableHLO.Builder
 
-  @type plan :: (Operation.t(), Group.scope() -> Call.t() | Reduction.t() | nil | false)
+  @type plan :: (Operation.t(), Group.scope() -> Call.t() | nil | false)
 
   @doc "Shows `plan` each operation called `seed` that no earlier call has taken, and makes the calls."
   @spec run(Graph.t(), Operation.name(), module(), plan()) :: Graph.t()
   def run(graph, seed, pass, plan) do
     calls = if seed in graph.names, do: calls(graph.body, false, graph, seed, plan), else: []
-    calls = Map.new(calls, fn {_source, %kind{} = call} = pair -> {kind.root(call).id, pair} end)
+    calls = Map.new(calls, fn {_source, call} = pair -> {Call.root(call).id, pair} end)
     names = for {id, _call} <- calls, uniq: true, do: graph.producers[id].name
 
     # A view into another call's operations would keep them alive.
-    written =
-      for {_id, {_source, %Reduction{} = call}} <- calls, %{id: id} <- call.results, do: id
-
-    outside = %{graph | producers: Map.drop(graph.producers, Map.keys(calls) ++ written)}
+    outside = %{graph | producers: Map.drop(graph.producers, Map.keys(calls))}
 
     Pass.rewrite_each(graph, names, pass, fn %{results: [first | _]}, _graph ->
-      with {source, %kind{} = call} <- calls[first.id],
-           do: Builder.from(source, fn -> kind.emit(call, outside) end)
+      with {source, call} <- calls[first.id],
+           do: Builder.from(source, fn -> Call.emit(call, outside) end)
     end)
   end
 

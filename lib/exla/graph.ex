@@ -43,7 +43,11 @@ defmodule EXLA.Graph do
     given = MapSet.new(parameters)
     wanted? = fn operation -> not Enum.all?(operation.results, &(&1 in given)) end
     operations = Enum.filter(region.operations, wanted?)
-    elem(sweep(%Region{parameters: parameters, operations: operations, results: results}, {%{}, []}), 0)
+
+    elem(
+      sweep(%Region{parameters: parameters, operations: operations, results: results}, {%{}, []}),
+      0
+    )
   end
 
   @doc "The operation that makes a value, or `nil` for a parameter."

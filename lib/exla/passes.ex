@@ -25,7 +25,9 @@ defmodule EXLA.Passes do
     # Loops that Nx writes for gradients.
     loops: [
       {:replayed_loops, Loops.ReplayedLoops, :any},
-      {:unused_state, Loops.UnusedState, :any}
+      {:unused_state, Loops.UnusedState, :any},
+      # A gradient that is only summed after the loop now passes through it.
+      {:unchanged_state, Simplify.UnchangedState, :any}
     ],
 
     # The first that fits takes a convolution. They leave dense ones and products for the next stage.
@@ -122,7 +124,7 @@ defmodule EXLA.Passes do
   @repairs Enum.map(@stages[:repairs], &elem(&1, 0))
 
   # `:xla_options` are the repairs that `EXLA.Executable` applies.
-  @names for({name, _module, ability} <- @passes, ability != :required, do: name) ++
+  @names for({name, _module, ability} <- @passes, ability != :required, uniq: true, do: name) ++
            [:xla_options, :repairs]
 
   # Passes that no longer exist, each with the one that does its work.

@@ -29,7 +29,8 @@ defmodule EXLA.Pipeline do
       |> Enum.with_index(&(&1 ++ donation(donations[&2])))
 
     disabled = opts[:disabled_passes] || Application.get_env(:exla, :disabled_passes, [])
-    graph = Passes.run(graph, target(opts), disabled, opts[:observe])
+    target = %{target(opts) | donates?: donations != %{}}
+    graph = Passes.run(graph, target, disabled, opts[:observe])
 
     hidden =
       for flag <- Enum.drop(graph.body.parameters, length(typespecs)),

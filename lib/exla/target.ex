@@ -12,6 +12,7 @@ defmodule EXLA.Target do
             gpu_libraries?: false,
             narrow_products?: true,
             cpu_plugin?: true,
+            donates?: false,
             partitions: 1,
             weights: :exact,
             thresholds: :tuned
@@ -28,6 +29,7 @@ defmodule EXLA.Target do
       sorts and convolutions
     * `:narrow_products?` - 16-bit floats are multiplied as they are, and added up in f32
     * `:cpu_plugin?` - the CPU plugin may get the program, so its faults need repairs
+    * `:donates?` - results of the program take over the memory of arguments
     * `:partitions` - how many devices XLA divides the program over
     * `:weights` - the form in which kernels may multiply large matrices that are arguments
     * `:thresholds` - with `:lowered`, passes take tensors that are too small to gain, so that small
@@ -44,6 +46,7 @@ defmodule EXLA.Target do
           gpu_libraries?: boolean(),
           narrow_products?: boolean(),
           cpu_plugin?: boolean(),
+          donates?: boolean(),
           partitions: pos_integer(),
           weights: :exact | (format :: atom()),
           thresholds: :tuned | :lowered

@@ -23,6 +23,7 @@ defmodule EXLA.Fuzz.Draw do
     Scope,
     Serving,
     Shaping,
+    Training,
     Updates
   }
 
@@ -85,7 +86,7 @@ defmodule EXLA.Fuzz.Draw do
     weights: {:float, ~w(weigh weigh weigh weigh_windows ring)a}
   ]
 
-  @host_themes [:long, :matrices | Keyword.keys(@host_chains)] ++ [:serving]
+  @host_themes [:long, :matrices | Keyword.keys(@host_chains)] ++ [:serving, :training]
 
   # Each theme of the host has one seed in so many. It is a prime, so some are checked thoroughly.
   @host_cycle 53
@@ -141,6 +142,8 @@ defmodule EXLA.Fuzz.Draw do
   defp options([:weights]), do: [thresholds: :lowered, weights: random([:bf16, :int8, :int4])]
   defp options([:serving]), do: [thresholds: :lowered] ++ random([[], [], [weights: :int8]])
 
+  defp options([:training]), do: random([[], [thresholds: :lowered], [thresholds: :lowered]])
+
   defp options(_themes) do
     random([[], [thresholds: :lowered]]) ++
       random([[], [], [], [weights: :bf16], [weights: :int8], [weights: :int4]])
@@ -150,6 +153,7 @@ defmodule EXLA.Fuzz.Draw do
 
   defp draw(layer, :layers), do: on_arguments(layer, &Layers.any/0)
   defp draw(layer, :serving), do: on_arguments(layer, &Serving.any/0)
+  defp draw(layer, :training), do: on_arguments(layer, &Training.any/0)
   defp draw(layer, :long), do: on_arguments(layer, fn -> [Big.long()] end)
   defp draw(layer, :matrices), do: on_arguments(layer, fn -> [Big.matrices()] end)
   defp draw(layer, theme), do: chain(layer, @themes[theme] || @host_chains[theme])

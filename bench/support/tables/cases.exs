@@ -16,8 +16,8 @@ defmodule Bench.Tables.Cases do
   @spec names() :: [String.t()]
   def names, do: Enum.map(rows(), & &1.name)
 
-  @spec print([String.t()], keyword()) :: :ok
-  def print(names, _opts) do
+  @spec print([String.t()]) :: :ok
+  def print(names) do
     header(["Program", "EXLA (quartiles)", "Target", "Met"])
     for row <- rows(), row.name in names, do: line(apart(fn -> measure(row) end))
     :ok

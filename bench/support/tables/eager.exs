@@ -16,8 +16,8 @@ defmodule Bench.Tables.Eager do
   @spec names() :: [String.t()]
   def names, do: Enum.map(@rows, &elem(&1, 0))
 
-  @spec print([String.t()], keyword()) :: :ok
-  def print(names, _opts) do
+  @spec print([String.t()]) :: :ok
+  def print(names) do
     header([
       "Workload",
       "EXLA",

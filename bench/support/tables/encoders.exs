@@ -17,8 +17,8 @@ defmodule Bench.Tables.Encoders do
   @spec names() :: [String.t()]
   def names, do: Enum.reject(Workloads.names(), &(&1 =~ "SmolLM2"))
 
-  @spec print([String.t()], keyword()) :: :ok
-  def print(names, _opts) do
+  @spec print([String.t()]) :: :ok
+  def print(names) do
     header(
       ["Workload", "Precision", "EXLA (quartiles)" | Encoders.runtimes()] ++
         ["Ratio (quartiles)", "Target", "Met", "Share of the peak", "Cosines with f32"]

@@ -42,8 +42,8 @@ defmodule Bench.Tables.Generation do
   @spec names() :: [String.t()]
   def names, do: Enum.map(@rows, &elem(&1, 0)) ++ [@embedding]
 
-  @spec print([String.t()], keyword()) :: :ok
-  def print(names, _opts) do
+  @spec print([String.t()]) :: :ok
+  def print(names) do
     header(
       ["Sequences x prompt + new tokens", "EXLA (quartiles)", "Against", "Ratio (quartiles)"] ++
         ["Target", "Met", "Share of the limit"]

@@ -12,8 +12,8 @@ defmodule Bench.Tables.Memory do
   @spec names() :: [String.t()]
   def names, do: Enum.map(@rows, &elem(&1, 0))
 
-  @spec print([String.t()], keyword()) :: :ok
-  def print(names, _opts) do
+  @spec print([String.t()]) :: :ok
+  def print(names) do
     header(
       ["Model", "Loaded in f32", "Peak while quantizing", "Ratio", "Target", "Met"] ++
         ["Serving", "llama.cpp", "Ratio", "Target", "Met"]

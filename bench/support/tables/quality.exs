@@ -37,8 +37,8 @@ defmodule Bench.Tables.Quality do
   @spec names() :: [String.t()]
   def names, do: Enum.map(@encoders ++ @classifiers, &elem(&1, 0)) ++ [@perplexity]
 
-  @spec print([String.t()], keyword()) :: :ok
-  def print(names, _opts) do
+  @spec print([String.t()]) :: :ok
+  def print(names) do
     header([
       "Measure",
       "Exact",

@@ -23,8 +23,8 @@ defmodule Bench.Tables.Serving do
   @spec names() :: [String.t()]
   def names, do: Enum.map(@models, &elem(&1, 0))
 
-  @spec print([String.t()], keyword()) :: :ok
-  def print(names, _opts) do
+  @spec print([String.t()]) :: :ok
+  def print(names) do
     header(["Model", "#{@tokens} tokens (quartiles)" | Enum.map(@changes, &elem(&1, 0))])
     for {name, model} <- @models, name in names, do: line([name | apart(fn -> row(model) end)])
     :ok

@@ -16,8 +16,8 @@ defmodule Bench.Tables.Start do
   @spec names() :: [String.t()]
   def names, do: Enum.map(@forms, &elem(&1, 0))
 
-  @spec print([String.t()], keyword()) :: :ok
-  def print(names, _opts) do
+  @spec print([String.t()]) :: :ok
+  def print(names) do
     # The download is not a part of the start.
     EXLA.Test.Pretrained.repository(:smollm)
 

@@ -1,109 +1,97 @@
-Code.require_file("../table.exs", __DIR__)
+for file <- ~w(table runtimes training/networks), do: Code.require_file("../#{file}.exs", __DIR__)
 
 defmodule Bench.Tables.Training do
-  @moduledoc "Axon's own training step, with Adam. Each step takes the weights that the last made."
+  @moduledoc "Axon's own training step, with AdamW. Each step takes the weights that the last made."
 
   import Bench.Table
 
-  @classes 10
-  @networks [
-    {"Training an MLP, 784-512-512-10, on 128", {:mlp, {128, 784}}},
-    {"Training a CNN of 3 layers, on 32x32x32x3", {:cnn, {32, 32, 32, 3}}},
-    {"Training a transformer block, on 8x64x256", {:transformer, {8, 64, 256}}}
+  alias Bench.{Peer, Runtimes}
+  alias Bench.Training.Networks
+
+  @bert {:distilbert, {8, 64}}
+  @lstm {:lstm, {32, 64, 128}}
+
+  # A network, and what it is compared with: the fastest of some peers, or another of ours.
+  @rows [
+    {"DistilBERT, 8x64, with dropout", @bert, ["pytorch"], 0.5},
+    {"DistilBERT with the bf16 policy, against f32", {:distilbert_bf16, {8, 64}}, @bert, 0.7},
+    {"CNN of three blocks, on 64x32x32x3", {:cnn, {64, 32, 32, 3}}, ["pytorch"], 0.9},
+    {"LSTM of 256, 64 steps of 32x128", @lstm, ["pytorch"], 1.5},
+    {"LSTM of 256 steps, against 64", {:lstm, {32, 256, 128}}, @lstm, 4.4},
+    {"GRU of 256, 64 steps of 32x128", {:gru, {32, 64, 128}}, ["pytorch"], 1.5},
+    {"MLP of 784-512-512-10, on 128", {:mlp, {128, 784}}, ["pytorch", "jax"], 0.7},
+    {"Depthwise blocks, on 32x32x32x3", {:mobile, {32, 32, 32, 3}}, ["pytorch"], 1.0},
+    {"Transposed convolutions, on 32x32x32x3", {:hourglass, {32, 32, 32, 3}}, ["pytorch"], 1.0}
   ]
 
+  # Both sides have taken so many when their memory has been measured.
+  @first_steps 3
+
   @spec names() :: [String.t()]
-  def names, do: Enum.map(@networks, &elem(&1, 0))
+  def names do
+    for {name, network, _reference, _target} <- @rows,
+        Code.ensure_loaded?(Bumblebee) or not Networks.pretrained?(network),
+        do: name
+  end
 
-  @doc "With `without: passes`, each is timed in turn with the same step without those passes."
-  @spec print([String.t()], keyword()) :: :ok
-  def print(names, opts) do
-    passes = opts[:without]
+  @spec print([String.t()], pos_integer()) :: :ok
+  def print(names, steps) do
+    header(
+      ["One step", "EXLA", "Reference", "Ratio (quartiles)", "Target", "Met", "Compiling"] ++
+        ["Peak MiB", "Its peak", "Loss", "Its loss"]
+    )
 
-    compared =
-      if passes,
-        do: [
-          "Without #{Enum.join(passes, ", ")}",
-          "Its loss",
-          "Ratio (quartiles)",
-          "Target",
-          "Met"
-        ],
-        else: []
-
-    header(["Workload", "A step (quartiles)", "Loss of 5 steps" | compared])
-
-    for {name, network} <- @networks,
+    for {name, network, reference, target} <- @rows,
         name in names,
-        do: line([name | apart(fn -> measure(trainer(network), passes) end)])
+        do: line([name | apart(fn -> measure(network, reference, target, steps) end)])
 
     :ok
   end
 
-  defp measure(trainer, nil) do
-    {loss, side} = trainer.([])
-    [ours] = in_turn([side])
-    [spread(ours), figure(loss, 4)]
+  defp measure(network, reference, target, steps) do
+    others =
+      if is_list(reference), do: Enum.map(reference, &peer(&1, network)), else: [ours(reference)]
+
+    sides = [ours(network) | others]
+    losses = Enum.map(sides, & &1.train.(max(steps - @first_steps, 1)))
+    times = in_turn(Enum.map(sides, & &1.time))
+
+    [us | them] =
+      Enum.zip_with([sides, losses, times], fn [x, loss, time] ->
+        Map.merge(x, %{loss: loss, time: time})
+      end)
+
+    best = Enum.min_by(them, &median(&1.time))
+
+    [duration(median(us.time)), "#{duration(median(best.time))}#{best.label}"] ++
+      ratio(us.time, best.time, target) ++
+      [seconds(us.compiling), us.peak, hd(them).peak, figure(us.loss, 4), figure(best.loss, 4)]
   end
 
-  defp measure(trainer, passes) do
-    {loss, side} = trainer.([])
-    {plain_loss, plain_side} = trainer.(disabled_passes: passes)
-    [ours, plain] = in_turn([side, plain_side])
+  defp ours({kind, shape} = network) do
+    {compiling, peak} =
+      in_new_vm("training/first_steps.exs", Enum.map([kind | Tuple.to_list(shape)], &to_string/1))
 
-    [spread(ours), figure(loss, 4), spread(plain), figure(plain_loss, 4)] ++
-      ratio(ours, plain, 1.0)
+    train = Networks.compile(network)
+    train.(@first_steps)
+    time = fn count -> timed(fn -> train.(count) end).(1) / count end
+    %{label: "", train: train, time: time, peak: peak, compiling: compiling}
   end
 
-  # Both sides start from one state, since Axon may draw other weights for a model that is built again.
-  defp trainer({kind, shape}) do
-    options = [from_logits: true, sparse: true, reduction: :mean]
-    loss = &Axon.Losses.categorical_cross_entropy(&1, &2, options)
-    model = Axon.input("x") |> network(kind) |> Axon.dense(@classes)
-    {init, step} = Axon.Loop.train_step(model, loss, Polaris.Optimizers.adam(), seed: 1)
+  defp peer(name, {kind, _shape} = network) do
+    peer = Peer.start(Runtimes.python(:training), "training_side.py")
 
-    batch = EXLA.jit_apply(fn -> batch(shape) end, [])
-    first = EXLA.jit_apply(init, [batch, Axon.ModelState.empty()])
+    batch =
+      for x <- Tuple.to_list(Networks.batch(network)),
+          do: Peer.array(x.type, x.shape, Nx.to_binary(x))
 
-    fn opts ->
-      step = EXLA.compile(step, [batch, first], opts)
+    settings = [Networks.learning_rate(network), Networks.folder(network)]
 
-      train =
-        &Nx.to_number(Enum.reduce(1..&1, first, fn _, state -> step.(batch, state) end).loss)
-
-      {train.(5), fn count -> timed(fn -> train.(count) end).(1) / count end}
-    end
-  end
-
-  defp batch(shape) do
-    {inputs, _key} = Nx.Random.normal(Nx.Random.key(1), shape: shape)
-    {inputs, Nx.remainder(Nx.iota({elem(shape, 0)}), @classes)}
-  end
-
-  defp network(x, :mlp),
-    do: x |> Axon.dense(512, activation: :relu) |> Axon.dense(512, activation: :relu)
-
-  defp network(x, :cnn) do
-    [32, 64, 64]
-    |> Enum.reduce(x, fn features, x ->
-      x
-      |> Axon.conv(features, kernel_size: 3, padding: :same, use_bias: false)
-      |> Axon.batch_norm()
-      |> Axon.relu()
-      |> Axon.max_pool(kernel_size: 2)
-    end)
-    |> Axon.flatten()
-  end
-
-  defp network(x, :transformer) do
-    {hidden, _attention, _cross_attention, _cache, _bias} =
-      Bumblebee.Layers.Transformer.block(x,
-        name: "block",
-        num_attention_heads: 4,
-        hidden_size: 256,
-        ffn: [intermediate_size: 1024, activation: :gelu]
-      )
-
-    Axon.nx(hidden, &Nx.mean(&1, axes: [1]))
+    %{
+      label: if(name == "jax", do: " (JAX)", else: ""),
+      peak: Peer.request(peer, ["prepare", name, kind] ++ batch ++ settings),
+      train: &Peer.request(peer, ["train", &1]),
+      time: &Peer.request(peer, ["time", &1])
+    }
   end
 end

@@ -6,6 +6,7 @@ defmodule Bench.Training.Networks do
   @compile {:no_warn_undefined, Bumblebee}
 
   @classes 10
+  @pretrained [:distilbert, :distilbert_bf16]
 
   @typedoc "A kind of network, and the shape of its input."
   @type t :: {atom(), tuple()}
@@ -13,8 +14,49 @@ defmodule Bench.Training.Networks do
   @type trainer :: %{step: function(), batch: tuple(), state: map()}
 
   @spec learning_rate(t()) :: float()
-  def learning_rate({kind, _shape}) when kind in [:distilbert, :distilbert_bf16], do: 2.0e-5
+  def learning_rate({kind, _shape}) when kind in @pretrained, do: 2.0e-5
   def learning_rate(_network), do: 1.0e-3
+
+  @spec pretrained?(t()) :: boolean()
+  def pretrained?({kind, _shape}), do: kind in @pretrained
+
+  @doc "Where its pretrained weights are, if it has any."
+  @spec folder(t()) :: Path.t()
+  def folder(network),
+    do:
+      if(pretrained?(network),
+        do: elem(EXLA.Test.Pretrained.repository(:distilbert), 1),
+        else: ""
+      )
+
+  @doc """
+  A function that takes so many further steps, and returns the loss of the last.
+  `report` is told the seconds that compiling took.
+  """
+  @spec compile(t(), (float() -> term())) :: (pos_integer() -> float())
+  def compile(network, report \\ & &1) do
+    %{step: step, batch: batch, state: state} = trainer(network)
+
+    {microseconds, step} =
+      :timer.tc(fn -> EXLA.compile(step, Nx.to_template({batch, state}) |> Tuple.to_list()) end)
+
+    report.(microseconds / 1.0e6)
+    key = make_ref()
+    Process.put(key, state)
+
+    # The state's loss is the mean of all steps so far.
+    total = fn ->
+      with %{loss: mean, i: count} <- Process.get(key),
+           do: Nx.to_number(mean) * Nx.to_number(count)
+    end
+
+    fn count ->
+      for _ <- 2..count//1, do: Process.put(key, step.(batch, Process.get(key))) && :ok
+      before = total.()
+      Process.put(key, step.(batch, Process.get(key)))
+      total.() - before
+    end
+  end
 
   @spec trainer(t()) :: trainer()
   def trainer(network) do
@@ -32,7 +74,7 @@ defmodule Bench.Training.Networks do
   def batch({kind, shape}) do
     draw = fn key ->
       {inputs, _key} =
-        if kind in [:distilbert, :distilbert_bf16],
+        if kind in @pretrained,
           do: Nx.Random.randint(key, 1000, 30_000, shape: shape),
           else: Nx.Random.normal(key, shape: shape)
 
@@ -42,7 +84,7 @@ defmodule Bench.Training.Networks do
     EXLA.jit_apply(draw, [Nx.Random.key(1)])
   end
 
-  defp model({kind, _shape}) when kind in [:distilbert, :distilbert_bf16] do
+  defp model({kind, _shape}) when kind in @pretrained do
     repository = EXLA.Test.Pretrained.repository(:distilbert)
     {:ok, spec} = Bumblebee.load_spec(repository, architecture: :for_sequence_classification)
     spec = Bumblebee.configure(spec, num_labels: @classes)

@@ -57,7 +57,9 @@ defmodule EXLA.Defn.LoopGradient do
   defp first_half(list), do: Enum.take(list, div(length(list), 2))
 
   @doc "Adds the loop. `step` takes and gives its whole state, and `forward` the first half."
-  @spec lower(T.t(), [Value.t()], ([Value.t()] -> Value.t()), {step(), step()}, boolean()) :: [Value.t()]
+  @spec lower(T.t(), [Value.t()], ([Value.t()] -> Value.t()), {step(), step()}, boolean()) :: [
+          Value.t()
+        ]
   def lower(%T{data: %Expr{args: args}}, initial, continue?, {step, forward}, hooks?) do
     [_start, state, _condition, body] = Enum.map(args, &Nodes.leaves/1)
     {values, gradient} = Enum.split(initial, div(length(initial), 2))

@@ -125,8 +125,11 @@ defmodule EXLA.Defn.Lowering do
 
     final =
       case steps do
-        [step] -> HLO.while(store.(initial), continue?, step)
-        [step, forward] -> LoopGradient.lower(node, store.(initial), continue?, {step, forward}, effects?)
+        [step] ->
+          HLO.while(store.(initial), continue?, step)
+
+        [step, forward] ->
+          LoopGradient.lower(node, store.(initial), continue?, {step, forward}, effects?)
       end
 
     pack(restore.(final), node)

@@ -5,31 +5,26 @@ defmodule EXLA.Fusion.Reduction do
 
   alias EXLA.Fusion.{Formula, Group, View}
   alias EXLA.Graph
-  alias EXLA.Graph.Operation
   alias EXLA.StableHLO.{Kernels, Value}
 
   @enforce_keys [:formula, :matrix, :results]
-  defstruct @enforce_keys ++ [replaces: [], least_block: 1]
+  defstruct @enforce_keys ++ [least_block: 1]
 
   @typedoc """
-  The first of the `:results` is the last to be computed. A view is not taken if it would cut the axes
-  so finely that the innermost two have fewer elements than `:least_block`.
+  A view is not taken if it would cut the axes so finely that the innermost two
+  have fewer elements than `:least_block`.
   """
   @type t :: %__MODULE__{
           formula: Formula.t(),
           matrix: Group.matrix(),
           results: [Value.t(), ...],
-          replaces: [Operation.t()],
           least_block: pos_integer()
         }
-
-  @spec root(t()) :: Value.t()
-  def root(%{results: [root | _]}), do: root
 
   @doc "Adds the call, and gives what stands for each result. Views look into what `graph` has producers for."
   @spec emit(t(), Graph.t()) :: %{Value.t() => Value.t()}
   def emit(%{formula: formula, matrix: {rows, columns, factors}} = call, graph) do
-    spread = %View{source: root(call), factors: factors}
+    spread = %View{source: hd(call.results), factors: factors}
 
     {views, sizes} =
       Enum.map_reduce(formula.operands, Enum.map(factors, &elem(&1, 0)), fn operand, sizes ->

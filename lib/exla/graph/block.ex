@@ -49,7 +49,8 @@ defmodule EXLA.Graph.Block do
   @doc "Whether two blocks are sure to be one."
   @spec same?(Graph.t(), t(), t()) :: boolean()
   def same?(graph, a, b) do
-    a.tensor == b.tensor and a.sizes == b.sizes and Enum.all?(Enum.zip_with(a.starts, b.starts, &equal?(graph, &1, &2)))
+    a.tensor == b.tensor and a.sizes == b.sizes and
+      Enum.all?(Enum.zip_with(a.starts, b.starts, &equal?(graph, &1, &2)))
   end
 
   defp new(graph, x, starts, sizes) do

@@ -28,6 +28,27 @@ defmodule EXLA.Graph.Region do
   def inputs(region),
     do: MapSet.new(region.results ++ Enum.flat_map(region.operations, &Operation.inputs/1))
 
+  @doc "Moves each operation that is needed before its place up to there."
+  @spec sort(t()) :: t()
+  def sort(%{operations: operations} = region) do
+    waiting =
+      for operation <- operations, x <- operation.results, into: %{}, do: {x.id, operation}
+
+    {sorted, _none} = Enum.reduce(operations, {[], waiting}, &place/2)
+    %{region | operations: Enum.reverse(sorted)}
+  end
+
+  defp place(%{results: [%{id: id} | _]}, {_sorted, waiting} = state)
+       when not is_map_key(waiting, id),
+       do: state
+
+  defp place(operation, {sorted, waiting}) do
+    waiting = Map.drop(waiting, Enum.map(operation.results, & &1.id))
+    first = for %{id: id} <- Operation.inputs(operation), is_map_key(waiting, id), do: waiting[id]
+    {sorted, waiting} = Enum.reduce(first, {sorted, waiting}, &place/2)
+    {[operation | sorted], waiting}
+  end
+
   @doc "Whether `test` holds for every operation, those of nested regions included."
   @spec all?(t(), (Operation.t() -> boolean())) :: boolean()
   def all?(region, test),

@@ -59,7 +59,9 @@ defmodule EXLA.Pass.Monoid do
     end
   end
 
-  defp affordable?(graph, x) do
+  @doc "Whether a kernel may have all of a value in memory."
+  @spec affordable?(Graph.t(), Value.t()) :: boolean()
+  def affordable?(graph, x) do
     producer = Graph.producer(graph, Graph.unreshaped(graph, x))
 
     Typespec.bytes(x.typespec) <= @most_bytes_computed or producer == nil or

@@ -26,11 +26,17 @@ defmodule EXLA.Pass.Weights do
 
   @doc "The argument that a factor is read from, if it counts as weights."
   @spec source(t(), Factor.t(), Graph.t()) :: Value.t() | nil
-  def source(%{arguments: arguments, target: target}, factor, graph) do
+  def source(weights, factor, graph) do
+    matrix = matrix(weights, factor, graph)
+    if matrix && matrix.id in weights.arguments, do: matrix
+  end
+
+  @doc "The value that a factor is read from, if it is as large as weights are."
+  @spec matrix(t(), Factor.t(), Graph.t()) :: Value.t() | nil
+  def matrix(%{target: target}, factor, graph) do
     with true <- Value.size(factor.value) >= Target.least(target, @least),
          true <- Factor.size(factor, :free) >= Target.least(target, @least_columns, 2),
          %View{source: source} <- Call.view({Factor.right(factor), :either}, 1, graph),
-         true <- source.id in arguments,
          do: source,
          else: (_other -> nil)
   end

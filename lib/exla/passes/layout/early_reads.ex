@@ -11,6 +11,7 @@ defmodule EXLA.Passes.Layout.EarlyReads do
   alias EXLA.StableHLO.{Constants, Control, Elementwise, Indexing, Reduction, Shaping, Value}
 
   @updates [:dynamic_update_slice, :scatter, :if, :while]
+  @least_share 8
 
   @typedoc "The reads that each update waits for, by its first result."
   @type waits :: %{Value.t() => [Value.t()]}
@@ -60,7 +61,7 @@ defmodule EXLA.Passes.Layout.EarlyReads do
     reads =
       for operation <- early,
           x in Operation.inputs(operation),
-          read = Enum.filter(operation.results, &(&1 in needed and small?(&1, target))),
+          read = Enum.filter(operation.results, &(&1 in needed and part?(&1, x, target))),
           do: read
 
     case {Enum.concat(reads), Enum.any?(late, &(x in Operation.inputs(&1)))} do
@@ -92,10 +93,16 @@ defmodule EXLA.Passes.Layout.EarlyReads do
     end)
   end
 
-  defp small?(%{typespec: %{type: {_kind, bits}}} = x, target),
-    do: bits >= 8 and Value.size(x) > 0 and not InPlace.large?(x, target)
+  # To hold a read back costs a pass over it.
+  defp part?(read, x, target) do
+    whole_bytes?(read) and
+      (not InPlace.large?(read, target) or @least_share * Value.size(read) <= Value.size(x))
+  end
 
-  defp small?(_token, _target), do: false
+  defp small?(x, target), do: whole_bytes?(x) and not InPlace.large?(x, target)
+
+  defp whole_bytes?(%{typespec: %{type: {_kind, bits}}} = x), do: bits >= 8 and Value.size(x) > 0
+  defp whole_bytes?(_token), do: false
 
   # The place of an operand by which an update can be held back: an index, a predicate or a counter.
   defp handle(%{name: :dynamic_update_slice}, _target), do: 2
@@ -128,11 +135,15 @@ defmodule EXLA.Passes.Layout.EarlyReads do
        when kind in [:f, :bf, :f8_e4m3fn],
        do: x |> Elementwise.bitcast({:u, bits}) |> computed_once() |> Elementwise.bitcast(type)
 
+  defp computed_once(%{typespec: %{shape: {}}} = x),
+    do: x |> Shaping.reshape({1}) |> computed_once() |> Shaping.reshape({})
+
   defp computed_once(x) do
-    x
-    |> Shaping.reshape({Value.size(x)})
-    |> Reduction.reduce_window(Constants.constant(0, Value.type(x)), [1], [], fn _zero, x -> x end)
-    |> Shaping.reshape(Value.shape(x))
+    window = for _axis <- Value.axes(x), do: 1
+
+    Reduction.reduce_window(x, Constants.constant(0, Value.type(x)), window, [], fn _zero, x ->
+      x
+    end)
   end
 
   # The barrier keeps XLA from seeing that both choices are one.

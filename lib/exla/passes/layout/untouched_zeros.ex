@@ -7,7 +7,7 @@ defmodule EXLA.Passes.Layout.UntouchedZeros do
   @behaviour EXLA.Pass
 
   alias EXLA.{Graph, Pass, Target, Typespec}
-  alias EXLA.Graph.Operation
+  alias EXLA.Graph.{Loop, Operation}
   alias EXLA.StableHLO.{Kernels, Value}
 
   # Less is written sooner than the system is asked.
@@ -21,7 +21,7 @@ defmodule EXLA.Passes.Layout.UntouchedZeros do
 
     Pass.rewrite_each(graph, [:dynamic_update_slice, :while, :custom_call], __MODULE__, fn
       %{results: [first | _]} = operation, graph when is_map_key(outermost, first.id) ->
-        replace(operation, Enum.filter(overwritten(operation), &zeros?(graph, &1, target)))
+        replace(operation, Enum.filter(overwritten(operation, graph), &zeros?(graph, &1, target)))
 
       _nested, _graph ->
         nil
@@ -29,17 +29,21 @@ defmodule EXLA.Passes.Layout.UntouchedZeros do
   end
 
   # The operands that are changed in place, each with its position, and whether most of it is.
-  defp overwritten(%{name: :while, operands: state, regions: [_condition, body]}) do
+  defp overwritten(%{name: :while, operands: state, regions: [_condition, body]} = loop, graph) do
+    times = Loop.steps(loop, graph) || 1
+
     updated =
-      for step <- body.operations, update?(step) and not dense?(step), do: hd(step.operands)
+      for step <- body.operations,
+          update?(step) and not dense?(step, times),
+          do: hd(step.operands)
 
     for {{initial, parameter}, position} <- Enum.with_index(Enum.zip(state, body.parameters)),
         parameter in updated,
         do: {initial, position, false}
   end
 
-  defp overwritten(operation),
-    do: if(update?(operation), do: [{hd(operation.operands), 0, dense?(operation)}], else: [])
+  defp overwritten(operation, _graph),
+    do: if(update?(operation), do: [{hd(operation.operands), 0, dense?(operation, 1)}], else: [])
 
   defp update?(%{operands: [x, part | _starts]} = operation) do
     (operation.name == :dynamic_update_slice or Operation.kernel(operation) == "update") and
@@ -48,7 +52,8 @@ defmodule EXLA.Passes.Layout.UntouchedZeros do
 
   defp update?(_other), do: false
 
-  defp dense?(%{operands: [x, part | _starts]}), do: 2 * Value.size(part) > Value.size(x)
+  defp dense?(%{operands: [x, part | _starts]}, times),
+    do: 2 * times * Value.size(part) > Value.size(x)
 
   defp zeros?(graph, {value, _position, _dense?}, target) do
     elem(Value.type(value), 1) >= 8 and Graph.zeros?(graph, value) and

@@ -123,7 +123,7 @@ defmodule EXLA.Passes.Loops.ReplayedLoops do
         {Sums.add_step(sums, so_far, read), Enum.map(deferred, &read[&1])}
       end,
       deferred: Enum.map(deferred, & &1.typespec),
-      finish: &Sums.add_products(sums, &3, Map.new(Enum.zip(kept ++ deferred, &1 ++ &2)))
+      finish: &Sums.add_later(sums, &3, Map.new(Enum.zip(kept ++ deferred, &1 ++ &2)))
     }
 
     Reversal.pull_back(loop, steps, field(state, :first), field(gradient, :first), target)

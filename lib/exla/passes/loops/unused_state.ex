@@ -33,7 +33,10 @@ defmodule EXLA.Passes.Loops.UnusedState do
       ]
 
       typespecs = Enum.map(only.(results), & &1.typespec)
-      fewer = Pass.again(loop, operands: only.(loop.operands), typespecs: typespecs, regions: regions)
+
+      fewer =
+        Pass.again(loop, operands: only.(loop.operands), typespecs: typespecs, regions: regions)
+
       Map.new(Enum.zip(only.(results), fewer))
     end
   end

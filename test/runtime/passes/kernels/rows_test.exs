@@ -142,6 +142,87 @@ defmodule EXLA.Passes.RowsTest do
     end
   end
 
+  describe "with several results" do
+    # The gradients of a norm's input, scale and shift, after something else has been done in between.
+    defp trained(x, scale, axes) do
+      [normed, mean, variance] = batch_norm(x, axes)
+      later = HLO.sine(HLO.multiply(normed, scale))
+      centred = HLO.subtract(x, mean)
+      slope = HLO.divide(mean(HLO.multiply(later, centred), axes), variance)
+
+      of_input =
+        later |> HLO.subtract(mean(later, axes)) |> HLO.subtract(HLO.multiply(centred, slope))
+
+      [of_input, HLO.sum(HLO.multiply(later, normed), [0]), HLO.sum(later, [0])]
+    end
+
+    defp whole_results(inputs, fun, shape) do
+      for [_line, results] <- Regex.scan(~r/"exla_formula".*-> (.*)/, text(inputs, fun)),
+          do: length(String.split(results, shape)) - 1
+    end
+
+    test "a norm's gradient is one call for each way of reducing, and no step between is stored" do
+      inputs = [noise({70, 40}), noise({40})]
+
+      for {axes, stored} <- [{[0], [1, 1]}, {[1], [1, 1, 0]}], fun = &trained(&1, &2, axes) do
+        assert whole_results(inputs, fun, "70x40") == stored
+        assert_fuses(@kernel, inputs, fun, within: 1.0e-5)
+      end
+    end
+
+    test "a value that two operands lead up to is stored rather than computed again" do
+      fun = fn x, y ->
+        sum = HLO.add(x, y)
+        rms_norm(HLO.multiply(HLO.sine(rms_norm(sum)), sum))
+      end
+
+      inputs = [noise({70, 40}), noise({70, 40})]
+      assert whole_results(inputs, fun, "70x40") == [2, 1]
+      assert_fuses(@kernel, inputs, fun, within: 1.0e-5)
+    end
+
+    test "a maximum is found again, by a later call or by XLA" do
+      for type <- [f: 32, bf: 16], wrap <- [& &1, &rms_norm/1] do
+        hits = fn x ->
+          y =
+            widen(
+              EXLA.Ops.lower(:exp, x.typespec, [EXLA.Ops.lower(:multiply, x.typespec, [x, x])])
+            )
+
+          largest = widen(EXLA.Ops.Types.cast(row_maximum(y), type))
+          later = HLO.sine(HLO.subtract(y, largest))
+          wrap.(HLO.select(HLO.compare(y, :eq, largest), HLO.add(HLO.abs(later), 1), 0))
+        end
+
+        rows = Enum.chunk_every(run([noise({70, 40}, type)], hits), 40)
+        assert Enum.all?(rows, &(Enum.max(&1) >= 1))
+      end
+    end
+
+    test "an optimizer reads its operands once, whatever their shape" do
+      update = fn weights, gradient, moment ->
+        moment = HLO.add(HLO.multiply(moment, 0.5), gradient)
+        [HLO.subtract(weights, HLO.multiply(moment, 0.25)), moment]
+      end
+
+      for shape <- [{4099}, {3, 3072}, {3, 3, 64, 10}, {70_001, 1}] do
+        inputs = for _ <- 1..3, do: whole(shape)
+        assert operations(inputs, update) == [@kernel]
+        assert_fuses(@kernel, inputs, update)
+      end
+
+      refute fires?(:rows, List.duplicate(whole({70_001}), 3), update, donate: [{0, 0}, {2, 1}])
+      refute fires?(:rows, List.duplicate(whole({40, 40}), 3), update)
+      refute fires?(:rows, List.duplicate(whole({4099}), 3), &hd(update.(&1, &2, &3)))
+    end
+
+    test "a chain that is too long for one formula is several" do
+      chain = &Enum.reduce(1..40, &1, fn _, x -> rms_norm(HLO.add(x, 1)) end)
+      assert [@kernel] = Enum.uniq(operations([noise({8, 64})], chain))
+      assert_fuses(@kernel, [noise({8, 64})], chain, within: 1.0e-5)
+    end
+  end
+
   test "a broadcast along any axis is read where it lies" do
     pairs = &variance(HLO.subtract(HLO.reshape(&1, {30, 1, 32}), HLO.reshape(&2, {1, 20, 32})))
     scaled = &HLO.multiply(rms_norm(&1), &2)

@@ -52,7 +52,6 @@ defmodule EXLA.Passes.Kernels.Products.Fused do
   # The target, its second operand, and how it is to multiply by that.
   defp kernel(left, right, %{graph: graph} = scope, weights) do
     plain = &{"exla_product", {Factor.right(right), :either}, &1}
-    source = Weights.source(weights, right, graph)
 
     case {Weights.quantized(right, graph), Weights.narrowed(weights, right, graph)} do
       {{panels, layout}, _format} ->
@@ -60,21 +59,33 @@ defmodule EXLA.Passes.Kernels.Products.Fused do
         {"exla_quantized_product", {whole, :any}, Panels.config(layout)}
 
       {nil, nil} ->
-        source && (Factor.size(left, :free) == 1 or pays?(left, source, scope)) && plain.([])
+        pays?(left, right, scope, weights) && plain.([])
 
       {nil, format} ->
         plain.(weights: to_string(format), byte_words: true)
     end
   end
 
-  # XLA is slower at moving the left factor than the plain GEMM is at reading it in place.
-  # That is also the quicker for weights that the program trains, and outside a loop uses only once.
-  defp pays?(left, source, %{graph: graph, looped?: looped?}) do
-    updates? = &match?(%{name: name} when name in [:add, :subtract], &1)
-    once? = not looped? and Enum.any?(Graph.users(graph, source), updates?)
+  # The plain GEMM reads the left factor in place, where XLA would be slow to move it. It is also the
+  # quicker for weights that are used only once, unless they would have to be widened for it.
+  defp pays?(left, right, %{graph: graph} = scope, weights) do
+    source = Weights.source(weights, right, graph)
+    matrix = Weights.matrix(weights, right, graph)
 
-    Call.view({Factor.left(left), :rows}, 1, graph) != nil and
-      not (once? and Value.type(source) == {:f, 32})
+    cond do
+      source && Factor.size(left, :free) == 1 -> true
+      !matrix or !Call.view({Factor.left(left), :rows}, 1, graph) -> false
+      Value.type(matrix) in [bf: 16, f: 16] -> true
+      true -> source != nil and (scope.looped? or not trained?(source, graph))
+    end
+  end
+
+  defp trained?(weights, graph) do
+    Value.type(weights) == {:f, 32} and
+      Enum.any?(
+        Graph.users(graph, weights),
+        &match?(%{name: name} when name in [:add, :subtract], &1)
+      )
   end
 
   defp fits?(%{operands: operands, results: [result]} = product) do

@@ -17,7 +17,10 @@ defmodule EXLA.Passes.Loops.ReplayedLoops.Residuals do
     costly = for %{name: name, results: results} <- forward, name in @costly, do: results
 
     graph = Graph.new(backward, 0)
-    kept = Enum.reduce(values, MapSet.new(state ++ Enum.concat(costly)), &move(&1, &2, forward, graph))
+
+    kept =
+      Enum.reduce(values, MapSet.new(state ++ Enum.concat(costly)), &move(&1, &2, forward, graph))
+
     kept = Enum.filter(values, &(&1 in kept))
     read = Region.inputs(Graph.part(backward, kept ++ gradients, backward.results))
     Enum.filter(kept, &(&1 in read))

@@ -45,7 +45,8 @@ defmodule EXLA.Passes.Loops.ReplayedLoops.Twins do
     {between, [_first | earlier]} = Enum.split_while(done, &(&1 != first))
     {needed, read} = needed(between, second)
 
-    with false <- Enum.any?(first.results, &(&1 in read)) or Enum.any?(needed, &Operation.effects?/1),
+    with false <-
+           Enum.any?(first.results, &(&1 in read)) or Enum.any?(needed, &Operation.effects?/1),
          both = concatenate(first, second),
          classes = settle(both, by_initial(both.operands, graph)),
          true <- Enum.any?(classes, &shared?(&1, first)) do
