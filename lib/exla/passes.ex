@@ -55,6 +55,7 @@ defmodule EXLA.Passes do
       # It shortens the sums that the next two may take.
       {:long_sums, Reductions.LongSums, :wide_sums?},
       {:reduce, Reductions.Reduce, :kernels?},
+      {:pool_gradients, Reductions.PoolGradients, :kernels?},
       {:pool, Reductions.Pool, :kernels?}
     ],
 

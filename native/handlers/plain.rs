@@ -45,12 +45,12 @@ kernels! {
 
     Pool = "exla_pool" |call, context| {
         let ([x], [out]) = call.host_buffers()?;
-        let windows = reduce::Windows {
-            sizes: numbers(call, "sizes")?,
-            strides: numbers(call, "strides")?,
-            padding: numbers(call, "padding")?,
-        };
-        reduce::pool(context, fold(call)?, &windows, &x, out)
+        reduce::pool(context, fold(call)?, &windows(call)?, &x, out)
+    }
+
+    PoolGradient = "exla_pool_gradient" |call, context| {
+        let ([x, filler, gradient], [out]) = call.host_buffers()?;
+        reduce::pool_gradient(context, fold(call)?, &windows(call)?, [&x, &filler, &gradient], out)
     }
 
     Scan = "exla_scan" |call, context| {
@@ -144,6 +144,14 @@ kernels! {
 
 fn fold(call: &Call) -> Result<Fold> {
     Ok(Fold::named(call.string("operation")?)?)
+}
+
+fn windows(call: &Call) -> Result<reduce::Windows> {
+    Ok(reduce::Windows {
+        sizes: numbers(call, "sizes")?,
+        strides: numbers(call, "strides")?,
+        padding: numbers(call, "padding")?,
+    })
 }
 
 fn sliding<'a>(call: &Call<'a>) -> Result<Sliding<'a>> {

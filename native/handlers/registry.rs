@@ -46,6 +46,7 @@ pub fn register(plugin: &Plugin) -> Result<()> {
     host.kernel::<plain::Reduce>()?;
     host.kernel::<plain::Position>()?;
     host.kernel::<plain::Pool>()?;
+    host.kernel::<plain::PoolGradient>()?;
     host.kernel::<plain::Scan>()?;
     host.kernel::<plain::Transpose>()?;
     host.kernel::<plain::Update>()?;

@@ -1,25 +1,17 @@
 //! The maximum, minimum or sum of each window along the middle two of four axes. A window's rows
 //! are combined first and its columns then, so that both steps run along memory.
 
-use std::ops::Range;
-
 use super::monoid::{Arithmetic, Fold, Monoid, with_extreme};
 use super::pieces::{Grid, Piece};
+use super::window::{Window, Windows};
 use crate::context::{Context, Threads};
 use crate::dtype::with_type;
-use crate::error::{Error, Result, require};
+use crate::error::{Result, require};
 use crate::shape::{Input, Output};
 use crate::simd::vectorised;
 
 /// About how many elements of a row are worked on at once.
 const TILE: usize = 4096;
-
-/// Each is down and across. The padding is that before the first element.
-pub struct Windows {
-    pub sizes: [i64; 2],
-    pub strides: [i64; 2],
-    pub padding: [i64; 2],
-}
 
 pub fn pool(context: Context, fold: Fold, windows: &Windows, x: &Input, out: Output) -> Result<()> {
     let dtype = x.shape.dtype();
@@ -28,43 +20,6 @@ pub fn pool(context: Context, fold: Fold, windows: &Windows, x: &Input, out: Out
             with_type!(dtype, T in floats => by(Arithmetic::<T, true>::default(), context.threads, windows, x, out))
         }
         _ => with_extreme!(dtype, fold, by(context.threads, windows, x, out)),
-    }
-}
-
-/// A window along an axis of `dim` elements, before which there is `padding`.
-#[derive(Clone, Copy)]
-struct Window {
-    dim: usize,
-    size: usize,
-    stride: usize,
-    padding: usize,
-}
-
-impl Window {
-    /// It must meet an element at each of its positions, and not be much larger than the axis.
-    fn new(windows: &Windows, axis: usize, dim: usize, positions: usize) -> Result<Self> {
-        let read = |name, both: [i64; 2], allowed: Range<usize>| match both[axis] as usize {
-            value if allowed.contains(&value) => Ok(value),
-            _ => Err(Error::Argument(format!("cannot pool {dim} with the {name} {both:?}"))),
-        };
-        let size = read("sizes", windows.sizes, 1..3 * dim + 1)?;
-        let stride = read("strides", windows.strides, 1..3 * dim + 1)?;
-        let padding = read("padding", windows.padding, 0..size)?;
-        let most = (padding + dim).div_ceil(stride);
-        require!(positions <= most, "a window has {most} positions, not {positions}");
-        Ok(Self { dim, size, stride, padding })
-    }
-
-    /// How many elements, padding included, lie under `count` positions.
-    fn span(self, count: usize) -> usize {
-        (count - 1) * self.stride + self.size
-    }
-
-    /// The elements under `count` positions from `first` on, and how much padding comes before.
-    fn covered(self, first: usize, count: usize) -> (Range<usize>, usize) {
-        let start = first * self.stride;
-        let end = (start + self.span(count) - self.padding).min(self.dim);
-        (start.saturating_sub(self.padding)..end, self.padding.saturating_sub(start))
     }
 }
 
