@@ -14,6 +14,7 @@ defmodule EXLA.Passes do
     simplify: [
       # Every later pass needs to see where a value in a loop comes from.
       {:unchanged_state, Simplify.UnchangedState, :any},
+      {:random_bits, Simplify.RandomBits, :kernels?},
       {:grouped_heads, Simplify.GroupedHeads, :kernels?},
       {:repeated_rows, Simplify.RepeatedRows, :any},
       {:sliced_products, Simplify.SlicedProducts, :cpu_plugin?},

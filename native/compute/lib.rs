@@ -6,7 +6,8 @@
 //! - [`gemm`] multiplies matrices, and [`attention`] and [`convolution`] are built on it;
 //! - [`formula`] runs elementwise work and reductions that are given as data, in f32;
 //! - [`reduce`], [`sort`], [`elementwise`] and [`movement`] take any type of number;
-//! - [`linalg`] decomposes matrices.
+//! - [`linalg`] decomposes matrices;
+//! - [`threefry`] makes random bits.
 
 pub mod attention;
 mod context;
@@ -32,6 +33,7 @@ pub mod subnormals;
 mod sums;
 #[cfg(test)]
 mod testing;
+pub mod threefry;
 mod view;
 
 pub use context::{Context, ThreadPool};

@@ -2,7 +2,7 @@
 
 use exla_compute::convolution::{self, Sliding};
 use exla_compute::reduce::{self, Fold};
-use exla_compute::{DType, Input, Layout, View, gemm, linalg, movement, sort};
+use exla_compute::{DType, Input, Layout, View, gemm, linalg, movement, sort, threefry};
 
 use super::context::kernels;
 use super::views::numbers;
@@ -57,6 +57,14 @@ kernels! {
         let ([x], [out]) = call.host_buffers()?;
         let axis = call.integer("axis")? as usize;
         reduce::scan(context, fold(call)?, axis, call.flag("reverse"), &x, out)
+    }
+
+    /// With the attribute `counters`, the words are only the first of each key.
+    Threefry = "exla_threefry" |call, context| {
+        let ([first, second, k0, k1, k2, even, odd], [out]) = call.host_buffers()?;
+        let counters = call.optional_integers("counters").map(|_| numbers(call, "counters"));
+        let cipher = threefry::Cipher { keys: [&k0, &k1, &k2], rotations: [&even, &odd] };
+        threefry::encrypt(context, &cipher, [&first, &second], counters.transpose()?, out)
     }
 
     Transpose = "exla_transpose" |call, context| {

@@ -48,6 +48,7 @@ pub fn register(plugin: &Plugin) -> Result<()> {
     host.kernel::<plain::Pool>()?;
     host.kernel::<plain::PoolGradient>()?;
     host.kernel::<plain::Scan>()?;
+    host.kernel::<plain::Threefry>()?;
     host.kernel::<plain::Transpose>()?;
     host.kernel::<plain::Update>()?;
     host.kernel::<plain::Zeros>()?;
