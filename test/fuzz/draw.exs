@@ -11,6 +11,7 @@ defmodule EXLA.Fuzz.Draw do
 
   alias EXLA.Fuzz.Draw.{
     Big,
+    Ciphers,
     Control,
     Convolutions,
     Corners,
@@ -19,6 +20,7 @@ defmodule EXLA.Fuzz.Draw do
     Indexing,
     Layers,
     Linear,
+    Pools,
     Reducing,
     Scope,
     Serving,
@@ -81,6 +83,8 @@ defmodule EXLA.Fuzz.Draw do
       {:float,
        ~w(huge_stride empty_product many_systems transposed_product transposed_product branching_fold
           repeated_row embedding softmax)a},
+    ciphers: {:integer, ~w(cipher)a},
+    pools: {:float, ~w(extreme_gradient extreme_gradient sum_gradient ring)a},
     decompositions: {:float, ~w(factor factor factor ring)a},
     weights: {:float, ~w(weigh weigh weigh weigh_windows ring)a}
   ]
@@ -91,12 +95,14 @@ defmodule EXLA.Fuzz.Draw do
   @host_cycle 53
 
   @movers [
+    Ciphers,
     Control,
     Convolutions,
     Corners,
     Elementwise,
     Indexing,
     Linear,
+    Pools,
     Reducing,
     Shaping,
     Updates

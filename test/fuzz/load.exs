@@ -5,6 +5,7 @@ files =
   ~w(number radius tensor program quantizing printer layer single reach repeat bounds/elementwise
      bounds/accumulation bounds/sums bounds/narrowing bounds direct reference draw/data draw/scope
      draw/elementwise draw/shaping draw/indexing draw/reducing draw/linear draw/control draw/layers
+     draw/ciphers draw/pools
      draw/big draw/convolutions draw/updates draw/serving draw/corners draw ops/signature ops check
      child shrink inventory fuzz) ++ nx
 

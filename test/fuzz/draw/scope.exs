@@ -44,7 +44,7 @@ defmodule EXLA.Fuzz.Draw.Scope do
   def emit(op, args), do: hd(emit_all(op, args))
 
   def emit_all(op, args) do
-    probe = for id <- 1..3, do: %Var{id: -id}
+    probe = for id <- 1..7, do: %Var{id: -id}
     infer = &get(:layer).infer(%Program{steps: [{&1, op, args}], results: &1}, Program.uses(args))
 
     case infer.(Enum.take(probe, result_count(op, args))) do

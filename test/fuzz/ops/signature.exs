@@ -106,12 +106,19 @@ defmodule EXLA.Fuzz.Ops.Signature do
 
   def of(:argsort, [x, _opts] = args), do: {spec({:s, 32}, dims(x)), args}
 
-  def of(op, [x, window, opts] = args) when op in @windows,
-    do:
-      is_list(opts[:padding]) && {spec(x.type, slid(dims(x), Tuple.to_list(window), opts)), args}
+  def of(op, [x, window, opts]) when op in @windows do
+    opts = Keyword.put_new(opts, :window_dilations, Enum.map(dims(x), fn _ -> 1 end))
+
+    is_list(opts[:padding]) &&
+      {spec(x.type, slid(dims(x), Tuple.to_list(window), opts)), [x, window, opts]}
+  end
 
   def of(:window_reduce, [x, _initial, window, opts, _fun] = args),
     do: with({out, _args} <- of(:window_sum, [x, window, opts]), do: {out, args})
+
+  def of(op, [x, _source, _initial, _window, opts] = args)
+      when op in [:window_scatter_max, :window_scatter_min],
+      do: is_list(opts[:padding]) && uniform(Enum.take(args, 3)) && {spec(x.type, dims(x)), args}
 
   def of(:dot, [x, x_contract, batch, y, y_contract, batch] = args) do
     free = &sizes(&1, axes(&1) -- (&2 ++ batch))
