@@ -14,6 +14,8 @@ defmodule EXLA.Passes do
     simplify: [
       # Every later pass needs to see where a value in a loop comes from.
       {:unchanged_state, Simplify.UnchangedState, :any},
+      # It knows a loop by all of its state, so it comes before `:unused_state`.
+      {:random_bits, Simplify.RandomBits, :kernels?},
       {:truths, Simplify.Truths, :any},
       {:grouped_heads, Simplify.GroupedHeads, :kernels?},
       {:repeated_rows, Simplify.RepeatedRows, :any},
@@ -64,6 +66,7 @@ defmodule EXLA.Passes do
       # It shortens the sums that the next two may take.
       {:long_sums, Reductions.LongSums, :wide_sums?},
       {:reduce, Reductions.Reduce, :kernels?},
+      {:pool_gradients, Reductions.PoolGradients, :kernels?},
       {:pool, Reductions.Pool, :kernels?}
     ],
 

@@ -2,7 +2,7 @@
 
 use exla_compute::convolution::{self, Sliding};
 use exla_compute::reduce::{self, Fold};
-use exla_compute::{DType, Input, Layout, View, gemm, linalg, movement, sort};
+use exla_compute::{DType, Input, Layout, View, gemm, linalg, movement, sort, threefry};
 
 use super::context::kernels;
 use super::views::numbers;
@@ -45,18 +45,26 @@ kernels! {
 
     Pool = "exla_pool" |call, context| {
         let ([x], [out]) = call.host_buffers()?;
-        let windows = reduce::Windows {
-            sizes: numbers(call, "sizes")?,
-            strides: numbers(call, "strides")?,
-            padding: numbers(call, "padding")?,
-        };
-        reduce::pool(context, fold(call)?, &windows, &x, out)
+        reduce::pool(context, fold(call)?, &windows(call)?, &x, out)
+    }
+
+    PoolGradient = "exla_pool_gradient" |call, context| {
+        let ([x, filler, gradient], [out]) = call.host_buffers()?;
+        reduce::pool_gradient(context, fold(call)?, &windows(call)?, [&x, &filler, &gradient], out)
     }
 
     Scan = "exla_scan" |call, context| {
         let ([x], [out]) = call.host_buffers()?;
         let axis = call.integer("axis")? as usize;
         reduce::scan(context, fold(call)?, axis, call.flag("reverse"), &x, out)
+    }
+
+    /// With the attribute `counters`, the words are only the first of each key.
+    Threefry = "exla_threefry" |call, context| {
+        let ([first, second, k0, k1, k2, even, odd], [out]) = call.host_buffers()?;
+        let counters = call.optional_integers("counters").map(|_| numbers(call, "counters"));
+        let cipher = threefry::Cipher { keys: [&k0, &k1, &k2], rotations: [&even, &odd] };
+        threefry::encrypt(context, &cipher, [&first, &second], counters.transpose()?, out)
     }
 
     Transpose = "exla_transpose" |call, context| {
@@ -144,6 +152,14 @@ kernels! {
 
 fn fold(call: &Call) -> Result<Fold> {
     Ok(Fold::named(call.string("operation")?)?)
+}
+
+fn windows(call: &Call) -> Result<reduce::Windows> {
+    Ok(reduce::Windows {
+        sizes: numbers(call, "sizes")?,
+        strides: numbers(call, "strides")?,
+        padding: numbers(call, "padding")?,
+    })
 }
 
 fn sliding<'a>(call: &Call<'a>) -> Result<Sliding<'a>> {

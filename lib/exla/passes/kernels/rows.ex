@@ -145,7 +145,7 @@ defmodule EXLA.Passes.Kernels.Rows do
 
   defp functions?(%{operations: operations}),
     do:
-      System.get_env("X") != "n" and length(operations) > 3 and
+      length(operations) > 3 and
         Enum.any?(operations, &(&1.name in @functions))
 
   # Rows end where an axis does, or divide one, so that a broadcast has strides.
