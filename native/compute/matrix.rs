@@ -96,6 +96,14 @@ impl<'a> Matrix<'a> {
         self.start.wrapping_add(index * self.size)
     }
 
+    /// With so many rows taken as one. Unless that is 1, they must follow each other without a gap.
+    #[inline(always)]
+    pub fn joined(self, times: usize) -> Self {
+        let ([rows, columns], [down, across]) = (self.sizes, self.strides);
+        assert!(times == 1 || (self.strides == [columns, 1] && rows.is_multiple_of(times)));
+        Self { sizes: [rows / times, columns * times], strides: [down * times, across], ..self }
+    }
+
     pub fn transposed(self) -> Self {
         let [rows, columns] = self.sizes;
         let [down, across] = self.strides;
@@ -254,6 +262,11 @@ impl<'a> MatrixMut<'a> {
 
     pub fn sizes(&self) -> [usize; 2] {
         self.0.sizes
+    }
+
+    #[inline(always)]
+    pub fn joined(self, times: usize) -> Self {
+        Self(self.0.joined(times))
     }
 
     #[inline(always)]

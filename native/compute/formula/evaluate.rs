@@ -60,6 +60,8 @@ pub fn evaluate(
         );
         return of_folded(context.threads, formula, operands, &results[0], folding);
     }
+    let varies = |view: &View| reduced.iter().any(|&axis| view.layout().0[axis].1 != 0);
+    let varying: SmallVec<[_; 8]> = operands.iter().map(varies).collect();
     let (space, order) = Space::new(&sizes, reduced);
     let operands: SmallVec<[_; 8]> = operands.iter().map(|view| view.rearranged(&order)).collect();
     let results: Vec<_> = results.into_iter().map(|view| view.rearranged(&order)).collect();
@@ -69,7 +71,7 @@ pub fn evaluate(
     if space.along_rows && space.reduced.outer == 1 && space.reduced.inner <= LONGEST_ROW {
         by_rows(context.threads, formula, &space, &operands, &results);
     } else {
-        passes::evaluate(context.threads, formula, &space, &operands, &results);
+        passes::evaluate(context.threads, formula, &space, (&operands, &varying), &results);
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ mod block;
 mod epilogue;
 mod evaluate;
 mod functions;
+mod hoisted;
 mod machine;
 mod operations;
 mod passes;
@@ -18,6 +19,7 @@ mod stages;
 mod steps;
 #[cfg(test)]
 mod tests;
+mod totals;
 
 pub use epilogue::Epilogue;
 pub use evaluate::evaluate;

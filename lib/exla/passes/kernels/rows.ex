@@ -18,6 +18,8 @@ defmodule EXLA.Passes.Kernels.Rows do
   @least 512
   # Without a reduction, fewer elements do not repay the call.
   @least_elements 4096
+  # XLA's own loops wait less for memory that no cache holds.
+  @most_elements 4 * 1024 * 1024
   # The values of longer rows do not stay in the first-level cache.
   @widest 1024
   # XLA can compute a result in the place of an operand, where it would have to copy a call's.
@@ -133,7 +135,7 @@ defmodule EXLA.Passes.Kernels.Rows do
   defp pays?(%{key: {_level, size, nil}} = cluster, graph, target) do
     returned? = Enum.any?(cluster.results, &(:return in Graph.users(graph, &1)))
 
-    size >= Target.least(target, @least_elements, 2) and
+    size in Target.least(target, @least_elements, 2)..@most_elements and
       not (target.donates? and returned? and size >= @least_in_place) and
       (length(cluster.results) > 1 or functions?(cluster))
   end
