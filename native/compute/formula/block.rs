@@ -21,7 +21,7 @@ pub struct Value {
     pub vector_stride: usize,
     /// Whether its rows end within a vector, as an operand's or a result's may. A slot's never do.
     is_ragged: bool,
-    /// How far on an operand's next block lies. A step that reads this one fetches that meanwhile.
+    /// How far on an operand's next block lies. A step fetches that of its first such input meanwhile.
     ahead: usize,
 }
 
@@ -113,25 +113,35 @@ impl<V: Vector> Block<V> {
             }
         }
         (rows, vectors) = (rows / joined, vectors * joined);
+        let mut splats = [MaybeUninit::<[V; UNROLL]>::uninit(); N];
+        let far = inputs.iter().copied().find(|input| input.ahead > 0).unwrap_or(value);
         for row in 0..rows {
             let row = row * joined;
             let to = value.start.cast_mut().wrapping_add(row * value.row_stride);
-            let mut cursor = Cursor { from: [value.start; N], strides: [0; N], to };
+            let mut cursor = Cursor { from: [value.start; N], moves: [0; N], to };
             // The compiler would not inline `map` here.
             for (index, input) in inputs.iter().enumerate() {
                 cursor.from[index] = input.start.wrapping_add(row * input.row_stride);
-                cursor.strides[index] = input.vector_stride;
+                cursor.moves[index] = input.vector_stride;
             }
             // SAFETY: each input has these vectors, and there is room for all that are made.
             unsafe {
-                for _ in 0..vectors / UNROLL {
-                    for (from, Value { ahead, .. }) in cursor.from.iter().zip(&inputs) {
-                        if *ahead > 0 {
-                            for line in 0..(UNROLL * V::LANES).div_ceil(LINE_FLOATS) {
-                                prefetch_near(from.wrapping_add(ahead + line * LINE_FLOATS));
-                            }
+                if vectors >= UNROLL {
+                    for (index, copy) in splats.iter_mut().enumerate() {
+                        if cursor.moves[index] == 0 {
+                            let splat = self.zero.load(cursor.from[index]);
+                            cursor.from[index] = copy.write([splat; UNROLL]).as_ptr().cast();
                         }
                     }
+                }
+                let mut next = far.start.wrapping_add(row * far.row_stride + far.ahead);
+                for _ in 0..vectors / UNROLL {
+                    if far.ahead > 0 {
+                        for line in 0..(UNROLL * V::LANES).div_ceil(LINE_FLOATS) {
+                            prefetch_near(next.wrapping_add(line * LINE_FLOATS));
+                        }
+                    }
+                    next = next.wrapping_add(UNROLL * V::LANES);
                     cursor.advance(self.zero, several);
                 }
                 for _ in 0..vectors % UNROLL {
@@ -256,7 +266,8 @@ impl<V, const COUNT: usize, const N: usize, F> Function<V, COUNT, N> for F where
 /// A place in a row of a step's inputs and of its value.
 struct Cursor<const N: usize> {
     from: [*const f32; N],
-    strides: [usize; N],
+    /// For each vector. An input that stays has as many copies of its vector as are taken at a time.
+    moves: [usize; N],
     to: *mut f32,
 }
 
@@ -273,12 +284,11 @@ impl<const N: usize> Cursor<N> {
         let mut loaded = [Unrolled([zero; COUNT]); N];
         // SAFETY: the caller's promise.
         unsafe {
-            for ((vectors, from), stride) in loaded.iter_mut().zip(&mut self.from).zip(self.strides)
-            {
-                for vector in &mut vectors.0 {
-                    *vector = zero.load(*from);
-                    *from = from.add(stride);
+            for ((vectors, from), step) in loaded.iter_mut().zip(&mut self.from).zip(self.moves) {
+                for (index, vector) in vectors.0.iter_mut().enumerate() {
+                    *vector = zero.load(from.add(index * V::LANES));
                 }
+                *from = from.add(COUNT * step);
             }
             for vector in function(loaded).0 {
                 vector.store(self.to);

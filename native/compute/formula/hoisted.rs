@@ -10,6 +10,7 @@ use super::stages::partial;
 use super::steps::{Formula, MOST_RESULTS};
 use crate::dtype::DType;
 use crate::matrix::{Matrix, MatrixMut};
+use crate::scratch::Scratch;
 
 /// Shorter rows are joined up to this length, since each costs a step as much as several vectors.
 const JOINED: usize = 512;
@@ -25,7 +26,7 @@ pub struct Hoisted {
 
 /// The invariants of some kept places. Each has them so many `times` over.
 pub struct Invariants {
-    floats: Vec<f32>,
+    floats: Scratch,
     times: usize,
 }
 
@@ -43,13 +44,15 @@ impl Hoisted {
             step.reads().iter().for_each(|&read| is_needed[read] |= own);
             changes.push(own);
         }
-        let invariants: Vec<_> = (0..steps.len()).filter(|&at| is_needed[at] && !changes[at]).collect();
+        let invariants: Vec<_> =
+            (0..steps.len()).filter(|&at| is_needed[at] && !changes[at]).collect();
 
         let mut rest = partial(formula, &invariants, &formula.results);
         let mut varying = Vec::new();
         let is_operand = |step: &&mut Step| step.operation == Operation::Operand;
         let indices = rest.steps.iter_mut().filter(is_operand).map(|step| &mut step.arguments[0]);
-        let (own, hoisted): (Vec<_>, Vec<_>) = indices.partition(|index| **index < formula.operands);
+        let (own, hoisted): (Vec<_>, Vec<_>) =
+            indices.partition(|index| **index < formula.operands);
         for index in own {
             varying.push(std::mem::replace(index, varying.len()));
         }
@@ -66,7 +69,7 @@ impl Hoisted {
         let places = rows * columns;
         let can_join = !space.along_rows && places == space.kept.inner;
         let times = if can_join { 1 << (JOINED / places).max(1).ilog2() } else { 1 };
-        let mut floats = vec![0.0; (self.rest.operands - self.varying.len()) * places * times];
+        let mut floats = Scratch::new((self.rest.operands - self.varying.len()) * places * times);
         let mut runs = floats.chunks_mut(places * times);
         for formula in &self.before {
             let outs = runs.by_ref().take(formula.results.len());
@@ -94,7 +97,8 @@ impl Hoisted {
     ) {
         let mut results: SmallVec<[_; 4]> = results.collect();
         let is_dense = |matrix: Matrix| matrix.strides() == [columns, 1];
-        let can_join = varying.iter().all(|&x| is_dense(x)) && results.iter_mut().all(|x| is_dense(x.place()));
+        let can_join =
+            varying.iter().all(|&x| is_dense(x)) && results.iter_mut().all(|x| is_dense(x.place()));
         let joined = if can_join { invariants.times.min(1 << rows.trailing_zeros()) } else { 1 };
 
         let sizes = [rows / joined, columns * joined];
@@ -102,7 +106,8 @@ impl Hoisted {
         let hoisted = invariants.floats.chunks(length).map(|run| {
             Matrix::new(bytemuck::cast_slice(run), DType::F32, sizes, space.oriented(1, 0))
         });
-        let operands: SmallVec<[_; 12]> = varying.iter().map(|x| x.joined(joined)).chain(hoisted).collect();
+        let operands: SmallVec<[_; 12]> =
+            varying.iter().map(|x| x.joined(joined)).chain(hoisted).collect();
         let results = results.into_iter().map(|out| out.joined(joined));
         self.rest.run(&operands, &mut results.collect::<SmallVec<[_; 4]>>());
     }

@@ -10,9 +10,9 @@ use crate::scratch::Scratch;
 use crate::simd::{MOST_LANES, Vector, Work};
 
 /// The elements of a block, unless one row has more. The more values a formula keeps, the fewer they are.
-const LEAST_BLOCK: usize = 1024;
+const LEAST_BLOCK: usize = 2048;
 const MOST_BLOCK: usize = 4096;
-const ALL_SLOTS: usize = 6 * MOST_BLOCK;
+const ALL_SLOTS: usize = 3 * MOST_BLOCK;
 
 #[derive(Clone)]
 pub struct Step {

@@ -31,13 +31,15 @@ pub fn evaluate(
     let has_room = |index: usize| is_whole(&results[index]) && results[index].dtype() == DType::F32;
     let stages = Stages::new(formula, space.along_rows, has_room);
 
-    let mut sources: Vec<_> = operands.iter().zip(varying).map(|(view, &varies)| Source::Operand(view, varies)).collect();
+    let mut sources: Vec<_> =
+        operands.iter().zip(varying).map(|(view, &varies)| Source::Operand(view, varies)).collect();
     let mut totals = (0..).map(Source::Totals);
     for stage in &stages.all {
         sources.extend(totals.by_ref().take(stage.reductions.len()));
         sources.extend(stage.parks.iter().map(|&home| Source::Parked(&results[home])));
     }
-    let varies = |index: usize| matches!(sources[index], Source::Operand(_, true) | Source::Parked(_));
+    let varies =
+        |index: usize| matches!(sources[index], Source::Operand(_, true) | Source::Parked(_));
     let pass = |formula: &Formula| Pass {
         hoisted: Hoisted::new(formula, varies),
         sources: &sources[..formula.operands],
@@ -110,7 +112,10 @@ impl Passes<'_> {
             let [rows, columns] = &space.oriented(places.clone(), 0..1);
             // SAFETY: no other task has these cells.
             let outs = outs.iter().map(|out| unsafe { out.part(*kept_matrix, rows, columns) });
-            formula.run(&self.first_parts(self.sources, cells, &known), &mut outs.collect::<SmallVec<[_; 4]>>());
+            formula.run(
+                &self.first_parts(self.sources, cells, &known),
+                &mut outs.collect::<SmallVec<[_; 4]>>(),
+            );
         }
         if let Some((pass, outs)) = &self.whole {
             let invariants = self.invariants(pass, cells, &known);
@@ -152,7 +157,12 @@ impl Passes<'_> {
             Source::Operand(view, _) => view.matrix(index).part(rows, columns),
             Source::Totals(run) => {
                 let totals = bytemuck::cast_slice(&known[run * places.len()..]);
-                Matrix::new(totals, DType::F32, [rows.len(), columns.len()], self.space.oriented(1, 0))
+                Matrix::new(
+                    totals,
+                    DType::F32,
+                    [rows.len(), columns.len()],
+                    self.space.oriented(1, 0),
+                )
             }
             // SAFETY: no other task has this block. The step that overwrites it is its last reader.
             Source::Parked(home) => unsafe { home.part(index, rows, columns) }.into(),
@@ -160,12 +170,22 @@ impl Passes<'_> {
     }
 
     /// Of each source, at the first place along the reduced axes.
-    fn first_parts<'a>(&'a self, sources: &[Source<'a>], cells: &Cells, known: &'a [f32]) -> SmallVec<[Matrix<'a>; 8]> {
+    fn first_parts<'a>(
+        &'a self,
+        sources: &[Source<'a>],
+        cells: &Cells,
+        known: &'a [f32],
+    ) -> SmallVec<[Matrix<'a>; 8]> {
         let first = (0, self.space.oriented(cells.1.clone(), 0..1));
         sources.iter().map(|&source| self.part(source, cells, &first, known)).collect()
     }
 
-    fn varying_parts<'a>(&'a self, pass: &'a Pass, cells: &Cells, block: &Block) -> SmallVec<[Matrix<'a>; 8]> {
+    fn varying_parts<'a>(
+        &'a self,
+        pass: &'a Pass,
+        cells: &Cells,
+        block: &Block,
+    ) -> SmallVec<[Matrix<'a>; 8]> {
         let part = |&index: &usize| self.part(pass.sources[index], cells, block, &[]);
         pass.hoisted.varying.iter().map(part).collect()
     }
@@ -175,7 +195,14 @@ impl Passes<'_> {
     }
 
     /// Adds a stage's totals to those that are `known`.
-    fn reduce(&self, threads: Threads, stage: &Stage, pass: &Pass, cells: &Cells, known: &mut Vec<f32>) {
+    fn reduce(
+        &self,
+        threads: Threads,
+        stage: &Stage,
+        pass: &Pass,
+        cells: &Cells,
+        known: &mut Vec<f32>,
+    ) {
         let width = cells.1.len();
         let invariants = self.invariants(pass, cells, known);
         let shares = self.shares(threads, pass, cells);
@@ -190,7 +217,9 @@ impl Passes<'_> {
         threads.each(shares.zip(all.chunks_mut(size)), |(blocks, shared)| {
             // Neighbouring shares have lines of the cache in common.
             let mut totals = shared.to_vec();
-            blocks.for_each(|block| self.add_block((stage, pass, &invariants), cells, block, &mut totals));
+            blocks.for_each(|block| {
+                self.add_block((stage, pass, &invariants), cells, block, &mut totals)
+            });
             shared.copy_from_slice(&totals);
         });
 
@@ -230,7 +259,12 @@ impl Passes<'_> {
         // SAFETY: no other task has this block.
         let park =
             |&home: &usize| unsafe { self.results[home].part(index, &ranges[0], &ranges[1]) };
-        pass.hoisted.run((self.space, invariants), sizes, &varying, outs.chain(parks.iter().map(park)));
+        pass.hoisted.run(
+            (self.space, invariants),
+            sizes,
+            &varying,
+            outs.chain(parks.iter().map(park)),
+        );
 
         for (terms, (totals, &reduction)) in terms.chunks(BLOCK).zip(&mut totals) {
             if along_rows {

@@ -18,7 +18,11 @@ pub fn absorb_rows(reduction: Operation, totals: &mut [f64], terms: Matrix) {
             #[inline(always)]
             || of_four(reduction, terms.joined(quarter), 0, &mut fewer, |to, term| *to = term),
         );
-        return absorb_rows(reduction, totals, Matrix::of_floats(&fewer, [quarter, columns], columns));
+        return absorb_rows(
+            reduction,
+            totals,
+            Matrix::of_floats(&fewer, [quarter, columns], columns),
+        );
     }
     vectorised(
         #[inline(always)]
@@ -26,7 +30,9 @@ pub fn absorb_rows(reduction: Operation, totals: &mut [f64], terms: Matrix) {
             for top in (0..quarter).map(|index| 4 * index) {
                 match reduction {
                     Operation::Greatest => of_four(reduction, terms, top, totals, keep_greater),
-                    _ => of_four(reduction, terms, top, totals, |total, term| *total += f64::from(term)),
+                    _ => of_four(reduction, terms, top, totals, |total, term| {
+                        *total += f64::from(term)
+                    }),
                 }
             }
             for index in 4 * quarter..rows {
@@ -38,8 +44,15 @@ pub fn absorb_rows(reduction: Operation, totals: &mut [f64], terms: Matrix) {
 
 /// Reduces four rows from `top` on, and gives `put` each term with its place in `out`.
 #[inline(always)]
-fn of_four<T>(reduction: Operation, terms: Matrix, top: usize, out: &mut [T], put: impl Fn(&mut T, f32)) {
-    let [a, b, c, d] = [row(terms, top), row(terms, top + 1), row(terms, top + 2), row(terms, top + 3)];
+fn of_four<T>(
+    reduction: Operation,
+    terms: Matrix,
+    top: usize,
+    out: &mut [T],
+    put: impl Fn(&mut T, f32),
+) {
+    let [a, b, c, d] =
+        [row(terms, top), row(terms, top + 1), row(terms, top + 2), row(terms, top + 3)];
     let four = out.iter_mut().zip(a.iter().zip(b).zip(c).zip(d));
     if reduction == Operation::Greatest {
         for (to, (((&a, &b), &c), &d)) in four {
