@@ -10,6 +10,7 @@ defmodule EXLA.Memory do
 
   @least 2 * 1024 * 1024
   @most 96 * 1024 * 1024
+  @least_room 4 * 1024 * 1024
 
   # Collecting a byte of heap takes about as long as writing this many to a buffer.
   @bytes_per_heap_byte 16
@@ -27,6 +28,18 @@ defmodule EXLA.Memory do
   def charge(bytes, ref) do
     id = :erlang.phash2(ref)
     if Process.put(EXLA.Memory.LastRead, id) == id, do: :ok, else: charge(bytes)
+  end
+
+  @doc """
+  Before a run with results of this size. A training loop still holds its last state when it is given
+  the next, so only a collection now lets the run use that memory again.
+  """
+  @spec make_room(non_neg_integer()) :: :ok
+  def make_room(bytes) do
+    if bytes >= @least_room and bytes >= Process.get(__MODULE__, @least),
+      do: :erlang.garbage_collect()
+
+    :ok
   end
 
   defp collect do

@@ -38,11 +38,9 @@ pub fn current_core() -> Option<usize> {
 
 pub fn leave_core() {}
 
-pub fn keep_freed_memory() {}
+pub fn keep_freed_memory(_plugin: *const ()) {}
 
 pub fn trim_freed_memory() {}
-
-pub fn recycle_blocks_of(_address: *const ()) {}
 
 pub fn make_room(_size: usize) {}
 

@@ -38,8 +38,7 @@ impl Client {
         settings.flags.clone_from(&plugin.flags);
         let engine = Arc::new(Engine::compute(plugin, &settings)?);
         if engine.on_host {
-            os::keep_freed_memory();
-            os::recycle_blocks_of(plugin.address());
+            os::keep_freed_memory(plugin.address());
             crate::handlers::register(plugin)?;
             probes::register(plugin)?;
         } else if engine.pjrt.platform == Platform::Cuda {

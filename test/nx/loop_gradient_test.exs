@@ -76,6 +76,63 @@ defmodule EXLA.LoopGradientTest do
     assert_as_unrolled(&recurrent/3, {w, Nx.multiply(Nx.sin(Nx.iota({70, 2})), 0.1)})
   end
 
+  defn cell(w, xs) do
+    {_h, ys, _w, _xs} =
+      while {h = Nx.broadcast(Nx.tensor(0.1, type: Nx.type(w)), {2, 8}), ys = xs * 0, w, xs},
+            i <- 0..5 do
+        h = Nx.as_type(Nx.tanh(Nx.dot(h, w) + xs[i]) * Nx.sigmoid(h), Nx.type(w))
+        {h, Nx.put_slice(ys, [i, 0, 0], Nx.new_axis(h, 0)), w, xs}
+      end
+
+    Nx.sum(ys * ys)
+  end
+
+  defp cell_gradient(w, xs), do: Nx.Defn.grad({w, xs}, fn {w, xs} -> cell(w, xs) end)
+
+  defp cell_inputs(type),
+    do: for(shape <- [{8, 8}, {6, 2, 8}], do: Nx.sin(Nx.iota(shape, type: type)))
+
+  test "it agrees with finite differences" do
+    [w, xs] = cell_inputs(:f64)
+    {of_w, of_xs} = EXLA.jit_apply(&cell_gradient/2, [w, xs])
+
+    for frequency <- 1..4 do
+      [dw, dxs] =
+        for x <- [w, xs], do: Nx.cos(Nx.multiply(Nx.iota(x.shape, type: :f64), frequency))
+
+      at =
+        &Nx.to_number(
+          EXLA.jit_apply(fn w, xs -> cell(w, xs) end, [
+            Nx.add(w, Nx.multiply(dw, &1)),
+            Nx.add(xs, Nx.multiply(dxs, &1))
+          ])
+        )
+
+      slope = Nx.add(Nx.sum(Nx.multiply(of_w, dw)), Nx.sum(Nx.multiply(of_xs, dxs)))
+      assert_in_delta Nx.to_number(slope), (at.(2 ** -20) - at.(-(2 ** -20))) * 2 ** 19, 1.0e-5
+    end
+  end
+
+  test "it takes one loop each way, in any type" do
+    for type <- [:f32, :f64, :bf16, :f16] do
+      both = &Nx.Defn.value_and_grad({&1, &2}, fn {w, xs} -> cell(w, xs) end)
+      %{mlir_module: text} = EXLA.to_mlir_module(both, cell_inputs(type))
+      assert length(Regex.scan(~r/stablehlo\.while/, text)) == 2, "#{type}"
+    end
+  end
+
+  deftransformp(seen(x), do: EXLA.NxCase.hook(x, :seen))
+
+  defn hooked(x) do
+    grad(x, fn x -> Nx.sum(while(x, _step <- 1..3, do: step(seen(x)))) end)
+  end
+
+  test "a hook in the loop changes no value" do
+    x = Nx.tensor([0.3, 0.5])
+    found = EXLA.jit_apply(&hooked/1, [x], hooks: %{seen: & &1})
+    assert_near(found, EXLA.jit_apply(&three_steps(&1, unroll: true), [x]))
+  end
+
   test "the number of steps may be known only when it runs" do
     x = Nx.tensor([0.3, 0.5])
 

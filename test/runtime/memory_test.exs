@@ -24,6 +24,32 @@ defmodule EXLA.MemoryTest do
     assert Client.get_memory_statistics(client).peak <= 6 * @size
   end
 
+  @tag :host_io
+  test "the state that a loop has let go of is gone while its next step runs" do
+    {client, test} = {private_client(), self()}
+    step = fn x -> HLO.callback(:look, [], []) ++ [HLO.add(x, 1)] end
+    increment = compile([u8({@size})], step, client: client)
+
+    look = fn [] ->
+      eventually(fn -> assert Client.get_memory_statistics(client).allocated == @size end)
+      send(test, :one_state)
+    end
+
+    loop = fn ->
+      Process.put(:state, [[zeros(client, @size)]])
+
+      Enum.each(1..3, fn _step ->
+        Process.put(
+          :state,
+          Executable.run(increment, Process.get(:state), callbacks: [look: look])
+        )
+      end)
+    end
+
+    Task.await(Task.async(loop), 60_000)
+    for _step <- 1..3, do: assert_received(:one_state)
+  end
+
   @tag :host
   test "binaries that point into the buffers of another process count too" do
     client = private_client()

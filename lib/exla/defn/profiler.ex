@@ -23,15 +23,11 @@ defmodule EXLA.Defn.Profiler do
 
     marked = options.target.kernels? && compile_marked(key, vars, trace, options)
 
-    # The two take turns, and the fastest run of each counts. Weights are packed in the second.
-    {ordinary, timelines} =
-      Enum.unzip(
-        for _round <- 1..@rounds do
-          {:timer.tc(fn -> Runner.run(compiled, arguments, options) end),
-           marked && timeline(marked, arguments, options)}
-        end
-      )
+    # The fastest run of each counts. The first faults its memory in, and weights are packed in the second.
+    ordinary =
+      for _ <- 1..@rounds, do: :timer.tc(fn -> Runner.run(compiled, arguments, options) end)
 
+    timelines = marked && for(_ <- 1..@rounds, do: timeline(marked, arguments, options))
     {running, result} = Enum.min_by(ordinary, &elem(&1, 0))
 
     {operations, events} =

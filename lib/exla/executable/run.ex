@@ -44,6 +44,7 @@ defmodule EXLA.Executable.Run do
   def run(%{client: client} = executable, inputs, opts) do
     first_device = first_device!(executable, opts)
     arguments = arguments!(inputs)
+    Memory.make_room(executable.output_bytes)
     timer = timer()
 
     Memory.retrying(client, fn -> needs(executable) end, fn ->

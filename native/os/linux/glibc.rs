@@ -25,14 +25,16 @@ mod c {
 static KEEPING: Mutex<bool> = Mutex::new(false);
 
 /// Has the allocator reuse blocks of up to 32 MiB. It would learn to, but the VM turns that off by
-/// setting a threshold of its own, so every run would fault in fresh pages.
-pub fn keep_freed_memory() {
+/// setting a threshold of its own, so every run would fault in fresh pages. The library that
+/// holds the address `plugin` has its larger blocks [recycled](super::recycling) too.
+pub fn keep_freed_memory(plugin: *const ()) {
     // Whoever has tuned it knows better.
     let tuned = ["MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"];
     if tuned.iter().all(|name| std::env::var_os(name).is_none()) {
         let mut keeping = KEEPING.lock();
         c::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
         keep_at_top(KEPT_AT_TOP);
+        super::recycling::recycle_blocks_of(plugin);
         *keeping = true;
     }
 }

@@ -18,15 +18,13 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::mm::{Advice, madvise};
 
 #[cfg(not(target_env = "gnu"))]
-pub use super::unix::{
-    keep_freed_memory, make_room, on_exit, recycle_blocks_of, release_recycled, trim_freed_memory,
-};
+pub use super::unix::{keep_freed_memory, make_room, on_exit, release_recycled, trim_freed_memory};
 pub use cores::{CoreSet, current_core, leave_core, use_all_cores};
 #[cfg(target_env = "gnu")]
 pub use glibc::{keep_freed_memory, on_exit, trim_freed_memory};
 pub use memory::SystemMemory;
 #[cfg(target_env = "gnu")]
-pub use recycling::{make_room, recycle_blocks_of, release_recycled};
+pub use recycling::{make_room, release_recycled};
 
 /// Lists the descriptors that this process has open.
 pub const DESCRIPTORS: &str = "/proc/self/fd";
