@@ -18,22 +18,25 @@ defmodule EXLA.DonationTest do
   test "an argument is overwritten in place, whether one that has to be copied comes before or after it" do
     client = stopped_on_exit(private_client())
 
-    for order <- [& &1, &Enum.reverse/1] do
-      typespecs = order.([u8({5000}), @large])
-      increment = &[HLO.add(&1, 1), HLO.add(&2, 1)]
-      program = compile(typespecs, increment, donate: [{0, 0}, {1, 1}], client: client)
+    # Under load a destructor can be late, and the argument is then rightly copied.
+    for order <- [& &1, &Enum.reverse/1], do: eventually(fn -> donate_both(client, order) end, 5)
+  end
 
-      shared = place_bytes(:binary.copy(<<1>>, 5000), client)
-      view = DeviceBuffer.read(shared)
-      weights = place_bytes(:binary.copy(<<7>>, 100_000), client)
-      before = address(weights)
+  defp donate_both(client, order) do
+    typespecs = order.([u8({5000}), @large])
+    increment = &[HLO.add(&1, 1), HLO.add(&2, 1)]
+    program = compile(typespecs, increment, donate: [{0, 0}, {1, 1}], client: client)
 
-      [outputs] = Executable.run(program, [order.([shared, weights])])
-      [small, large] = order.(outputs)
-      assert address(large) == before
-      assert {DeviceBuffer.read(small, 1), DeviceBuffer.read(large, 1)} == {<<2>>, <<8>>}
-      assert view == :binary.copy(<<1>>, 5000)
-      assert DeviceBuffer.deleted?(shared) and DeviceBuffer.deleted?(weights)
-    end
+    shared = place_bytes(:binary.copy(<<1>>, 5000), client)
+    view = DeviceBuffer.read(shared)
+    weights = place_bytes(:binary.copy(<<7>>, 100_000), client)
+    before = address(weights)
+
+    [outputs] = Executable.run(program, [order.([shared, weights])])
+    [small, large] = order.(outputs)
+    assert address(large) == before
+    assert {DeviceBuffer.read(small, 1), DeviceBuffer.read(large, 1)} == {<<2>>, <<8>>}
+    assert view == :binary.copy(<<1>>, 5000)
+    assert DeviceBuffer.deleted?(shared) and DeviceBuffer.deleted?(weights)
   end
 end

@@ -34,12 +34,12 @@ defmodule EXLA.Passes.Loops.ReplayedLoops do
 
   # A loop whose regions have just changed is not in the graph's index, and waits for the next round.
   @impl true
-  def rewrite(%{results: [result | _], regions: [condition, body]} = loop, graph, target) do
+  def rewrite(%{results: [result | _], regions: [condition, _body]} = loop, graph, target) do
     with %{name: :compare, operands: [counter, zero], attributes: [comparison_direction: :gt]} <-
            Graph.producer(graph, hd(condition.results)),
          index when index != nil <- Enum.find_index(condition.parameters, &(&1 == counter)),
          true <- Graph.zeros?(graph, zero) and Graph.producer(graph, result) == loop,
-         {replays, slots} <- slots(loop, graph),
+         {replays, slots, body} <- slots(loop, graph),
          {left, slots} = List.pop_at(slots, index),
          {[done], slots} <- Enum.split_with(slots, &counts?(&1, left, replays, graph)),
          {state, gradient} = Enum.split_with(slots, &Graph.same?(graph, &1.pulled, &1.first)),
@@ -54,17 +54,45 @@ defmodule EXLA.Passes.Loops.ReplayedLoops do
     end
   end
 
-  # The one truth that chooses all of the next state, and the slots.
+  # The one truth that chooses all of the next state, the slots, and the body without those choices.
   defp slots(%{regions: [_condition, body]} = loop, graph) do
-    choices = Enum.map(body.results, &Graph.producer(graph, &1))
+    choices = Enum.zip_with(body.parameters, body.results, &choice(graph, &1, &2))
 
-    with true <- Enum.all?(choices, &match?(%{name: :select}, &1)),
-         [replays] <- Enum.uniq(Enum.map(choices, &unspread(graph, hd(&1.operands)))) do
-      {replays, Enum.zip_with([loop.operands, body.parameters, choices, loop.results], &slot/1)}
+    with true <- Enum.all?(choices),
+         selects = Enum.map(choices, &elem(&1, 0)),
+         [replays] <- Enum.uniq(Enum.map(selects, &unspread(graph, hd(&1.operands)))) do
+      slots = Enum.zip_with([loop.operands, body.parameters, choices, loop.results], &slot/1)
+
+      pulled =
+        for {%{results: [x], operands: [_, _, y]}, _, next} <- choices,
+            next != y,
+            into: %{},
+            do: {x.id, y}
+
+      {replays, slots, Pass.replace_in(body, pulled)}
     end
   end
 
-  defp slot([first, before, %{operands: [_replays, replayed, pulled]}, result]),
+  # Nx keeps gradients in f32 also in a loop of f64, and widens them for the choice.
+  defp choice(graph, before, next) do
+    case Graph.producer(graph, next) do
+      %{name: :select, operands: [_replays, replayed, pulled]} = select ->
+        {select, replayed, pulled}
+
+      %{name: :convert, operands: [%{typespec: %{type: {:f, 64}}} = wide]} ->
+        with %{name: :select, operands: [_replays, widened, _pulled]} = select <-
+               Graph.producer(graph, wide),
+             %{name: :convert, operands: [^before]} <- Graph.producer(graph, widened),
+             {{:f, 32}, [_only]} <- {Value.type(before), Graph.users(graph, wide)},
+             do: {select, before, next},
+             else: (_other -> nil)
+
+      _other ->
+        nil
+    end
+  end
+
+  defp slot([first, before, {_select, replayed, pulled}, result]),
     do: %{first: first, before: before, replayed: replayed, pulled: pulled, result: result}
 
   defp unspread(graph, value) do
