@@ -21,7 +21,9 @@ defmodule Bench.Tables.Training do
     {"GRU of 256, 64 steps of 32x128", {:gru, {32, 64, 128}}, ["pytorch"], 1.5},
     {"MLP of 784-512-512-10, on 128", {:mlp, {128, 784}}, ["pytorch", "jax"], 0.7},
     {"Depthwise blocks, on 32x32x32x3", {:mobile, {32, 32, 32, 3}}, ["pytorch"], 1.0},
-    {"Transposed convolutions, on 32x32x32x3", {:hourglass, {32, 32, 32, 3}}, ["pytorch"], 1.0}
+    {"Transposed convolutions, on 32x32x32x3", {:hourglass, {32, 32, 32, 3}}, ["pytorch"], 1.0},
+    {"Residual blocks, on 32x32x32x3", {:residual, {32, 32, 32, 3}}, ["pytorch"], 1.0},
+    {"Embedding, convolution, LSTM and GRU, on 32x100", {:text, {32, 100}}, ["pytorch"], 1.0}
   ]
 
   # Both sides have taken so many when their memory has been measured.

@@ -74,7 +74,7 @@ defmodule Bench.Training.Networks do
   def batch({kind, shape}) do
     draw = fn key ->
       {inputs, _key} =
-        if kind in @pretrained,
+        if kind in [:text | @pretrained],
           do: Nx.Random.randint(key, 1000, 30_000, shape: shape),
           else: Nx.Random.normal(key, shape: shape)
 
@@ -151,6 +151,35 @@ defmodule Bench.Training.Networks do
     |> up.(16)
     |> Axon.avg_pool(kernel_size: 4)
     |> Axon.flatten()
+  end
+
+  defp features(x, :residual) do
+    [{32, 1}, {64, 2}, {128, 2}]
+    |> Enum.reduce(x |> convolve(32, 3) |> norm(), fn {features, stride}, x ->
+      options = [strides: stride, use_bias: false]
+
+      inner =
+        x |> Axon.conv(features, [kernel_size: 3, padding: [{1, 1}, {1, 1}]] ++ options) |> norm()
+
+      inner = inner |> convolve(features, 3) |> Axon.batch_norm()
+      Axon.relu(Axon.add(inner, Axon.conv(x, features, [kernel_size: 1] ++ options)))
+    end)
+    |> Axon.global_avg_pool()
+  end
+
+  defp features(x, :text) do
+    options = [unroll: :dynamic, recurrent_initializer: :zeros]
+
+    words =
+      x
+      |> Axon.embedding(30_000, 128)
+      |> Axon.dropout(rate: 0.1)
+      |> convolve(128, 5)
+      |> Axon.gelu()
+
+    {first, _state} = Axon.lstm(words, 128, options)
+    {second, _state} = Axon.gru(Axon.layer_norm(first), 128, options)
+    Axon.nx(second, &Nx.reduce_max(&1, axes: [1]))
   end
 
   defp convolve(x, features, size),

@@ -15,11 +15,38 @@ class Recurrent(nn.Module):
         return self.cell(x)[0].mean(1)
 
 
+class Text(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.words = nn.Sequential(nn.Embedding(30_000, 128), nn.Dropout(0.1))
+        self.windows = nn.Sequential(nn.Conv1d(128, 128, 5, padding=2, bias=False), nn.GELU())
+        self.first = nn.LSTM(128, 128, batch_first=True)
+        self.norm = nn.LayerNorm(128)
+        self.second = nn.GRU(128, 128, batch_first=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        words = self.windows(self.words(x).mT).mT
+        return self.second(self.norm(self.first(words)[0]))[0].amax(1)
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        first, second = normed(inputs, outputs, 3, stride=stride), normed(outputs, outputs, 3)
+        self.inner = nn.Sequential(*first, *second[:-1])
+        self.shortcut = nn.Conv2d(inputs, outputs, 1, stride, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.inner(x) + self.shortcut(x)).relu_()
+
+
 class DistilBert(nn.Module):
     def __init__(self, folder: str) -> None:
-        from transformers import DistilBertForSequenceClassification
+        from transformers import DistilBertForSequenceClassification, logging
 
         super().__init__()
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
         self.model = DistilBertForSequenceClassification.from_pretrained(folder, num_labels=CLASSES)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -47,6 +74,11 @@ def features(kind: str, x: Tensor) -> list[nn.Module]:
                 layers += normed(inputs, inputs, 3, stride=stride, groups=inputs)
                 layers += normed(inputs, outputs, 1)
             layers.append(nn.AdaptiveAvgPool2d(1))
+        case "text":
+            return [Text()]
+        case "residual":
+            blocks = [Residual(32, 32, 1), Residual(32, 64, 2), Residual(64, 128, 2)]
+            layers += [*normed(3, 32, 3), *blocks, nn.AdaptiveAvgPool2d(1)]
         case "hourglass":
             for inputs, outputs in [(3, 32), (32, 64)]:
                 layers += [nn.Conv2d(inputs, outputs, 4, 2, 1), nn.ReLU(inplace=True)]

@@ -2,16 +2,18 @@
 //!
 //! It is the matrix of all the input's windows, transposed, times the output's gradient. That
 //! matrix is as many times larger than the input as there are taps, so it is made a block at a time.
+//! A layer with few channels [does without it](super::direct).
 
 use std::ops::Range;
 
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 
+use super::direct::{Correlation, Layer};
 use super::geometry::{Geometry, Sliding, common_type, dims};
 use super::lanes::Float;
 use super::products::{LONGEST_PART, add_rows};
-use crate::context::{Context, Threads};
+use crate::context::Context;
 use crate::dtype::with_type;
 use crate::error::{Error, Result};
 use crate::shape::{Input, Output};
@@ -40,7 +42,7 @@ pub fn kernel_gradient(
         let geometry = Geometry::new(sliding, *batch, [sizes, taps, positions])?;
         let layer = Layer { geometry, inputs: *inputs as usize, outputs: *outputs as usize };
         return with_type!(common_type(&x.shape, &[&gradient.shape, &out.shape])?, T in floats => {
-            correlate::<T>(context.threads, &layer, x.elements()?, gradient.elements()?, out.elements()?);
+            correlate::<T>(context, &layer, x.elements()?, gradient.elements()?, out.elements()?);
             Ok(())
         });
     }
@@ -50,14 +52,14 @@ pub fn kernel_gradient(
     )))
 }
 
-struct Layer {
-    geometry: Geometry,
-    inputs: usize,
-    outputs: usize,
-}
-
 /// Threads take strips of the result's rows. If those are too few, they also share the pixels out.
-fn correlate<T: Float>(threads: Threads, layer: &Layer, x: &[T], gradient: &[T], out: &mut [T]) {
+fn correlate<T: Float>(
+    Context { threads, instructions, .. }: Context,
+    layer: &Layer,
+    x: &[T],
+    gradient: &[T],
+    out: &mut [T],
+) {
     let pixels = layer.geometry.pixels();
     let size = out.len();
     let outputs = layer.outputs;
@@ -78,6 +80,10 @@ fn correlate<T: Float>(threads: Threads, layer: &Layer, x: &[T], gradient: &[T],
     });
     threads.each(tasks, |(pixels, first_row, sums)| {
         let rows = first_row..first_row + sums.len() / outputs;
+        if layer.is_narrow() {
+            sums.fill(T::ZERO);
+            return T::run(instructions, Correlation { layer, x, gradient, pixels, rows, sums });
+        }
         let mut sums = MatMut::from_row_major_slice_mut(sums, rows.len(), outputs);
         let mut windows = vec![T::ZERO; PIXELS.min(pixels.len()) * rows.len()];
         for first in pixels.clone().step_by(PIXELS) {

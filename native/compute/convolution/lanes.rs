@@ -22,6 +22,7 @@ pub trait Task<T> {
 pub trait Lanes<T>: Copy {
     const COUNT: usize;
 
+    fn filled(self, element: T) -> Self;
     fn read(self, from: &[T]) -> Self;
     fn write(self, to: &mut [T]);
     fn plus_product(self, a: Self, b: Self) -> Self;
@@ -29,6 +30,11 @@ pub trait Lanes<T>: Copy {
 
 impl<V: Vector> Lanes<f32> for V {
     const COUNT: usize = V::LANES;
+
+    #[inline(always)]
+    fn filled(self, element: f32) -> Self {
+        self.splat(element)
+    }
 
     #[inline(always)]
     fn read(self, from: &[f32]) -> Self {
@@ -50,6 +56,11 @@ impl<V: Vector> Lanes<f32> for V {
 
 impl Lanes<f64> for [f64; 4] {
     const COUNT: usize = 4;
+
+    #[inline(always)]
+    fn filled(self, element: f64) -> Self {
+        [element; 4]
+    }
 
     #[inline(always)]
     fn read(self, from: &[f64]) -> Self {

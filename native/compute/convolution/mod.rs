@@ -5,6 +5,7 @@
 
 mod dense;
 mod depthwise;
+mod direct;
 mod geometry;
 mod gradient;
 mod image;

@@ -25,7 +25,7 @@ defmodule EXLA.Fuzz.Draw.Convolutions do
     image = if rank(x) == 4 and count(x) < 300, do: x, else: fresh(%{x | shape: shape})
     channels = elem(image.shape, 1)
     groups = random([1, channels, if(rem(channels, 2) == 0, do: 2, else: 1)])
-    outputs = groups * random([1, 2, 3, 9])
+    outputs = groups * random([1, 2, 3, 9, 17])
     kernel = fresh(%{x | shape: {outputs, div(channels, groups), random(1..3), random(1..3)}})
     pair = fn -> random([[1, 1], [1, 1], [1, 1], [2, 1], [2, 2]]) end
 

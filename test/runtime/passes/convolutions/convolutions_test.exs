@@ -89,6 +89,33 @@ defmodule EXLA.Passes.ConvolutionsTest do
         do: assert_agrees([random(shape), random(kernel)], conv(opts), shape)
   end
 
+  test "the gradient of a kernel with few channels is right at any edge of a tile, with any instructions" do
+    for channels <- [3, 4, 7, 8, 13, 100], features <- [16, 19, 32, 75] do
+      type = Enum.random(f: 32, f: 32, f: 64)
+      inputs = [random({3, 9, 11, channels}, type), random({3, 7, 8, features}, type)]
+      each = &[Enum.random(&1), Enum.random(&1)]
+
+      opts = [
+        strides: each.(1..2),
+        base_dilations: each.(2..3),
+        window_dilations: each.(1..2),
+        padding: [{1, 0}, {-1, 2}]
+      ]
+
+      fun = conv(Enum.random([opts, @same]) ++ @gradient)
+      expected = run(inputs, fun, disabled_passes: @passes)
+      program = text(inputs, fun)
+
+      for set <- ~w(portable avx2 avx512) do
+        chosen =
+          String.replace(program, "low_padding =", ~s(instructions = "#{set}", low_padding =))
+
+        assert chosen =~ ~r/exla_kernel_gradient.*instructions/
+        assert run_text(chosen, inputs, []) == expected, inspect({channels, features, set, opts})
+      end
+    end
+  end
+
   describe "with random attributes" do
     defp pick(choices), do: Enum.random(choices)
 
