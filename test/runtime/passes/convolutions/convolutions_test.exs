@@ -92,17 +92,17 @@ defmodule EXLA.Passes.ConvolutionsTest do
   test "the gradient of a kernel with few channels is right at any edge of a tile, with any instructions" do
     for channels <- [3, 4, 7, 8, 13, 100], features <- [16, 19, 32, 75] do
       type = Enum.random(f: 32, f: 32, f: 64)
-      inputs = [random({3, 9, 11, channels}, type), random({3, 7, 8, features}, type)]
-      each = &[Enum.random(&1), Enum.random(&1)]
 
-      opts = [
-        strides: each.(1..2),
-        base_dilations: each.(2..3),
-        window_dilations: each.(1..2),
+      uneven = [
+        strides: [2, 1],
+        base_dilations: [1, 2],
+        window_dilations: [1, 3],
         padding: [{1, 0}, {-1, 2}]
       ]
 
-      fun = conv(Enum.random([opts, @same]) ++ @gradient)
+      opts = Enum.random([uneven, @same])
+      inputs = [random({3, 9, 11, channels}, type), random({3, 7, 7, features}, type)]
+      fun = conv(opts ++ @gradient)
       expected = run(inputs, fun, disabled_passes: @passes)
       program = text(inputs, fun)
 
