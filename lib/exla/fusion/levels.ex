@@ -29,13 +29,17 @@ defmodule EXLA.Fusion.Levels do
   @doc "Only the operations that `fit?` are members."
   @spec of(Region.t(), Graph.t(), (Operation.t() -> boolean())) :: t()
   def of(region, graph, fit?) do
+    spread = only_spread(region, graph)
+
     region.operations
     |> Enum.with_index()
     |> Enum.reduce({%{}, %{}}, fn {operation, place}, {members, levels} ->
       inputs = Operation.inputs(operation)
       expression = fit?.(operation) && Formula.expression(operation, graph)
 
-      if found = expression && locate(operation, members, levels) do
+      found = expression && locate(operation, members, levels)
+
+      if found && (elem(found.key, 2) || hd(operation.results).id not in spread) do
         member = Map.merge(found, %{operation: operation, expression: expression, place: place})
         %{results: [%{id: id}]} = operation
         {Map.put(members, id, member), Map.put(levels, id, elem(member.key, 0))}
@@ -49,6 +53,27 @@ defmodule EXLA.Fusion.Levels do
     end)
     |> elem(0)
   end
+
+  # What only leads to broadcasts, as a norm's scale does, would delay the rest of the norm by a level.
+  defp only_spread(region, graph) do
+    List.foldr(region.operations, MapSet.new(), fn
+      %{results: [x]}, spread ->
+        if Enum.all?(Graph.users(graph, x), &spreads?(&1, x, spread)),
+          do: MapSet.put(spread, x.id),
+          else: spread
+
+      _several, spread ->
+        spread
+    end)
+  end
+
+  defp spreads?(%{name: name, results: [result]}, x, spread) do
+    if Value.size(result) == Value.size(x),
+      do: result.id in spread,
+      else: name == :broadcast_in_dim
+  end
+
+  defp spreads?(_other, _x, _spread), do: false
 
   defp locate(%{operands: operands} = operation, members, levels) do
     level = Enum.max(Enum.map(operands, &Map.get(levels, &1.id, 0)))

@@ -16,6 +16,12 @@ defmodule EXLA.Passes.RowsTest do
     assert operations(inputs(8, 64), &layer_norm/3) == [@kernel]
   end
 
+  test "so is one whose scale is computed" do
+    norm = &HLO.multiply(rms_norm(&1), HLO.add(widen(&2), 1))
+    assert @kernel in operations([noise({8, 640}), noise({640}, {:bf, 16})], norm)
+    refute "multiply" in operations([noise({8, 640}), noise({640}, {:bf, 16})], norm)
+  end
+
   test "rows need not fill a vector, or fit in a block" do
     for {rows, columns} <- [{1, 577}, {17, 33}, {40, 47}, {3, 2049}, {301, 96}],
         do: assert_fuses(@kernel, inputs(rows, columns), &layer_norm/3, @close)
