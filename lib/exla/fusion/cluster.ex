@@ -36,7 +36,7 @@ defmodule EXLA.Fusion.Cluster do
   end
 
   defp takes?(members, %{results: [%{id: id}]}, size),
-    do: match?(%{key: {_, ^size, _}}, members[id])
+    do: match?(%{key: {_, ^size, _}, cut?: false}, members[id])
 
   defp takes?(_members, _other, _size), do: false
 

@@ -12,12 +12,16 @@ defmodule EXLA.Fusion.Levels do
 
   @typedoc "A level, the number of elements, and the matrix if a reduction of this level came before."
   @type key :: {non_neg_integer(), pos_integer(), Group.matrix() | nil}
-  @typedoc "The `:cone` has the ids of the value, and of those of its size and level that lead up to it."
+  @typedoc """
+  The `:cone` has the ids of the value, and of those of its size and level that lead up to it. Where that
+  would be too many it is `:cut?`, and the operands have to be stored.
+  """
   @type member :: %{
           operation: Operation.t(),
           expression: Formula.expression(),
           key: key(),
           cone: MapSet.t(Value.id()),
+          cut?: boolean(),
           place: non_neg_integer()
         }
   @type t :: %{Value.id() => member()}
@@ -88,8 +92,9 @@ defmodule EXLA.Fusion.Levels do
         _several -> nil
       end
 
-    (space && at(level, space, operation, latest)) ||
-      (alone && at(level + 1, alone, operation, []))
+    with missed when missed in [nil, false] <- space && at(level, space, operation, latest),
+         %{} = later <- alone && at(level + 1, alone, operation, []),
+         do: %{later | cut?: is_tuple(space)}
   end
 
   # Its size and matrix, if it goes with no earlier reduction.
@@ -105,6 +110,6 @@ defmodule EXLA.Fusion.Levels do
     own = MapSet.new([result.id | for(x <- operands, Value.size(x) == size, do: x.id)])
     cones = for %{key: {_level, ^size, _matrix}, cone: cone} <- latest, do: cone
     cone = Enum.reduce(cones, own, &MapSet.union/2)
-    MapSet.size(cone) <= most_values() && %{key: {level, size, matrix}, cone: cone}
+    MapSet.size(cone) <= most_values() && %{key: {level, size, matrix}, cone: cone, cut?: false}
   end
 end

@@ -226,6 +226,10 @@ defmodule EXLA.Passes.RowsTest do
       chain = &Enum.reduce(1..40, &1, fn _, x -> rms_norm(HLO.add(x, 1)) end)
       assert [@kernel] = Enum.uniq(operations([noise({8, 64})], chain))
       assert_fuses(@kernel, [noise({8, 64})], chain, within: 1.0e-5)
+
+      chain = &Enum.reduce(1..100, &1, fn _, x -> HLO.tanh(HLO.add(HLO.multiply(x, 0.9), &1)) end)
+      assert [@kernel] = Enum.uniq(operations([noise({8, 640})], chain))
+      assert_fuses(@kernel, [noise({8, 640})], chain, within: 1.0e-5)
     end
   end
 
