@@ -114,6 +114,7 @@ defmodule EXLA.Passes do
       {:padded_windows, Repairs.PaddedWindows, :cpu_plugin?},
       {:overlapping_updates, Repairs.OverlappingUpdates, :cpu_plugin?},
       {:empty_products, Repairs.EmptyProducts, :cpu_plugin?},
+      {:trip_counts, Repairs.TripCounts, :any},
       {:sub_byte, Repairs.SubByte, :any},
       # Every other repair may write constants.
       {:opaque_constants, Repairs.OpaqueConstants, :any}

@@ -11,6 +11,8 @@ defmodule EXLA.Fuzz.Draw.Training do
 
   alias EXLA.Fuzz.Tensor
 
+  @compile {:no_warn_undefined, EXLA.Compat}
+
   @counter %{type: {:s, 32}, shape: {}}
 
   @doc "The results of a step."
@@ -20,6 +22,8 @@ defmodule EXLA.Fuzz.Draw.Training do
   end
 
   defp recurrent(type) do
+    # Nx 0.13's own gradient of a loop is wrong, and so is no reference.
+    ensure(not (Code.ensure_loaded?(EXLA.Compat) and EXLA.Compat.loop_gradients_run_forwards?()))
     {rows, width, length} = {random(1..2), random(2..4), random(1..5)}
 
     shapes = [
