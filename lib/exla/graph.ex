@@ -79,13 +79,26 @@ defmodule EXLA.Graph do
     with %Operation{} = a <- producer(graph, a),
          %Operation{} = b <- producer(graph, b),
          true <- a.name == b.name and length(a.operands) == length(b.operands),
-         meaning when meaning != nil <- Operation.meaning(a) do
-      meaning == Operation.meaning(b) and
+         meaning when meaning != nil <- meaning(a) do
+      meaning == meaning(b) and
         Enum.all?(Enum.zip(a.operands, b.operands), fn {a, b} -> same?(graph, a, b, depth - 1) end)
     else
       _different -> false
     end
   end
+
+  @doc "What two operations have in common that give one result for the same operands, or `nil`."
+  @spec meaning(Operation.t()) :: term()
+  def meaning(%{name: name, results: [result]} = operation) do
+    functions = Enum.map(operation.regions, &Region.only/1)
+
+    # The attributes are compared as bytes, since before OTP 27 the two zeros are one key.
+    if not Operation.effects?(operation) and
+         (functions == [] or (name == :reduce and nil not in functions)),
+       do: {name, result.typespec, functions, :erlang.term_to_binary(operation.attributes)}
+  end
+
+  def meaning(_several_results), do: nil
 
   @doc "The scalar that fills a value, if a constant that is only spread out or converted does."
   @spec splat(t(), Value.t()) :: EXLA.Graph.Syntax.scalar() | nil

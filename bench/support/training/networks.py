@@ -70,7 +70,12 @@ def features(kind: str, x: Tensor) -> list[nn.Module]:
                 layers += [*normed(inputs, outputs, 3), nn.MaxPool2d(2)]
         case "mobile":
             layers += normed(3, 32, 3)
-            for inputs, outputs, stride in [(32, 64, 1), (64, 128, 2), (128, 128, 1), (128, 256, 2)]:
+            for inputs, outputs, stride in [
+                (32, 64, 1),
+                (64, 128, 2),
+                (128, 128, 1),
+                (128, 256, 2),
+            ]:
                 layers += normed(inputs, inputs, 3, stride=stride, groups=inputs)
                 layers += normed(inputs, outputs, 1)
             layers.append(nn.AdaptiveAvgPool2d(1))

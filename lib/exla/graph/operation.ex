@@ -8,7 +8,6 @@ defmodule EXLA.Graph.Operation do
   # A custom call of one of our handlers has the attribute `:ours`, which is not printed. A product has
   # `ours: :exact` if its weights must not be narrowed.
 
-  alias EXLA.Graph.Region
   alias EXLA.StableHLO.Value
 
   @enforce_keys [:name, :operands, :results]
@@ -25,7 +24,7 @@ defmodule EXLA.Graph.Operation do
           operands: [Value.t()],
           results: [Value.t()],
           attributes: attributes(),
-          regions: [Region.t()],
+          regions: [EXLA.Graph.Region.t()],
           source: source() | nil
         }
 
@@ -61,18 +60,6 @@ defmodule EXLA.Graph.Operation do
         Enum.flat_map(region.operations, &inputs/1) ++ region.results
       end)
   end
-
-  @doc "What two operations have in common that give one result for the same operands, or `nil`."
-  @spec meaning(t()) :: term()
-  def meaning(%{name: name, results: [result]} = operation) do
-    functions = Enum.map(operation.regions, &Region.only/1)
-
-    # The attributes are compared as bytes, since before OTP 27 the two zeros are one key.
-    if not effects?(operation) and (functions == [] or (name == :reduce and nil not in functions)),
-      do: {name, result.typespec, functions, :erlang.term_to_binary(operation.attributes)}
-  end
-
-  def meaning(_several_results), do: nil
 
   @doc "As in a message."
   @spec describe(t()) :: String.t()

@@ -4,7 +4,8 @@ defmodule EXLA.Pass.Common do
 
   import EXLA.Pass, only: [replace: 2]
 
-  alias EXLA.Graph.{Operation, Region}
+  alias EXLA.Graph
+  alias EXLA.Graph.Region
   alias EXLA.StableHLO.Value
 
   @typep replaced :: %{Value.id() => Value.t()}
@@ -22,7 +23,7 @@ defmodule EXLA.Pass.Common do
     {regions, replaced} = Enum.map_reduce(operation.regions, replaced, &merge/2)
     operation = %{operation | operands: replace(operation.operands, replaced), regions: regions}
 
-    case {Operation.meaning(operation), operation.results} do
+    case {Graph.meaning(operation), operation.results} do
       {nil, _unique} ->
         {[operation], {replaced, seen}}
 

@@ -29,7 +29,7 @@ defmodule EXLA.Passes.Kernels.Products.Fused do
     end
   end
 
-  @spec plan(Operation.t(), Group.scope(), Weights.t()) :: Call.t() | nil | false
+  @spec plan(Operation.t(), Group.scope(), Weights.t()) :: Call.t() | false
   def plan(product, scope, weights) do
     {left, right} = Factor.pair(product)
     rows = Factor.size(left, :free)
