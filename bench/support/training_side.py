@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +43,7 @@ def jax(_kind: str, x: np.ndarray, labels: np.ndarray, rate: float, _folder: str
 
     sizes = [x.shape[1], 512, 512, 10]
     draw = jax.nn.initializers.glorot_uniform()
-    shapes = zip(sizes, sizes[1:], strict=False)
+    shapes = pairwise(sizes)
     layers = [(draw(jax.random.key(1), shape), jax.numpy.zeros(shape[1])) for shape in shapes]
     optimizer = optax.adamw(rate, weight_decay=DECAY)
     state, batch = (layers, optimizer.init(layers)), jax.device_put((x, labels))

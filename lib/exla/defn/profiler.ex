@@ -24,11 +24,10 @@ defmodule EXLA.Defn.Profiler do
     marked = options.target.kernels? && compile_marked(key, vars, trace, options)
 
     # The fastest run of each counts. The first faults its memory in, and weights are packed in the second.
-    ordinary =
-      for _ <- 1..@rounds, do: :timer.tc(fn -> Runner.run(compiled, arguments, options) end)
-
+    run = fn -> :timer.tc(fn -> Runner.run(compiled, arguments, options) end) end
+    earlier = for _ <- 2..@rounds, do: elem(run.(), 0)
+    {last, result} = run.()
     timelines = marked && for(_ <- 1..@rounds, do: timeline(marked, arguments, options))
-    {running, result} = Enum.min_by(ordinary, &elem(&1, 0))
 
     {operations, events} =
       if marked,
@@ -40,7 +39,7 @@ defmodule EXLA.Defn.Profiler do
       tracing: tracing,
       compiling: compiling,
       transfers: transfers,
-      running: running,
+      running: Enum.min([last | earlier]),
       peak_memory: Executable.memory_analysis(elem(compiled, 1)).peak,
       operations: operations,
       events: events
