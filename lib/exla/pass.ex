@@ -62,6 +62,16 @@ defmodule EXLA.Pass do
     end
   end
 
+  @doc "As `rewrite_each/4`, again and again until that changes nothing."
+  @spec rewrite_all(Graph.t(), [Operation.name()], module(), (Operation.t(), Graph.t() ->
+                                                                answer())) :: Graph.t()
+  def rewrite_all(graph, names, pass, rewrite) do
+    case rewrite_each(graph, names, pass, rewrite) do
+      ^graph -> graph
+      simpler -> rewrite_all(simpler, names, pass, rewrite)
+    end
+  end
+
   defp visit_region(region, replaced, context) do
     {operations, replaced} =
       Enum.reduce(region.operations, {[], replaced}, &visit(&1, &2, context))

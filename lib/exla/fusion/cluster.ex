@@ -81,14 +81,14 @@ defmodule EXLA.Fusion.Cluster do
 
   # Roots go together if they have a value in common.
   defp connect(root, groups) do
-    {[own], apart} =
-      Enum.reduce(groups, {[{[root], root.cone}], []}, fn {roots, cone} = group,
-                                                          {[{own, all}], apart} ->
+    {own, apart} =
+      Enum.reduce(groups, {{[root], root.cone}, []}, fn {roots, cone} = group,
+                                                        {{own, all}, apart} ->
         with false <- MapSet.disjoint?(cone, all),
              both = MapSet.union(cone, all),
              true <- MapSet.size(both) <= Levels.most_values(),
-             do: {[{roots ++ own, both}], apart},
-             else: (_separate -> {[{own, all}], [group | apart]})
+             do: {{roots ++ own, both}, apart},
+             else: (_separate -> {{own, all}, [group | apart]})
       end)
 
     [own | Enum.reverse(apart)]

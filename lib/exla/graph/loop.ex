@@ -1,10 +1,21 @@
 defmodule EXLA.Graph.Loop do
   @moduledoc false
-  # How a `while` counts.
+  # The state of a `while`, and how it counts.
 
   alias EXLA.Graph
   alias EXLA.Graph.Operation
   alias EXLA.StableHLO.Value
+
+  @doc "The loop with only those places of its state that `only` leaves of a list."
+  @spec narrow(Operation.t(), ([Value.t()] -> [Value.t()])) :: Operation.t()
+  def narrow(%{regions: [condition, body]} = loop, only) do
+    regions = [
+      %{condition | parameters: only.(condition.parameters)},
+      %{body | parameters: only.(body.parameters), results: only.(body.results)}
+    ]
+
+    %{loop | operands: only.(loop.operands), results: only.(loop.results), regions: regions}
+  end
 
   @doc "The places in a loop's state of the integers that grow by one at each step."
   @spec counters(Operation.t(), Graph.t()) :: [non_neg_integer()]

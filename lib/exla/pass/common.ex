@@ -10,6 +10,15 @@ defmodule EXLA.Pass.Common do
 
   @typep replaced :: %{Value.id() => Value.t()}
 
+  @doc "The graph without them."
+  @spec merge(Graph.t()) :: Graph.t()
+  def merge(graph) do
+    case merge(graph.body, %{}) do
+      {_body, replaced} when replaced == %{} -> graph
+      {body, _replaced} -> Graph.new(body, graph.next_id)
+    end
+  end
+
   @doc "The region without them, and what stands for their results. `replaced` is known already."
   @spec merge(Region.t(), replaced()) :: {Region.t(), replaced()}
   def merge(region, replaced) do

@@ -30,8 +30,7 @@ defmodule EXLA.Passes.Kernels.Rows do
   @impl true
   def run(graph, target) do
     # Nx computes the mean of a norm twice, and a gradient would need both.
-    {body, _replaced} = Common.merge(graph.body, %{})
-    merged = Graph.new(body, graph.next_id)
+    merged = Common.merge(graph)
 
     case Builder.extend(merged, fn -> fuse(merged.body, %{}, merged, target) end) do
       {{_body, replaced}, _next_id} when replaced == %{} ->

@@ -5,14 +5,8 @@ defmodule EXLA.Passes.Layout.CommonValues do
 
   @behaviour EXLA.Pass
 
-  alias EXLA.Graph
   alias EXLA.Pass.Common
 
   @impl true
-  def run(graph, _target) do
-    case Common.merge(graph.body, %{}) do
-      {_body, replaced} when replaced == %{} -> graph
-      {body, _replaced} -> Graph.new(body, graph.next_id)
-    end
-  end
+  def run(graph, _target), do: Common.merge(graph)
 end

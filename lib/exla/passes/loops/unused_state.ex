@@ -6,17 +6,12 @@ defmodule EXLA.Passes.Loops.UnusedState do
   @behaviour EXLA.Pass
 
   alias EXLA.{Graph, Pass}
-  alias EXLA.Graph.Region
+  alias EXLA.Graph.{Loop, Region}
   alias EXLA.StableHLO.Value
 
   # What one loop no longer reads, the loop before it need not make.
   @impl true
-  def run(graph, target) do
-    case Pass.rewrite_each(graph, [:while], __MODULE__, &rewrite/2) do
-      ^graph -> graph
-      simpler -> run(simpler, target)
-    end
-  end
+  def run(graph, _target), do: Pass.rewrite_all(graph, [:while], __MODULE__, &rewrite/2)
 
   @impl true
   def rewrite(%{results: results, regions: [condition, body]} = loop, graph) do
@@ -25,19 +20,8 @@ defmodule EXLA.Passes.Loops.UnusedState do
     needed = needed(body, wanted)
 
     unless Enum.all?(needed) do
-      only = &only(&1, needed)
-
-      regions = [
-        %{condition | parameters: only.(condition.parameters)},
-        %{body | parameters: only.(body.parameters), results: only.(body.results)}
-      ]
-
-      typespecs = Enum.map(only.(results), & &1.typespec)
-
-      fewer =
-        Pass.again(loop, operands: only.(loop.operands), typespecs: typespecs, regions: regions)
-
-      Map.new(Enum.zip(only.(results), fewer))
+      fewer = Loop.narrow(loop, &only(&1, needed))
+      Map.new(Enum.zip(fewer.results, Pass.again(fewer)))
     end
   end
 

@@ -5,15 +5,15 @@ defmodule EXLA.Passes.Reductions.Pool do
 
   use EXLA.Pass, operations: [:reduce_window], target: true
 
-  alias EXLA.Pass.{Monoid, Sliding}
+  alias EXLA.Pass.{Monoid, Pooling, Sliding}
   alias EXLA.StableHLO.{Elementwise, Kernels, Shaping, Value}
 
   @impl true
   def rewrite(%{operands: [x | _], results: [result | _]} = window, graph, target) do
     with monoid when monoid != nil <- Monoid.of(graph, window),
          %Value{} = x <- Monoid.operand(graph, monoid, x, target),
-         [_ | _] = moving <- Enum.reject(Sliding.axes(window), &still?/1),
-         true <- Enum.all?(moving, &plain?/1) do
+         [_ | _] = moving <- Enum.reject(Sliding.axes(window), &Pooling.still?/1),
+         true <- Enum.all?(moving, &Pooling.plain?/1) do
       geometry = Map.new(moving, &{&1.axis, &1})
 
       moving
@@ -27,25 +27,14 @@ defmodule EXLA.Passes.Reductions.Pool do
     end
   end
 
-  defp still?(axis), do: match?(%{size: 1, stride: 1, low: 0, high: 0, base_dilation: 1}, axis)
-
-  # Every window meets an element, and the padding is no larger than the axis.
-  defp plain?(axis) do
-    padding = 0..min(axis.size - 1, axis.dim)
-
-    axis.base_dilation == 1 and axis.window_dilation == 1 and axis.positions > 0 and
-      axis.low in padding and axis.high in padding
-  end
-
   defp pool(x, axes, monoid) do
     {outer, inner} = Monoid.around(x, Enum.map(axes, & &1.axis))
-    still = &%{dim: &1, positions: &1, size: 1, stride: 1, low: 0}
 
     # The kernel is fastest down the columns, if the rows are long enough for vectors.
     {[down, across] = both, inner} =
       case axes do
-        [axis] when inner >= 64 -> {[axis, still.(inner)], 1}
-        [axis] -> {[still.(1), axis], inner}
+        [axis] when inner >= 64 -> {[axis, Pooling.still(inner)], 1}
+        [axis] -> {[Pooling.still(1), axis], inner}
         both -> {both, inner}
       end
 
@@ -54,10 +43,7 @@ defmodule EXLA.Passes.Reductions.Pool do
         "exla_pool",
         [Shaping.reshape(x, {outer, down.dim, across.dim, inner})],
         [Value.resized(x, [outer, down.positions, across.positions, inner])],
-        operation: Atom.to_string(monoid),
-        sizes: Enum.map(both, & &1.size),
-        strides: Enum.map(both, &min(&1.stride, 3 * &1.dim)),
-        padding: Enum.map(both, & &1.low)
+        [operation: Atom.to_string(monoid)] ++ Pooling.config(both)
       )
 
     Shaping.reshape(

@@ -9,7 +9,7 @@ defmodule EXLA.Passes.Reductions.PoolGradients do
   use EXLA.Pass, operations: [:select_and_scatter, :pad, :add, :reduce_window], target: true
 
   alias EXLA.{Graph, Target}
-  alias EXLA.Pass.Monoid
+  alias EXLA.Pass.{Monoid, Pooling}
   alias EXLA.Passes.Reductions.PoolGradients.Sums
   alias EXLA.StableHLO.{Kernels, Shaping, Value}
 
@@ -60,20 +60,14 @@ defmodule EXLA.Passes.Reductions.PoolGradients do
          true <- Value.size(x) >= Target.least(target, @least) and Value.size(padded) < @most,
          true <- Enum.all?(scatter.attributes[:padding], &(&1 == {0, 0})),
          extreme when extreme != nil <- extreme(scatter),
-         [_ | _] = moving <- Enum.reject(axes(scatter, x, padding), &still?/1),
-         true <- Enum.all?(moving, &plain?/1),
+         [_ | _] = moving <- Enum.reject(axes(scatter, x, padding), &Pooling.still?/1),
+         true <- Enum.all?(moving, &Pooling.plain?/1),
          {outer, [down, across] = both, inner} <- around(x, moving) do
       x4 = Shaping.reshape(x, {outer, down.dim, across.dim, inner})
       gradient = Shaping.reshape(gradient, {outer, down.positions, across.positions, inner})
 
-      [result] =
-        Kernels.call("exla_pool_gradient", [x4, filler, gradient], [x4.typespec],
-          operation: extreme,
-          sizes: Enum.map(both, & &1.size),
-          strides: Enum.map(both, &min(&1.stride, 3 * &1.dim)),
-          padding: Enum.map(both, & &1.low)
-        )
-
+      config = [operation: extreme] ++ Pooling.config(both)
+      [result] = Kernels.call("exla_pool_gradient", [x4, filler, gradient], [x4.typespec], config)
       Shaping.reshape(result, Value.shape(x))
     else
       _other -> nil
@@ -103,23 +97,17 @@ defmodule EXLA.Passes.Reductions.PoolGradients do
         size: size,
         stride: stride,
         low: low,
-        high: high
+        high: high,
+        base_dilation: 1,
+        window_dilation: 1
       }
     end)
-  end
-
-  defp still?(axis), do: match?(%{size: 1, stride: 1, low: 0, high: 0}, axis)
-
-  # Every window meets an element, and the padding is no larger than the axis.
-  defp plain?(axis) do
-    padding = 0..min(axis.size - 1, axis.dim)
-    axis.positions > 0 and axis.low in padding and axis.high in padding
   end
 
   # The kernel's threads share the rows, so the axes before a single one stand for those.
   defp around(x, [across]) do
     {outer, inner} = Monoid.around(x, [across.axis])
-    {1, [%{dim: outer, positions: outer, size: 1, stride: 1, low: 0}, across], inner}
+    {1, [Pooling.still(outer), across], inner}
   end
 
   defp around(x, [down, across]) when down.axis + 1 == across.axis do

@@ -14,12 +14,8 @@ defmodule EXLA.Passes.Simplify.UnchangedState do
 
   # Each of the three can uncover another, further out.
   @impl true
-  def run(graph, target) do
-    case Pass.rewrite_each(graph, [:while, :if, :dynamic_update_slice], __MODULE__, &rewrite/2) do
-      ^graph -> graph
-      simpler -> run(simpler, target)
-    end
-  end
+  def run(graph, _target),
+    do: Pass.rewrite_all(graph, [:while, :if, :dynamic_update_slice], __MODULE__, &rewrite/2)
 
   @impl true
   def rewrite(%{name: :while, operands: initial, regions: [condition, body]} = loop, graph) do

@@ -69,14 +69,14 @@ defmodule EXLA.Passes.Kernels.Products.Fused do
   # The plain GEMM reads the left factor in place, where XLA would be slow to move it. It is also the
   # quicker for weights that are used only once, unless they would have to be widened for it.
   defp pays?(left, right, %{graph: graph} = scope, weights) do
-    source = Weights.source(weights, right, graph)
     matrix = Weights.matrix(weights, right, graph)
+    argument? = matrix != nil and matrix.id in weights.arguments
 
     cond do
-      source && Factor.size(left, :free) == 1 -> true
+      argument? and Factor.size(left, :free) == 1 -> true
       !matrix or !Call.view({Factor.left(left), :rows}, 1, graph) -> false
       Value.type(matrix) in [bf: 16, f: 16] -> true
-      true -> source != nil and (scope.looped? or not trained?(source, graph))
+      true -> argument? and (scope.looped? or not trained?(matrix, graph))
     end
   end
 

@@ -15,6 +15,8 @@ defmodule EXLA.Passes.Loops.ReplayedLoops.Sums do
   @typep addend ::
            {:whole, Value.t()} | {:part, Operation.t()} | {:later, Operation.t(), [Operation.t()]}
 
+  @moves EXLA.Operations.with_trait(:moves)
+
   @doc "`backward` gives the next value of each slot. Terms only wait in a `counted?` loop."
   @spec plan(Region.t(), [ReplayedLoops.slot()], boolean(), Graph.t(), Target.t()) :: t()
   def plan(backward, slots, counted?, graph, target) do
@@ -60,7 +62,7 @@ defmodule EXLA.Passes.Loops.ReplayedLoops.Sums do
   defp put_off(value, moves, later, step) do
     case once?(step, value) && Graph.producer(step, value) do
       %{name: name, operands: [x]} = move
-      when name in [:transpose, :reshape, :broadcast_in_dim] ->
+      when name in @moves ->
         put_off(x, [move | moves], later, step)
 
       operation ->

@@ -114,14 +114,7 @@ defmodule EXLA.Passes.Loops.ReplayedLoops.Twins do
   defp without_copies(%{regions: regions} = loop, classes) do
     places = Enum.sort(Enum.map(classes, &hd/1))
     only = &Enum.map(places, fn place -> Enum.at(&1, place) end)
-    [condition, body] = Enum.map(regions, &assuming(&1, classes))
-
-    regions = [
-      %{condition | parameters: only.(condition.parameters)},
-      %{body | parameters: only.(body.parameters), results: only.(body.results)}
-    ]
-
-    {%{loop | operands: only.(loop.operands), results: only.(loop.results), regions: regions},
-     copies(loop.results, classes)}
+    merged = %{loop | regions: Enum.map(regions, &assuming(&1, classes))}
+    {Loop.narrow(merged, only), copies(loop.results, classes)}
   end
 end
