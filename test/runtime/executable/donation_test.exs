@@ -18,7 +18,7 @@ defmodule EXLA.DonationTest do
   test "an argument is overwritten in place, whether one that has to be copied comes before or after it" do
     client = stopped_on_exit(private_client())
 
-    # Under load a destructor can be late, and the argument is then rightly copied.
+    # Under load the argument is sometimes copied, which is safe. What still shares it then is not known.
     for order <- [& &1, &Enum.reverse/1], do: eventually(fn -> donate_both(client, order) end, 5)
   end
 
