@@ -2,7 +2,7 @@
 #
 #     bin/mix run bench/support/cold_start.exs f32|bf16|axon_int8 FILE
 
-for file <- ~w(bumblebee usage), do: Code.require_file("#{file}.exs", __DIR__)
+for file <- ~w(bumblebee executables usage), do: Code.require_file("#{file}.exs", __DIR__)
 
 [form, file] = System.argv()
 
@@ -16,30 +16,14 @@ Application.put_env(:exla, :disk_cache, Path.join(Path.dirname(file), "programs"
     "axon_int8" -> {"SmolLM2-135M, 32 tokens after 32", &Bench.Bumblebee.quantize/1}
   end
 
-defmodule Bench.ColdStart do
-  @moduledoc false
-
-  @spec report(list(), map(), map(), pid()) :: term()
-  def report(_event, _measurements, %{executable: executable}, pid),
-    do: send(pid, {:ran, executable})
-end
-
 {loading, workload} = :timer.tc(fn -> Bench.Bumblebee.workload(name, adapt) end)
 {compiling, run} = Bench.Bumblebee.compile(workload)
-:ok = :telemetry.attach(:cold_start, [:exla, :run], &Bench.ColdStart.report/4, self())
-{running, _tokens} = :timer.tc(run)
+{running, [executable | _]} = :timer.tc(fn -> Bench.Executables.run_by(run) end)
 peak = Bench.Usage.now().peak
-
-executable =
-  receive do
-    {:ran, executable} -> executable
-  after
-    0 -> raise "the run was not reported"
-  end
 
 result = %{
   steps: [loading / 1.0e6, compiling, running / 1.0e6],
-  temporaries: EXLA.Executable.memory_analysis(executable).temporaries,
+  temporaries: Bench.Executables.temporaries(executable),
   peak: peak * 2 ** 20
 }
 

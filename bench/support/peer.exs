@@ -37,10 +37,11 @@ defmodule Bench.Peer do
 
   @doc "What `decode` of peer.py makes an array of."
   @spec array({:f | :s | :u, pos_integer()}, tuple(), binary()) :: list()
-  def array({kind, bits}, shape, data) do
-    dtype = "#{%{f: "f", s: "i", u: "u"}[kind]}#{div(bits, 8)}"
-    [dtype, Tuple.to_list(shape), Base.encode64(data)]
-  end
+  def array(type, shape, data), do: [dtype(type), Tuple.to_list(shape), Base.encode64(data)]
+
+  @doc "NumPy's name for a type."
+  @spec dtype({:f | :s | :u | :c, pos_integer()}) :: String.t()
+  def dtype({kind, bits}), do: "#{if kind == :s, do: :i, else: kind}#{div(bits, 8)}"
 
   @doc "A path in the cache directory."
   @spec cache(Path.t()) :: Path.t()

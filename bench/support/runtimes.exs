@@ -1,7 +1,7 @@
 Code.require_file("peer.exs", __DIR__)
 
 defmodule Bench.Runtimes do
-  @moduledoc "Installs the peers that run or train whole models on first use, and makes their model files."
+  @moduledoc "Installs the peers on first use, and makes their model files."
 
   alias Bench.Peer
 
@@ -13,12 +13,13 @@ defmodule Bench.Runtimes do
     inference: ~w(--no-binary=llama-cpp-python llama-cpp-python==0.3.38 openvino==2026.5.1
                   nncf==3.4.0 onnxruntime==1.32.0 onnx==1.24.0 onnxscript==0.7.2
                   transformers==5.27.1 gguf==0.19.0 psutil==7.2.2 scikit-image==0.26.0),
-    training: ~w(jax==0.12.2 optax==0.2.9 transformers==5.27.1 psutil==7.2.2)
+    training: ~w(jax==0.12.2 optax==0.2.9 transformers==5.27.1 psutil==7.2.2),
+    arrays: ~w(jax==0.12.2 scikit-learn==1.10.0 array-api-compat==1.16.0 psutil==7.2.2)
   }
 
   @env [{"CMAKE_ARGS", "-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF"}]
 
-  @type purpose :: :inference | :training
+  @type purpose :: :inference | :training | :arrays
 
   @spec python(purpose()) :: Path.t()
   def python(purpose \\ :inference), do: Path.join(prefix(purpose), "bin/python")

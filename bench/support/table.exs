@@ -5,7 +5,6 @@ defmodule Bench.Table do
   """
 
   @rounds String.to_integer(System.get_env("EXLA_ROUNDS", "21"))
-  @seconds_per_turn 0.15
 
   @typedoc "Given a number of repetitions, returns the seconds that each took."
   @type side :: (pos_integer() -> float())
@@ -48,15 +47,24 @@ defmodule Bench.Table do
   @doc "Runs a script of this folder in a VM of its own, and returns the term that it writes to a file."
   @spec in_new_vm(String.t(), [String.t()]) :: term()
   def in_new_vm(script, arguments) do
-    folder = Path.join(System.tmp_dir!(), "exla-bench-#{System.pid()}")
     command = ["run", "--no-compile", Path.join(__DIR__, script) | arguments]
-    file = Path.join(folder, "result")
-    File.mkdir!(folder)
 
-    try do
+    in_folder(fn folder ->
+      file = Path.join(folder, "result")
       {output, status} = System.cmd("mix", command ++ [file], stderr_to_stdout: true)
       if status != 0, do: raise("#{Enum.join([script | arguments], " ")} failed:\n#{output}")
       file |> File.read!() |> :erlang.binary_to_term()
+    end)
+  end
+
+  @doc "Gives `fun` a folder that lasts as long as it runs."
+  @spec in_folder((Path.t() -> result)) :: result when result: term()
+  def in_folder(fun) do
+    folder = Path.join(System.tmp_dir!(), "exla-bench-#{System.pid()}")
+    File.mkdir!(folder)
+
+    try do
+      fun.(folder)
     after
       File.rm_rf!(folder)
     end
@@ -68,13 +76,24 @@ defmodule Bench.Table do
     fn count -> elem(:timer.tc(fn -> repeat(fun, count) end, :nanosecond), 0) / 1.0e9 / count end
   end
 
-  @doc "Warms the sides up, and times them in turn, for `share` of the usual number of rounds."
-  @spec in_turn([side()], number()) :: [samples()]
-  def in_turn(sides, share \\ 1) do
-    counts = Enum.map(sides, &calibrate/1)
-    rounds = for _ <- 1..ceil(@rounds * share), do: Enum.zip_with(sides, counts, &turn/2)
+  @doc """
+  Warms the sides up, and times them in turn, for a share of the usual number of rounds. Or else give
+  the `:rounds`, the `:seconds` of a turn, and the milliseconds of the `:pause` before it.
+  """
+  @spec in_turn([side()], number() | keyword(number())) :: [samples()]
+  def in_turn(sides, share \\ 1)
+
+  def in_turn(sides, share) when is_number(share),
+    do: in_turn(sides, rounds: ceil(@rounds * share), seconds: 0.15, pause: 30)
+
+  def in_turn(sides, rounds: rounds, seconds: seconds, pause: pause) do
+    counts = Enum.map(sides, &calibrate(&1, seconds, 1))
+    rounds = for _ <- 1..rounds, do: Enum.zip_with(sides, counts, &turn(&1, &2, pause))
     Enum.zip_with(rounds, & &1)
   end
+
+  @spec median_ratio(samples(), samples()) :: float()
+  def median_ratio(ours, theirs), do: median(Enum.zip_with(ours, theirs, &(&1 / &2)))
 
   @doc "The seconds that a repetition takes on one side alone, or the median of samples."
   @spec median(side() | samples()) :: float()
@@ -133,18 +152,18 @@ defmodule Bench.Table do
   end
 
   # The pause lets the other side's threads stop spinning.
-  defp turn(side, count) do
-    Process.sleep(30)
+  defp turn(side, count, pause) do
+    Process.sleep(pause)
     side.(count)
   end
 
-  defp calibrate(side, count \\ 1) do
+  defp calibrate(side, seconds, count) do
     side.(count)
     each = side.(count)
 
-    if each * count < @seconds_per_turn / 10,
-      do: calibrate(side, count * 10),
-      else: ceil(@seconds_per_turn / each)
+    if each * count < seconds / 10,
+      do: calibrate(side, seconds, count * 10),
+      else: ceil(seconds / each)
   end
 
   defp quartiles(values), do: for(q <- [0.25, 0.5, 0.75], do: quantile(values, q))

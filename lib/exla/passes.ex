@@ -138,6 +138,13 @@ defmodule EXLA.Passes do
   @spec names() :: [atom()]
   def names, do: @names
 
+  @doc "Those that only save time or memory."
+  @spec for_speed() :: [atom()]
+  def for_speed do
+    others = ~w(reduce_in_order window_in_order long_sums stoppable_loops xla_options repairs)a
+    @names -- (others ++ @repairs)
+  end
+
   @spec run(Graph.t(), Target.t(), [atom()], observer() | nil) :: Graph.t()
   def run(graph, target, disabled, observer) do
     disabled = disabled |> expand!() |> keep_needed(graph, target)
