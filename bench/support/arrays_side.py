@@ -34,7 +34,7 @@ def assigned(x: np.ndarray, place: tuple, update: np.ndarray) -> np.ndarray:
 
 
 def window(x: jax.Array, start: float, fold: Callable, sizes: tuple, strides: tuple = ()) -> jax.Array:
-    return jax.lax.reduce_window(x, start, fold, sizes, strides or (1,) * x.ndim, "VALID")
+    return jax.lax.reduce_window(x, x.dtype.type(start), fold, sizes, strides or (1,) * x.ndim, "VALID")
 
 
 def transforms(module: object, **options: int) -> SimpleNamespace:

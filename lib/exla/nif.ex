@@ -99,6 +99,7 @@ defmodule EXLA.NIF do
   ## On a dirty IO scheduler.
 
   @spec system_memory() :: size() | nil
+  @spec has_vector_math() :: boolean()
   @spec client_gpu_generations(reference()) :: [integer()]
   @spec sha256([binary()]) :: <<_::256>>
   @spec library_load(binary()) :: :ok

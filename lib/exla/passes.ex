@@ -21,6 +21,7 @@ defmodule EXLA.Passes do
       {:repeated_rows, Simplify.RepeatedRows, :any},
       {:sliced_products, Simplify.SlicedProducts, :cpu_plugin?},
       {:powers, Simplify.Powers, :any},
+      {:contractions, Simplify.Contractions, :kernels?},
       {:transposed_products, Simplify.TransposedProducts, :cpu_plugin?}
     ],
 
@@ -55,6 +56,8 @@ defmodule EXLA.Passes do
       {:sort, Kernels.Sort, :kernels?},
       {:radix_sorts, Kernels.RadixSorts, :gpu_libraries?},
       {:scan, Kernels.Scan, :kernels?},
+      {:fourier, Kernels.Fourier, :kernels?},
+      {:triangular_systems, Kernels.TriangularSystems, :kernels?},
       {:narrow_products, Kernels.NarrowProducts, :narrow_products?}
     ],
 
@@ -63,9 +66,9 @@ defmodule EXLA.Passes do
       # It writes windows, which the next pass keeps in order.
       {:reduce_in_order, Reductions.ReduceInOrder, :any},
       {:window_in_order, Reductions.WindowInOrder, :any},
-      # It shortens the sums that the next two may take.
-      {:long_sums, Reductions.LongSums, :wide_sums?},
       {:reduce, Reductions.Reduce, :kernels?},
+      # It shortens the sums of windows that `:pool` may take.
+      {:long_sums, Reductions.LongSums, :wide_sums?},
       {:pool_gradients, Reductions.PoolGradients, :kernels?},
       {:pool, Reductions.Pool, :kernels?}
     ],
@@ -88,6 +91,7 @@ defmodule EXLA.Passes do
       {:narrow_updates, Layout.NarrowUpdates, :kernels?},
       {:untouched_zeros, Layout.UntouchedZeros, :kernels?},
       {:sibling_products, Layout.SiblingProducts, :kernels?},
+      {:elementwise_loops, Layout.ElementwiseLoops, :kernels?},
       # No later pass may give a folded matrix another reader.
       {:folded_rows, Layout.FoldedRows, :kernels?}
     ],

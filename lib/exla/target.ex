@@ -4,6 +4,7 @@ defmodule EXLA.Target do
 
   defstruct host_memory?: false,
             kernels?: false,
+            vector_math?: false,
             decompositions?: false,
             ordered_windows?: false,
             stop_flag?: false,
@@ -21,6 +22,7 @@ defmodule EXLA.Target do
     * `:host_memory?` - buffers lie in the VM's own memory
     * `:kernels?` - products, sorts, scans and softmax may call `native/compute`
     * `:decompositions?` - so may linear algebra
+    * `:vector_math?` - the system's library computes functions such as the sine on whole vectors
     * `:ordered_windows?` - a window's elements are met in order, at no cost in speed
     * `:stop_flag?` - a program can read that its run has been cancelled
     * `:wide_sums?` - XLA's own long sums of f32 drift, and f64 is at hand for them
@@ -38,6 +40,7 @@ defmodule EXLA.Target do
   @type t :: %__MODULE__{
           host_memory?: boolean(),
           kernels?: boolean(),
+          vector_math?: boolean(),
           decompositions?: boolean(),
           ordered_windows?: boolean(),
           stop_flag?: boolean(),
@@ -58,6 +61,7 @@ defmodule EXLA.Target do
     %__MODULE__{
       host_memory?: true,
       kernels?: true,
+      vector_math?: true,
       decompositions?: true,
       ordered_windows?: true,
       stop_flag?: true,

@@ -74,6 +74,14 @@ pub trait Element: Pod + Send + Sync {
     const DTYPE: DType;
 }
 
+impl Element for faer::c32 {
+    const DTYPE: DType = DType::C64;
+}
+
+impl Element for faer::c64 {
+    const DTYPE: DType = DType::C128;
+}
+
 impl DType {
     /// Whether several elements share a byte.
     pub const fn is_sub_byte(self) -> bool {
@@ -95,6 +103,17 @@ impl DType {
             64 => Self::S64,
             _ => self,
         }
+    }
+
+    /// A predicate is computed with as a byte that is 0 or 1.
+    pub(crate) const fn as_byte_of_truth(self) -> Self {
+        if matches!(self, Self::Pred) { Self::U8 } else { self }
+    }
+
+    /// From a name such as `bf16`.
+    pub(crate) fn parse(name: &str) -> Option<Self> {
+        let (kind, bits) = name.split_at(name.find(|letter: char| letter.is_ascii_digit())?);
+        Self::named(kind, bits.parse().ok()?)
     }
 
     pub(crate) fn unsupported(self) -> Error {

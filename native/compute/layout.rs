@@ -50,10 +50,17 @@ impl Layout {
 
     /// Whether it is not empty, goes forwards, and stays within so many elements.
     pub(crate) fn fits(&self, count: usize) -> bool {
-        let reach = |last: usize, &(size, stride): &(usize, isize)| {
-            last.checked_add(size.checked_sub(1)?.checked_mul(stride.try_into().ok()?)?)
+        self.0.iter().all(|&(_, stride)| stride >= 0) && self.fits_from(0, count)
+    }
+
+    /// Whether it is not empty, and stays within so many elements if it begins at `start`.
+    pub(crate) fn fits_from(&self, start: isize, count: usize) -> bool {
+        let reach = |[low, high]: [isize; 2], &(size, stride): &(usize, isize)| {
+            let span = isize::try_from(size.checked_sub(1)?).ok()?.checked_mul(stride)?;
+            Some([low.checked_add(span.min(0))?, high.checked_add(span.max(0))?])
         };
-        self.0.iter().try_fold(0, reach).is_some_and(|last| last < count)
+        let ends = self.0.iter().try_fold([start; 2], reach);
+        ends.is_some_and(|[low, high]| low >= 0 && (high as usize) < count)
     }
 
     /// Whether it reaches each of so many elements once.

@@ -5,8 +5,9 @@
 //!
 //! - [`gemm`] multiplies matrices, and [`attention`] and [`convolution`] are built on it;
 //! - [`formula`] runs elementwise work and reductions that are given as data, in f32;
+//! - [`loops`] runs elementwise work of any type, with one reduction;
 //! - [`reduce`], [`sort`], [`elementwise`] and [`movement`] take any type of number;
-//! - [`linalg`] decomposes matrices;
+//! - [`linalg`] decomposes matrices, and [`fourier`] transforms signals;
 //! - [`threefry`] makes random bits.
 
 pub mod attention;
@@ -17,9 +18,11 @@ pub mod elementwise;
 mod equal_rows;
 mod error;
 pub mod formula;
+pub mod fourier;
 pub mod gemm;
 mod layout;
 pub mod linalg;
+pub mod loops;
 mod matrix;
 pub mod memory;
 pub mod movement;

@@ -70,6 +70,11 @@ impl<'a> Matrix<'a> {
         Self::new(bytemuck::cast_slice(floats), DType::F32, sizes, [row_stride, 1])
     }
 
+    pub fn of_row(bytes: &'a [u8], dtype: DType) -> Self {
+        let columns = bytes.len() / dtype.size();
+        Self::new(bytes, dtype, [1, columns], [columns, 1])
+    }
+
     pub fn dtype(&self) -> DType {
         self.dtype
     }
@@ -252,6 +257,11 @@ impl<'a> MatrixMut<'a> {
         Self(Matrix { start, ..Matrix::of_floats(floats, sizes, row_stride) })
     }
 
+    pub fn of_row(bytes: &'a mut [u8], dtype: DType) -> Self {
+        let start = bytes.as_mut_ptr().cast_const();
+        Self(Matrix { start, ..Matrix::of_row(bytes, dtype) })
+    }
+
     /// # Safety
     ///
     /// The matrix must be as the type describes it, and `start` point to its first element, for writing.
@@ -343,8 +353,12 @@ impl<'a> MatrixMut<'a> {
                     row.iter_mut().zip(values).for_each(|(to, &x)| *to = bf16::from_f32(x));
                 }
                 DType::F16 => {
-                    std::slice::from_raw_parts_mut(to.cast::<f16>(), len)
-                        .convert_from_f32_slice(values);
+                    let whole = len / V::LANES * V::LANES;
+                    for index in (0..whole).step_by(V::LANES) {
+                        zero.load(values.as_ptr().add(index)).store_f16(to.cast::<u16>().add(index));
+                    }
+                    std::slice::from_raw_parts_mut(to.cast::<f16>(), len)[whole..]
+                        .convert_from_f32_slice(&values[whole..]);
                 }
                 _ => unreachable!("results are floats"),
             }

@@ -16,7 +16,7 @@ use crate::simd::vectorised;
 const MIN_TASK: usize = 1 << 13;
 
 trait Keyed: Pod + Send + Sync + PartialOrd {
-    type Key: Pod + Ord + Send + std::ops::Not<Output = Self::Key>;
+    type Key: Pod + Ord + Send + radsort::Key + std::ops::Not<Output = Self::Key>;
     /// A key above an index, so that ties are ordered too.
     type Pair: Copy + Ord + Send;
 
@@ -27,7 +27,7 @@ trait Keyed: Pod + Send + Sync + PartialOrd {
     fn index(pair: Self::Pair) -> usize;
 
     /// Elements that are equal to some with other bits.
-    fn ambiguous() -> Vec<Self>;
+    const AMBIGUOUS: &'static [Self];
 }
 
 macro_rules! keyed {
@@ -49,9 +49,7 @@ macro_rules! keyed {
             fn index(pair: $pair) -> usize {
                 pair as u32 as usize
             }
-            fn ambiguous() -> Vec<Self> {
-                $ambiguous.into()
-            }
+            const AMBIGUOUS: &'static [Self] = &$ambiguous;
         }
     };
 }
@@ -100,6 +98,8 @@ pub fn sort(context: Context, descending: bool, x: &Input, out: Output) -> Resul
 }
 
 fn sort_of<T: Keyed>(threads: Threads, x: &Input, out: Output, descending: bool) -> Result<()> {
+    let copied = if size_of::<T>() == 4 { width(&x.shape) / 2 } else { 0 };
+    let _charge = charge_for_pairs::<T>(threads, x, copied)?;
     rows(threads, x, out, |threads, row: &[T], out: &mut [T]| {
         let keys: &mut [T::Key] = bytemuck::cast_slice_mut(out);
         vectorised(
@@ -110,17 +110,17 @@ fn sort_of<T: Keyed>(threads: Threads, x: &Input, out: Output, descending: bool)
                     .for_each(|(key, x)| *key = directed::<T>(x.key(), descending))
             },
         );
-        sort_integers(threads, keys);
+        sort_integers(threads, keys, sort_keys);
 
         let run_of = |x: &T| {
             let key = directed::<T>(x.key(), descending);
             keys.partition_point(|&other| other < key)..keys.partition_point(|&other| other <= key)
         };
-        let runs: Vec<_> = T::ambiguous().iter().map(|x| (x.key(), run_of(x))).collect();
+        let runs: SmallVec<[_; 2]> = T::AMBIGUOUS.iter().map(|x| (x.key(), run_of(x))).collect();
         for element in out.iter_mut() {
             *element = T::from_key(directed::<T>(bytemuck::cast(*element), descending));
         }
-        for (key, run) in runs {
+        for (key, run) in runs.into_iter().filter(|(_, run)| !run.is_empty()) {
             let originals = row.iter().filter(|x| x.key() == key);
             out[run].iter_mut().zip(originals).for_each(|(element, &x)| *element = x);
         }
@@ -140,7 +140,7 @@ fn argsort_of<T: Keyed>(threads: Threads, x: &Input, out: Output, descending: bo
         let mut pairs = SmallVec::<[_; 32]>::new();
         assert!(pairs.try_reserve_exact(row.len()).is_ok(), "out of memory");
         pairs.extend(row.iter().enumerate().map(pair));
-        sort_integers(threads, &mut pairs);
+        sort_integers(threads, &mut pairs, <[_]>::sort_unstable);
         write_indices::<T>(&pairs, out);
     })
 }
@@ -154,12 +154,18 @@ pub fn top_k(context: Context, x: &Input, out: Output) -> Result<()> {
 /// Keeps the best so far, and skips each block that has nothing to beat the worst of them.
 fn top_k_of<T: Keyed>(threads: Threads, x: &Input, out: Output) -> Result<()> {
     const BLOCK: usize = 32;
+    const FEW: usize = 8;
 
     let _charge = charge_for_pairs::<T>(threads, x, 2 * width(&out.shape))?;
     rows(threads, x, out, |threads, row: &[T], out| {
         let k = out.len();
         let pair = |index: usize| T::pair(!row[index].key(), index);
-        let mut best: Vec<_> = (0..k).map(pair).collect();
+        let mut best: SmallVec<[_; 2 * BLOCK]> = (0..k).map(pair).collect();
+        if k <= FEW && row.len() <= FEW * BLOCK / k {
+            best.sort_unstable();
+            (k..row.len()).for_each(|index| insert(&mut best, pair(index)));
+            return write_indices::<T>(&best, out);
+        }
         let mut bar = row[..k].iter().map(|x| x.key()).min().expect("rows are not empty");
         vectorised(
             #[inline(always)]
@@ -176,9 +182,16 @@ fn top_k_of<T: Keyed>(threads: Threads, x: &Input, out: Output) -> Result<()> {
                 }
             },
         );
-        sort_integers(threads, &mut best);
+        sort_integers(threads, &mut best, <[_]>::sort_unstable);
         write_indices::<T>(&best, out);
     })
+}
+
+/// Into a sorted list, whose greatest drops out. It has no branch to guess wrong.
+fn insert<T: Copy + Ord>(sorted: &mut [T], mut new: T) {
+    for old in sorted {
+        (*old, new) = (new.min(*old), new.max(*old));
+    }
 }
 
 /// For `count` pairs in each of the rows that are worked on at once.
@@ -245,10 +258,10 @@ fn rows<T: Keyed, Out: Pod + Send>(
 }
 
 /// Splits at medians until each thread has a piece, so that nothing has to be merged.
-fn sort_integers<T: Ord + Send>(threads: Threads, keys: &mut [T]) {
+fn sort_integers<T: Ord + Send>(threads: Threads, keys: &mut [T], sort: impl Fn(&mut [T]) + Sync) {
     let parts = threads.parts(keys.len(), MIN_TASK);
     if parts == 1 {
-        return keys.sort_unstable();
+        return sort(keys);
     }
     let mut pieces = vec![keys];
     while pieces.len() < parts {
@@ -256,5 +269,10 @@ fn sort_integers<T: Ord + Send>(threads: Threads, keys: &mut [T]) {
         let halves = pieces.into_iter().map(|piece| piece.split_at_mut(piece.len() / 2));
         pieces = halves.flat_map(<[_; 2]>::from).collect();
     }
-    threads.each(pieces.into_iter(), <[T]>::sort_unstable);
+    threads.each(pieces.into_iter(), sort);
+}
+
+/// By their digits if they have few, and are enough to repay counting those.
+fn sort_keys<K: Ord + radsort::Key>(keys: &mut [K]) {
+    if size_of::<K>() == 4 && keys.len() >= 256 { radsort::sort(keys) } else { keys.sort_unstable() }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use bytemuck::Pod;
 use smallvec::SmallVec;
 
 use crate::dtype::DType;
@@ -50,6 +51,12 @@ impl<'a> View<'a> {
             .get(index * size..)?
             .get(..size)
             .filter(|_| Layout(rest.into()).fits(stride as usize))
+    }
+
+    /// Its elements, if they follow each other in its order.
+    pub(crate) fn dense<T: Pod>(&self) -> Option<&'a [T]> {
+        let in_order = matches!(Layout::merged(self.layout.0.clone()).0[..], [] | [(_, 1)]);
+        in_order.then(|| &bytemuck::cast_slice(self.bytes)[..self.layout.count()])
     }
 
     /// Along the first axis.

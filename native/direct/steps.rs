@@ -1,8 +1,11 @@
 //! `EXLA.Direct.Steps` says what each of these means.
 
+use exla_compute::elementwise::{self, Function};
+use exla_compute::loops::{self, Ending};
 use exla_compute::movement::{self, Windows};
 use exla_compute::reduce::{self, Fold};
-use exla_compute::{Context, DType, Instructions, Layout, View, elementwise, gemm, sort};
+use exla_compute::{Context, DType, Instructions, Layout, View, gemm, sort};
+use smallvec::SmallVec;
 
 use super::array::Array;
 use crate::error::Result;
@@ -16,25 +19,23 @@ pub fn iota(count: usize) -> Result<Array> {
 }
 
 pub fn convert(x: &Array, to: DType) -> Result<Array> {
-    let input = x.flat()?;
-    Array::new(to, &[x.len()], |out| elementwise::convert(&input, out))
+    each(&Function::conversion(x.dtype, to)?, &[x])
 }
 
 /// An operation on one operand is given it twice.
 pub fn map(name: &str, x: &Array, y: &Array) -> Result<Array> {
-    let left = x.flat()?;
-    let right = y.flat()?;
-    Array::new(elementwise::result_type(name, x.dtype), &[x.len().max(y.len())], |out| {
-        elementwise::map(name, &left, &right, out)
-    })
+    let function = Function::named(name, x.dtype)?;
+    each(&function, &[x, y][..function.arity()])
 }
 
 pub fn select(predicate: &Array, on_true: &Array, on_false: &Array) -> Result<Array> {
-    let count = predicate.len().max(on_true.len()).max(on_false.len());
-    let inputs = [predicate.flat()?, on_true.flat()?, on_false.flat()?];
-    Array::new(on_true.dtype, &[count], |out| {
-        elementwise::select(&inputs[0], &inputs[1], &inputs[2], out)
-    })
+    each(&Function::select(on_true.dtype)?, &[predicate, on_true, on_false])
+}
+
+fn each(function: &Function, operands: &[&Array]) -> Result<Array> {
+    let count = operands.iter().map(|x| x.len()).max().unwrap_or(1);
+    let inputs = operands.iter().map(|x| x.flat()).collect::<Result<SmallVec<[_; 3]>>>()?;
+    Array::new(function.result, &[count], |out| function.run(&inputs, out))
 }
 
 pub fn view(x: &Array, start: isize, layout: &Layout) -> Result<Array> {
@@ -62,7 +63,7 @@ pub fn scatter(target: Array, updates: &Array, windows: &Windows, add: bool) -> 
 pub fn reduce(fold: Fold, x: &Array, length: usize) -> Result<Array> {
     let rows = x.len() / length;
     let input = x.shaped(&[rows, length, 1])?;
-    Array::new(x.dtype, &[rows, 1], |out| reduce::reduce(context(), fold, &input, out))
+    Array::new(x.dtype, &[rows, 1], |out| loops::reduce(context(), Ending::Total(fold), &input, out))
 }
 
 pub fn scan(fold: Fold, x: &Array, length: usize) -> Result<Array> {
@@ -75,7 +76,7 @@ pub fn position(fold: Fold, x: &Array, length: usize, last: bool) -> Result<Arra
     let rows = x.len() / length;
     let input = x.shaped(&[rows, length, 1])?;
     let found = Array::new(DType::S32, &[rows, 1], |out| {
-        reduce::position(context(), fold, last, &input, out)
+        loops::reduce(context(), Ending::Position { of: fold, last }, &input, out)
     })?;
     convert(&found, DType::S64)
 }

@@ -1,10 +1,14 @@
-//! The layers of neural networks, each with the elementwise work around it as a `formula`.
+//! The kernels that stand for several operations, such as a layer with the elementwise work around it.
+
+use std::ops::Range;
 
 use exla_compute::convolution::{self, Image};
 use exla_compute::formula::{self, Epilogue, Formula};
+use exla_compute::loops::{self, Ending};
 use exla_compute::{Context, Layout, View, ViewMut, attention, gemm};
 
 use super::context::kernels;
+use super::plain::fold;
 use super::views::{Stacks, folded, layout, numbers, sizes};
 use crate::error::{Error, Result, require};
 use crate::pjrt::ffi::Call;
@@ -104,6 +108,33 @@ kernels! {
         let operands = operands.collect::<exla_compute::Result<Vec<_>>>()?;
         formula::evaluate(context, &formula, &reduced, &operands, results.collect::<exla_compute::Result<_>>()?, folding)
     }
+
+    /// Each operand has one of the `starts`, and `strides` for the `sizes`. With the attribute `reduced`,
+    /// which has the first such axis and the one after the last, `operation` and `position` say how.
+    Loop = "exla_loop" |call, context| {
+        let (inputs, mut outputs) = call.any_host_buffers()?;
+        let [sizes, starts, strides] = [call.integers("sizes")?, call.integers("starts")?, call.integers("strides")?];
+        require!(
+            !sizes.is_empty() && starts.len() == inputs.len() && strides.len() == inputs.len() * sizes.len(),
+            "{starts:?} and {strides:?} do not place {} operands in {sizes:?}",
+            inputs.len()
+        );
+        require!(outputs.len() == 1, "expected one result");
+        let operands = inputs.iter().zip(starts).zip(strides.chunks(sizes.len())).map(|((x, &start), strides)| {
+            loops::Operand::new(x, start as isize, layout(sizes.iter().map(|&size| size as usize), strides))
+        });
+        let operands = &operands.collect::<exla_compute::Result<Vec<_>>>()?;
+        let steps = &String::from_utf8_lossy(call.string("steps")?);
+        let reduction = call.optional_integers("reduced").map(|_| reduction(call)).transpose()?;
+        loops::Loop { operands, steps, reduction }.run(context, outputs.remove(0))
+    }
+}
+
+fn reduction(call: &Call) -> Result<(Range<usize>, Ending)> {
+    let [first, end] = numbers(call, "reduced")?.map(|axis| axis as usize);
+    let of = fold(call)?;
+    let position = Ending::Position { of, last: call.flag("last") };
+    Ok((first..end, if call.flag("position") { position } else { Ending::Total(of) }))
 }
 
 /// `sizes` has the rows, the depth and the columns of the first layer. The left factor is followed by

@@ -1,10 +1,11 @@
 //! The calls that only stored programs make. Each becomes one of today's.
 
 use exla_compute::formula::{self, Formula, Operation};
+use exla_compute::loops::{self, Ending};
 use exla_compute::{Layout, View, ViewMut, gemm};
 
 use super::context::kernels;
-use super::plain::{Side, factor};
+use super::plain::{Side, factor, fold};
 use super::views::{Stacks, sizes};
 use crate::error::require;
 
@@ -47,6 +48,17 @@ kernels! {
         let formula = Formula::new(&SOFTMAX, 1, context.instructions)?;
         let operand = View::new(x, rows.clone())?;
         formula::evaluate(context, &formula, &[1], &[operand], vec![ViewMut::new(out, rows)?], Default::default())
+    }
+
+    /// Along the middle one of three axes, here and below.
+    Reduce = "exla_reduce" |call, context| {
+        let ([x], [out]) = call.host_buffers()?;
+        loops::reduce(context, Ending::Total(fold(call)?), &x, out)
+    }
+
+    Position = "exla_position" |call, context| {
+        let ([x], [out]) = call.host_buffers()?;
+        loops::reduce(context, Ending::Position { of: fold(call)?, last: call.flag("last") }, &x, out)
     }
 
     /// A matrix, whose `axis` is contracted, and a vector of any shape.

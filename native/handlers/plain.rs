@@ -2,7 +2,7 @@
 
 use exla_compute::convolution::{self, Sliding};
 use exla_compute::reduce::{self, Fold};
-use exla_compute::{DType, Input, Layout, View, gemm, linalg, movement, sort, threefry};
+use exla_compute::{DType, Input, Layout, View, fourier, gemm, linalg, movement, sort, threefry};
 
 use super::context::kernels;
 use super::views::numbers;
@@ -33,14 +33,11 @@ kernels! {
         sort::top_k(context, &x, out)
     }
 
-    Reduce = "exla_reduce" |call, context| {
+    Fourier = "exla_fourier" |call, context| {
         let ([x], [out]) = call.host_buffers()?;
-        reduce::reduce(context, fold(call)?, &x, out)
-    }
-
-    Position = "exla_position" |call, context| {
-        let ([x], [out]) = call.host_buffers()?;
-        reduce::position(context, fold(call)?, call.flag("last"), &x, out)
+        let length = call.integer("length")? as usize;
+        let eps = call.float("eps").unwrap_or(0.0);
+        fourier::fourier(context, fourier::Transform { length, inverse: call.flag("inverse"), eps }, &x, out)
     }
 
     Pool = "exla_pool" |call, context| {
@@ -148,9 +145,15 @@ kernels! {
         let (inputs, outputs) = call.host_buffers()?;
         linalg::solve(context, inputs, outputs)
     }
+
+    TriangularSolve = "exla_triangular_solve" |call, context| {
+        let (inputs, [out]) = call.host_buffers()?;
+        let [lower, transposed, left_side] = ["lower", "transposed", "left_side"].map(|name| call.flag(name));
+        linalg::triangular_solve(context, linalg::Triangle { lower, transposed, left_side }, inputs, out)
+    }
 }
 
-fn fold(call: &Call) -> Result<Fold> {
+pub fn fold(call: &Call) -> Result<Fold> {
     Ok(Fold::named(call.string("operation")?)?)
 }
 

@@ -40,11 +40,12 @@ pub fn register(plugin: &Plugin) -> Result<()> {
     host.kernel::<fused::Convolution>()?;
     host.kernel::<fused::Attention>()?;
     host.kernel::<fused::Evaluate>()?;
+    host.kernel::<fused::Loop>()?;
     host.kernel::<plain::Sort>()?;
     host.kernel::<plain::Argsort>()?;
     host.kernel::<plain::TopK>()?;
-    host.kernel::<plain::Reduce>()?;
-    host.kernel::<plain::Position>()?;
+    host.kernel::<plain::Fourier>()?;
+    host.kernel::<plain::TriangularSolve>()?;
     host.kernel::<plain::Pool>()?;
     host.kernel::<plain::PoolGradient>()?;
     host.kernel::<plain::Scan>()?;
@@ -57,6 +58,8 @@ pub fn register(plugin: &Plugin) -> Result<()> {
     host.kernel::<plain::KernelGradient>()?;
     host.kernel::<plain::OverlapAdd>()?;
     host.kernel::<migration::Rows>()?;
+    host.kernel::<migration::Reduce>()?;
+    host.kernel::<migration::Position>()?;
     host.kernel::<migration::Softmax>()?;
     host.kernel::<migration::Matvec>()?;
     linear_algebra(host)

@@ -17,6 +17,11 @@ fn system_memory() -> Option<usize> {
     SystemMemory::under(Path::new("/")).measure().map(|(total, _free)| total)
 }
 
+#[rustler::nif(schedule = "DirtyIo")]
+fn has_vector_math() -> bool {
+    exla_compute::elementwise::has_vector_math()
+}
+
 /// To inspect a binary fixes it in place, also if it could still be appended to. One that starts
 /// in the middle of a byte has no address, and is copied each time.
 #[rustler::nif]

@@ -49,7 +49,7 @@ defmodule Bench.Arrays.Linear do
     systems = [g: "regular()", s: "g @ g.mT", b: "like(*g.shape[:-1], 4)"]
     all = [where: systems, shapes: [:square, :batched, :tiny], types: [:f32, :f64]]
     single = [where: systems]
-    tall = [where: [t: "like(size(20_000), size(40))", b: "like(len(t), 2)"], shapes: [:tall]]
+    tall = [where: [t: "like(size(20_000), size(40))", b: "like(len(t))"], shapes: [:tall]]
     uniform = [where: [u: "like(n := size(400), n)"]]
 
     [
@@ -71,7 +71,7 @@ defmodule Bench.Arrays.Linear do
       row(LinAlg.matrix_power(g, 5), "xp.linalg.matrix_power(g, 5)", single),
       row(LinAlg.matrix_rank(g), "xp.linalg.matrix_rank(g)", single),
       row(LinAlg.pinv(t), "xp.linalg.pinv(t)", tall),
-      row(LinAlg.least_squares(t, b), "xp.linalg.lstsq(t, b)[0]", tall)
+      row(LinAlg.least_squares(t, b), "xp.linalg.lstsq(t, b[:, None])[0][:, 0]", tall)
     ]
   end
 

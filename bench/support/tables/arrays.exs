@@ -12,7 +12,7 @@ defmodule Bench.Tables.Arrays do
   alias Bench.{Executables, Peer, Runtimes}
 
   @targets %{any: 1.5, mean: 0.6, passes_off: 1.1}
-  @turns [rounds: 5, seconds: 0.008, pause: 3]
+  @turns [rounds: 5, seconds: 0.005, pause: 3]
   # Seconds, after which warm caches make no difference.
   @long 0.015
   @peers %{"numpy" => "NumPy", "torch" => "PyTorch", "jax" => "JAX"}
@@ -83,7 +83,7 @@ defmodule Bench.Tables.Arrays do
   end
 
   # The side before has had the caches.
-  defp warmed(side), do: &with(first when first < @long <- side.(1), do: side.(&1))
+  defp warmed(side), do: &with(first when first < @long <- side.(&1), do: side.(&1))
 
   defp draw(%{row: row} = case, seed, peer, folder) do
     described = %{Map.delete(case, :row) | axis: case.axis || 0}

@@ -10,7 +10,7 @@ defmodule EXLA.Fusion.View do
   @enforce_keys [:source, :factors]
   defstruct @enforce_keys
 
-  @type stride :: non_neg_integer()
+  @type stride :: integer()
   @typedoc "The factors are nested loops over the source's elements, the outermost first."
   @type t :: %__MODULE__{source: Value.t(), factors: [{size :: pos_integer(), stride()}]}
 
@@ -40,6 +40,10 @@ defmodule EXLA.Fusion.View do
 
   @spec new(Value.t()) :: t()
   def new(value), do: new(value, Value.axes(value))
+
+  @doc "By these loops, of which any that follow on from each other are merged."
+  @spec of(Value.t(), [{pos_integer(), stride()}]) :: t()
+  def of(source, factors), do: %__MODULE__{source: source, factors: merged(factors)}
 
   @doc "The factors by which what is left after reducing `axes` of a value is spread back over it."
   @spec spread([pos_integer()], [Value.axis()]) :: [{pos_integer(), stride()}]
@@ -75,7 +79,7 @@ defmodule EXLA.Fusion.View do
     places = Enum.zip(broadcast.attributes[:broadcast_dimensions], dense(Value.dims(x)))
     strides = for {axis, {size, stride}} <- places, size > 1, into: %{}, do: {axis, stride}
     factors = Enum.with_index(Value.dims(result), &{&1, Map.get(strides, &2, 0)})
-    compose(view, %__MODULE__{source: x, factors: merged(factors)})
+    compose(view, of(x, factors))
   end
 
   def through(_view, _other), do: nil

@@ -6,7 +6,7 @@ defmodule EXLA.Ops.Linear do
 
   alias EXLA.Ops.Unary
   alias EXLA.StableHLO, as: HLO
-  alias EXLA.StableHLO.Value
+  alias EXLA.StableHLO.{Builder, Value}
   alias EXLA.Typespec
 
   @spec names() :: [atom()]
@@ -53,20 +53,24 @@ defmodule EXLA.Ops.Linear do
   end
 
   def lower(name, out, [x, opts], _precision) when name in [:fft, :ifft] do
-    x = cast(x, out.type)
-    axis = opts[:axis]
-    length = opts[:length]
+    {:c, bits} = out.type
+    x = cast(x, if(elem(Value.type(x), 0) == :c, do: out.type, else: {:f, div(bits, 2)}))
+    how = [axis: opts[:axis], length: opts[:length], inverse: name == :ifft, eps: (opts[:eps] || 0) / 1]
+    Builder.composite(:fourier, [x], how, fn -> transform(cast(x, out.type), name, how) end)
+  end
+
+  defp transform(x, name, axis: axis, length: length, inverse: _inverse, eps: eps) do
     amounts = Enum.with_index(Value.dims(x), &{0, if(&2 == axis, do: length - &1, else: 0), 0})
     swap = Value.with_last(x, axis)
 
     spectrum =
       x
-      |> HLO.pad(HLO.constant(0, out.type), amounts)
+      |> HLO.pad(HLO.constant(0, Value.type(x)), amounts)
       |> HLO.transpose(swap)
       |> HLO.fft(name, [length])
       |> HLO.transpose(swap)
 
-    clean = &HLO.select(HLO.compare(HLO.abs(&1), :le, opts[:eps] || 0), 0, &1)
+    clean = &HLO.select(HLO.compare(HLO.abs(&1), :le, eps), 0, &1)
     HLO.complex(clean.(HLO.real(spectrum)), clean.(HLO.imag(spectrum)))
   end
 end

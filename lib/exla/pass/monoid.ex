@@ -6,9 +6,10 @@ defmodule EXLA.Pass.Monoid do
   alias EXLA.Graph.{Operation, Region}
   alias EXLA.StableHLO.Value
 
-  @type t :: :max | :min | :sum
+  @type t :: :max | :min | :sum | :product
 
   @floats [f: 16, bf: 16, f: 32, f: 64]
+  @unsummed [f: 16, bf: 16, pred: 8]
 
   # XLA takes 6 ns for each float that it compares, and under 1 ns for anything else.
   @least_compared_floats 1024
@@ -26,7 +27,10 @@ defmodule EXLA.Pass.Monoid do
     case {Region.only(function), limits(type)} do
       {:maximum, {^start, _highest}} -> :max
       {:minimum, {_lowest, ^start}} -> :min
-      {:add, _limits} when start == 0 and type in [f: 32, f: 64] -> :sum
+      {:or, {^start, true}} -> :max
+      {:and, {false, ^start}} -> :min
+      {:add, {_lowest, _highest}} when start == 0 and type not in @unsummed -> :sum
+      {:multiply, {_lowest, _highest}} when start == 1 and type not in @unsummed -> :product
       _other -> nil
     end
   end
@@ -36,17 +40,25 @@ defmodule EXLA.Pass.Monoid do
   defp limits(type) when type in @floats, do: {:neg_infinity, :infinity}
   defp limits({:s, bits}) when bits >= 8, do: {-(2 ** (bits - 1)), 2 ** (bits - 1) - 1}
   defp limits({:u, bits}) when bits >= 8, do: {0, 2 ** bits - 1}
+  defp limits({:pred, 8}), do: {false, true}
   defp limits(_type), do: nil
 
   @doc "What to give a kernel for `x`, or `nil` if XLA does better. Floats are compared unwidened."
   @spec operand(Graph.t(), t(), Value.t(), Target.t()) :: Value.t() | nil
   def operand(graph, monoid, x, target) do
-    compared? = monoid != :sum and Value.type(x) in @floats
-    x = if compared?, do: unwidened(graph, x), else: x
-    least = Target.least(target, if(compared?, do: @least_compared_floats, else: @least))
-
-    if limits(Value.type(x)) && Value.size(x) >= least && affordable?(graph, x), do: x
+    x = if compares_floats?(monoid, x), do: unwidened(graph, x), else: x
+    if large?(monoid, x, target) and affordable?(graph, x), do: x
   end
+
+  @doc "Whether a kernel repays its call."
+  @spec large?(t(), Value.t(), Target.t()) :: boolean()
+  def large?(monoid, x, target) do
+    least = if compares_floats?(monoid, x), do: @least_compared_floats, else: @least
+    Value.size(x) >= Target.least(target, least)
+  end
+
+  @spec compares_floats?(t(), Value.t()) :: boolean()
+  def compares_floats?(monoid, x), do: monoid in [:max, :min] and Value.type(x) in @floats
 
   defp unwidened(graph, %{typespec: %{type: {_kind, wide}}} = x) do
     case Graph.producer(graph, x) do

@@ -1,164 +1,126 @@
 //! The operations of one or two operands, under Nx's names.
 
-use std::borrow::Cow;
-
-use bytemuck::Pod;
 use num_traits::{AsPrimitive, Float, PrimInt};
 
-use super::functions;
+use super::function::Function;
+use super::scalar;
 use crate::dtype::{DType, with_type};
-use crate::error::{Error, Result, require};
+use crate::error::{Error, Result};
 use crate::number::{Number, flushed};
 use crate::reduce::{Bits, Extreme, Fold, with_extreme};
-use crate::shape::{Input, Output};
 
-/// A comparison gives 1 or 0 in u8.
-pub fn result_type(name: &str, operands: DType) -> DType {
-    match name {
-        "equal" | "not_equal" | "less" | "less_equal" | "greater" | "greater_equal" => DType::U8,
-        _ => operands,
+impl Function {
+    /// A comparison gives 1 or 0 in u8.
+    pub fn named(name: &str, dtype: DType) -> Result<Self> {
+        match name {
+            "max" => with_extreme!(dtype, Fold::Max, extreme(dtype)),
+            "min" => with_extreme!(dtype, Fold::Min, extreme(dtype)),
+            _ => with_type!(dtype, T in floats => float::<T>(name), T in integers => integer::<T>(name)),
+        }
     }
 }
 
-/// An operation on one operand is given it twice.
-pub fn map(name: &str, x: &Input, y: &Input, out: Output) -> Result<()> {
-    let dtype = x.shape.dtype();
-    require!(
-        y.shape.dtype() == dtype && out.shape.dtype() == result_type(name, dtype),
-        "{name} of {} and {} is not {}",
-        x.shape,
-        y.shape,
-        out.shape
-    );
+fn extreme<B: Bits>(extreme: Extreme<B>, dtype: DType) -> Result<Function> {
+    Ok(Function::binary([dtype; 2], move |x: B, y: B| extreme.of([x, y])))
+}
+
+fn unary<T: Number>(each: impl Fn(T) -> T + Sync + Copy + 'static) -> Result<Function> {
+    Ok(Function::unary([T::DTYPE; 2], each))
+}
+
+fn binary<T: Number>(each: impl Fn(T, T) -> T + Sync + Copy + 'static) -> Result<Function> {
+    Ok(Function::binary([T::DTYPE; 2], each))
+}
+
+fn compare<T: Number>(holds: impl Fn(T, T) -> bool + Sync + Copy + 'static) -> Result<Function> {
+    Ok(Function::binary([T::DTYPE, DType::U8], move |x, y| u8::from(holds(x, y))))
+}
+
+fn any<T: Number>(name: &str) -> Result<Function> {
     match name {
-        "max" => with_extreme!(dtype, Fold::Max, extreme(x, y, out)),
-        "min" => with_extreme!(dtype, Fold::Min, extreme(x, y, out)),
-        _ => with_type!(dtype,
-            T in floats => float::<T>(name, Pair::new(x, y, out)?),
-            T in integers => integer::<T>(name, Pair::new(x, y, out)?)
-        ),
-    }
-}
-
-/// `predicate` has a byte for each element.
-pub fn select(predicate: &Input, on_true: &Input, on_false: &Input, out: Output) -> Result<()> {
-    let count = out.shape.count();
-    let predicate = spread::<u8>(predicate, count)?;
-    with_type!(out.shape.dtype(), T in bits => {
-        let on_true = spread::<T>(on_true, count)?;
-        let on_false = spread::<T>(on_false, count)?;
-        let all = predicate.iter().zip(&*on_true).zip(&*on_false);
-        fill(out, all.map(|((&truth, &x), &y)| if truth != 0 { x } else { y }))
-    })
-}
-
-fn extreme<B: Bits>(extreme: Extreme<B>, x: &Input, y: &Input, out: Output) -> Result<()> {
-    Pair::<B>::new(x, y, out)?.binary(|x, y| extreme.of([x, y]))
-}
-
-fn any<T: Number>(name: &str, pair: Pair<T>) -> Result<()> {
-    match name {
-        "add" => pair.binary(T::plus),
-        "subtract" => pair.binary(T::minus),
-        "multiply" => pair.binary(T::times),
-        "remainder" => pair.binary(T::remainder),
-        "equal" => pair.compare(|x, y| x == y),
-        "not_equal" => pair.compare(|x, y| x != y),
-        "less" => pair.compare(|x, y| x < y),
-        "less_equal" => pair.compare(|x, y| x <= y),
-        "greater" => pair.compare(|x, y| x > y),
-        "greater_equal" => pair.compare(|x, y| x >= y),
+        "add" => binary(T::plus),
+        "subtract" => binary(T::minus),
+        "multiply" => binary(T::times),
+        "remainder" => binary(T::remainder),
+        "equal" => compare::<T>(|x, y| x == y),
+        "not_equal" => compare::<T>(|x, y| x != y),
+        "less" => compare::<T>(|x, y| x < y),
+        "less_equal" => compare::<T>(|x, y| x <= y),
+        "greater" => compare::<T>(|x, y| x > y),
+        "greater_equal" => compare::<T>(|x, y| x >= y),
         _ => Err(Error::Argument(format!("cannot compute {name} in {}", T::DTYPE))),
     }
 }
 
-fn integer<T: Number + PrimInt>(name: &str, pair: Pair<T>) -> Result<()>
+fn integer<T: Number + PrimInt + AsPrimitive<f64> + AsPrimitive<usize>>(name: &str) -> Result<Function>
 where
     u32: AsPrimitive<T>,
+    i64: AsPrimitive<T>,
 {
-    let zero = T::zero();
-    let one = T::one();
-    let bits = 8 * size_of::<T>();
-    let shift = |amount: T| amount.to_usize().filter(|&amount| amount < bits);
-    // Only the least number over -1 overflows.
-    let quotient = |x: T, y: T| if y == zero { !zero } else { x.checked_div(&y).unwrap_or(x) };
     match name {
-        "quotient" => pair.binary(quotient),
-        "pow" => pair.binary(functions::integer_power),
-        "bitwise_and" => pair.binary(|x, y| x & y),
-        "bitwise_or" => pair.binary(|x, y| x | y),
-        "bitwise_xor" => pair.binary(|x, y| x ^ y),
-        "left_shift" => pair.binary(|x, y| shift(y).map_or(zero, |y| x << y)),
-        "right_shift" => pair.binary(|x, y| shift(y).map_or(x >> (bits - 1) >> 1, |y| x >> y)),
-        "bitwise_not" => pair.unary(|x| !x),
-        "population_count" => pair.unary(|x| x.count_ones().as_()),
-        "count_leading_zeros" => pair.unary(|x| x.leading_zeros().as_()),
-        "negate" => pair.unary(|x| zero.minus(x)),
-        "abs" => pair.unary(|x| if x < zero { zero.minus(x) } else { x }),
-        "sign" => pair.unary(|x| if x < zero { !zero } else { x.min(one) }),
-        _ => any(name, pair),
+        "quotient" => binary(quotient::<T>),
+        "remainder" => binary(|x: T, y| x.minus(quotient(x, y).times(y))),
+        "pow" => binary(scalar::integer_power::<T>),
+        "bitwise_and" => binary(|x: T, y| x & y),
+        "bitwise_or" => binary(|x: T, y| x | y),
+        "bitwise_xor" => binary(|x: T, y| x ^ y),
+        "left_shift" => binary(|x: T, y| shift(y).map_or(T::zero(), |y| x << y)),
+        "right_shift" => {
+            binary(|x: T, y| shift(y).map_or(x >> (8 * size_of::<T>() - 1) >> 1, |y| x >> y))
+        }
+        "logical_not" => unary(|x: T| x ^ T::one()),
+        "bitwise_not" => unary(|x: T| !x),
+        "population_count" => unary(|x: T| x.count_ones().as_()),
+        "count_leading_zeros" => unary(|x: T| x.leading_zeros().as_()),
+        "negate" => unary(|x| T::zero().minus(x)),
+        "abs" => unary(|x: T| if x < T::zero() { T::zero().minus(x) } else { x }),
+        "sign" => unary(|x: T| if x < T::zero() { !T::zero() } else { x.min(T::one()) }),
+        _ => any::<T>(name),
     }
 }
 
-fn float<T: Number + Float + Into<f64>>(name: &str, pair: Pair<T>) -> Result<()>
+/// A negative amount is too large, too.
+#[inline(always)]
+fn shift<T: AsPrimitive<usize>>(amount: T) -> Option<usize> {
+    Some(amount.as_()).filter(|&amount| amount < 8 * size_of::<T>())
+}
+
+/// Over zero it has all bits set. The least number over -1 wraps around.
+#[inline(always)]
+fn quotient<T: PrimInt + AsPrimitive<f64>>(x: T, y: T) -> T
+where
+    i64: AsPrimitive<T>,
+{
+    if size_of::<T>() > 4 {
+        return if y.is_zero() { !y } else { x.checked_div(&y).unwrap_or(x) };
+    }
+    // Vectors divide only floats, and in f64 such a quotient never rounds up to a whole number.
+    let divisor = if y.is_zero() { 1.0 } else { y.as_() };
+    // SAFETY: the quotient is finite, and its size is below 2³².
+    let whole: T = unsafe { (x.as_() / divisor).to_int_unchecked::<i64>() }.as_();
+    if y.is_zero() { !y } else { whole }
+}
+
+fn float<T: Number + Float + Into<f64>>(name: &str) -> Result<Function>
 where
     f64: AsPrimitive<T>,
 {
     let wide = |x: T| flushed(x).into();
     let sign = |x: T| if x.is_zero() { x } else { x.signum() };
     match name {
-        "divide" => pair.binary(|x, y| x / y),
-        "pow" => pair.binary(|x, y| functions::c::pow(wide(x), wide(y)).as_()),
-        "atan2" => pair.binary(|x, y| functions::c::atan2(wide(x), wide(y)).as_()),
-        "negate" => pair.unary(|x| -x),
-        "abs" => pair.unary(T::abs),
-        "sqrt" => pair.unary(T::sqrt),
-        "sign" => pair.unary(|x| sign(flushed(x))),
-        "floor" => pair.unary(|x| flushed(x).floor()),
-        "ceil" => pair.unary(|x| flushed(x).ceil()),
-        "round" => pair.unary(|x| flushed(x).round()),
-        _ => match functions::named(name) {
-            Some(function) => pair.unary(|x| function(wide(x)).as_()),
-            None => any(name, pair),
+        "divide" => binary(|x: T, y| x / y),
+        "pow" => binary(move |x, y| scalar::c::pow(wide(x), wide(y)).as_()),
+        "atan2" => binary(move |x, y| scalar::c::atan2(wide(x), wide(y)).as_()),
+        "negate" => unary(|x: T| -x),
+        "abs" => unary(T::abs),
+        "sqrt" => unary(T::sqrt),
+        "sign" => unary(move |x| sign(flushed(x))),
+        "floor" => unary(|x: T| flushed(x).floor()),
+        "ceil" => unary(|x: T| flushed(x).ceil()),
+        "round" => unary(|x: T| flushed(x).round()),
+        _ => match scalar::named(name) {
+            Some(function) => unary(move |x| function(wide(x)).as_()),
+            None => any::<T>(name),
         },
     }
-}
-
-struct Pair<'a, T: Pod> {
-    x: Cow<'a, [T]>,
-    y: Cow<'a, [T]>,
-    out: Output<'a>,
-}
-
-impl<'a, T: Pod> Pair<'a, T> {
-    fn new(x: &Input<'a>, y: &Input<'a>, out: Output<'a>) -> Result<Self> {
-        let count = out.shape.count();
-        Ok(Self { x: spread(x, count)?, y: spread(y, count)?, out })
-    }
-
-    fn unary(self, operation: impl Fn(T) -> T) -> Result<()> {
-        fill(self.out, self.x.iter().map(|&x| operation(x)))
-    }
-
-    fn binary<Out: Pod>(self, operation: impl Fn(T, T) -> Out) -> Result<()> {
-        fill(self.out, self.x.iter().zip(&*self.y).map(|(&x, &y)| operation(x, y)))
-    }
-
-    fn compare(self, holds: impl Fn(T, T) -> bool) -> Result<()> {
-        self.binary(|x, y| u8::from(holds(x, y)))
-    }
-}
-
-fn spread<'a, T: Pod>(x: &Input<'a>, count: usize) -> Result<Cow<'a, [T]>> {
-    Ok(match x.elements()? {
-        &[only] if count > 1 => vec![only; count].into(),
-        values => values.into(),
-    })
-}
-
-pub(super) fn fill<T: Pod>(out: Output, values: impl ExactSizeIterator<Item = T>) -> Result<()> {
-    let out = out.elements()?;
-    require!(out.len() == values.len(), "{} elements are not {}", values.len(), out.len());
-    out.iter_mut().zip(values).for_each(|(slot, value)| *slot = value);
-    Ok(())
 }

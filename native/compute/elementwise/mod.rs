@@ -1,9 +1,12 @@
-//! Operations on each element, in its own type. An operand of one element stands for as many as
-//! the result has.
+//! Operations on each element, in its own type.
 
 mod convert;
-mod functions;
+mod function;
+mod libmvec;
 mod map;
+mod quick;
+mod scalar;
 
-pub use convert::{convert, iota};
-pub use map::{map, result_type, select};
+pub use convert::iota;
+pub use function::Function;
+pub use libmvec::has_vector_math;

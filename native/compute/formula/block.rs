@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 
 use super::operations::{Operation, Runner, UNROLL};
-use super::row::Row;
+use crate::simd::Row;
 use crate::dtype::DType;
 use crate::matrix::Matrix;
 use crate::simd::{LINE, Unrolled, Vector, prefetch_near};

@@ -2,7 +2,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
-use crate::simd::{Lanes, ROUND};
+use crate::simd::{Lanes, ROUND, minimum};
 
 /// Its product with an exponent is exact.
 const LN_2_HIGH: f32 = 355.0 / 512.0;
@@ -32,12 +32,6 @@ fn with_sign_of<V: Lanes>(x: V, magnitude: V) -> V {
 pub fn maximum<V: Lanes>(x: V, y: V) -> V {
     let sign = x.splat(-0.0);
     minimum(x ^ sign, y ^ sign) ^ sign
-}
-
-/// The two orders differ only for zeros and NaN, and the bits of both make the right one.
-#[inline(always)]
-pub fn minimum<V: Lanes>(x: V, y: V) -> V {
-    x.lesser(y) | y.lesser(x)
 }
 
 /// `2^n * e^r`, where `r` is within half of ln 2. The result must be a normal number.

@@ -12,7 +12,6 @@ mod machine;
 mod operations;
 mod passes;
 mod registers;
-mod row;
 mod softmax;
 mod space;
 mod stages;

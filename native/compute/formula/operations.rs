@@ -1,7 +1,7 @@
 //! What a step can compute. A new operation is one row here, and a function if it needs one.
 
 use super::functions;
-use super::row::Row;
+use crate::simd::Row;
 use crate::simd::{Lanes, Unrolled, Vector};
 
 /// The vectors that a step takes at a time.
@@ -81,7 +81,7 @@ operations! {
         4 Multiply |x, y| x * y;
         5 Divide |x, y| x / y;
         6 Maximum |x, y| functions::maximum(x, y);
-        7 Minimum |x, y| functions::minimum(x, y);
+        7 Minimum |x, y| crate::simd::minimum(x, y);
         8 Negate |x| x ^ x.splat(-0.0);
         9 Abs |x| functions::abs(x);
         10 Sqrt |x| x.sqrt();

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::machine::Step;
 use super::operations::{Operation, Runner, UNROLL};
-use super::row::Row;
+use crate::simd::Row;
 use crate::dtype::DType;
 use crate::matrix::{Matrix, MatrixMut};
 use crate::simd::{Instructions, LINE, Unrolled, Vector, Work, prefetch};

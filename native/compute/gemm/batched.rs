@@ -7,12 +7,13 @@ use std::ops::Range;
 
 use faer::linalg::matmul::matmul;
 use faer::reborrow::ReborrowMut;
-use faer::traits::RealField;
+use faer::traits::ComplexField;
 use faer::{Accum, MatMut, MatRef, Par};
 
 use super::gemv::{self, gemv};
+use super::{integers, tiny};
 use crate::context::{Context, Threads};
-use crate::dtype::{DType, with_type};
+use crate::dtype::{DType, Element, with_type};
 use crate::error::{Result, require};
 use crate::layout::Layout;
 use crate::matrix::{Matrix, MatrixMut};
@@ -41,23 +42,38 @@ pub fn batched(context: Context, left: &View, right: &View, out: Output) -> Resu
         "{left} times {right} is not {}",
         out.shape
     );
-    let out = ViewMut::new(out, Layout::dense(&[count, rows, columns]))?;
-    let product = Product { left, right, out, sizes: [count, rows, depth, columns] };
+    let mut out = ViewMut::new(out, Layout::dense(&[count, rows, columns]))?;
+    let sizes = [count, rows, depth, columns];
+    let done = with_type!(dtype, T in floats => Ok(all_tiny::<T>(context.threads, [left, right], &mut out, sizes)));
+    if let Ok(Some(())) = done {
+        return Ok(());
+    }
+    let product = Product { left, right, out, sizes };
 
     if dtype == DType::F32 && product.gemv_factors(0).is_some() {
         product.by_vectors(context);
         return Ok(());
     }
     let multiply = with_type!(dtype,
-        T in floats => Ok(floats::<T> as Multiply),
+        T in [f32, f64, faer::c32, faer::c64] => Ok(floats::<T> as Multiply),
         T in integers => {
             let has_rows = |view: &View| view.matrix(0).row::<T>(0).is_some();
             require!(has_rows(left) && has_rows(right), "expected integers in rows");
-            Ok(integers::<T> as Multiply)
+            Ok(integers::multiply::<T> as Multiply)
         }
     )?;
     product.by_tiles(context.threads, multiply);
     Ok(())
+}
+
+fn all_tiny<T: Number>(threads: Threads, factors: [&View; 2], out: &mut ViewMut, [count, rows, depth, columns]: [usize; 4]) -> Option<()> {
+    let multiply = tiny::product::<T>([depth, columns])?;
+    let [left, right] = [factors[0].dense::<T>()?, factors[1].dense()?];
+    let step = count.div_ceil(threads.tasks(count * rows * depth * columns, MIN_TASK / 16));
+    let factors = left.chunks(step * rows * depth).zip(right.chunks(step * depth * columns));
+    let outs = bytemuck::cast_slice_mut(out.bytes()).chunks_mut(step * rows * columns);
+    threads.each(outs.zip(factors), |(out, (left, right))| multiply(out, left, right, rows));
+    Some(())
 }
 
 type Multiply = fn(MatrixMut, Matrix, Matrix);
@@ -133,26 +149,14 @@ impl<'a> Product<'a> {
     }
 }
 
-fn integers<T: Number>(mut out: MatrixMut, left: Matrix, right: Matrix) {
-    for index in 0..out.sizes()[0] {
-        let sums = out.row::<T>(index);
-        sums.fill(T::zero());
-        for (depth, &factor) in left.row::<T>(index).expect("checked").iter().enumerate() {
-            for (sum, &x) in sums.iter_mut().zip(right.row::<T>(depth).expect("checked")) {
-                *sum = sum.plus(factor.times(x));
-            }
-        }
-    }
-}
-
-fn floats<T: Number + RealField>(out: MatrixMut, left: Matrix, right: Matrix) {
+fn floats<T: Element + ComplexField>(out: MatrixMut, left: Matrix, right: Matrix) {
     by_halves::<T>(out.typed(), left.typed(), right.typed());
 }
 
-fn by_halves<T: RealField>(mut out: MatMut<T>, left: MatRef<T>, right: MatRef<T>) {
+fn by_halves<T: Element + ComplexField>(mut out: MatMut<T>, left: MatRef<T>, right: MatRef<T>) {
     // faer multiplies matrices in runs of that length, and a vector in one.
     let most = if out.nrows() > 1 && out.ncols() > 1 { RUN * RUNS } else { RUN };
-    if left.ncols() <= most || size_of::<T>() > size_of::<f32>() {
+    if left.ncols() <= most || matches!(T::DTYPE, DType::F64 | DType::C128) {
         return matmul(out, Accum::Replace, left, right, T::one_impl(), Par::Seq);
     }
     let half = (left.ncols() / 2).next_multiple_of(RUN);

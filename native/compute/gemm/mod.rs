@@ -17,6 +17,7 @@ mod dense;
 mod format;
 mod formats;
 mod gemv;
+mod integers;
 mod lossless;
 mod microkernel;
 mod pack;
@@ -25,6 +26,7 @@ mod reused;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod tiny;
 
 pub(crate) use activations::Activations;
 pub use batched::batched;

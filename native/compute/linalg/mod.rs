@@ -15,12 +15,14 @@ mod matrix;
 mod qr;
 mod spectral;
 mod svd;
+mod triangular;
 
 pub use cholesky::cholesky;
 pub use eigh::eigh;
 pub use lu::{lu, solve};
 pub use qr::qr;
 pub use svd::svd;
+pub use triangular::{Triangle, triangular_solve};
 
 use crate::error::{Result, require};
 use crate::shape::Shape;

@@ -1,7 +1,7 @@
 //! The singular value decomposition.
 //!
 //! Nx's `pinv` and `least_squares` invert every value that is not zero, so a zero has to come out
-//! as one, and a small value has to stay. f32 cannot tell them apart, and so gives way to f64.
+//! as one, and a small value has to stay. Where f32 cannot tell them apart, it gives way to f64.
 
 use faer::diag::Diag;
 use faer::dyn_stack::MemStack;
@@ -57,7 +57,7 @@ fn svd_in<T: Scalar>(
         }
         if single
             && let Some(factors) = Factors::of(&a.mapped(|x| x.parts().0 as f32)?, full)?
-            && factors.certain(noise) == k
+            && factors.borne_out(&a, noise)?
         {
             return factors.write(scale, targets);
         }
@@ -107,6 +107,23 @@ impl<T: Scalar> Factors<T> {
         let sums = (4 * self.u.columns.max(self.v.columns)) as f64 * T::EPSILON;
         let bar = noise.max(sums) * self.values[0].size();
         (0..self.values.dim()).take_while(|&index| self.values[index].size() > bar).count()
+    }
+
+    /// Whether every value is certain, or else far above the noise and above what `Av - σu` leaves.
+    fn borne_out<W: Scalar>(&self, a: &Matrix<W>, noise: f64) -> Result<bool> {
+        let (first, count) = (self.certain(noise), self.values.dim());
+        let least = self.values[count - 1].size();
+        if first == count || least <= noise * self.values[0].size() {
+            return Ok(first == count);
+        }
+        let wide = |x: T| W::new(x.parts().0, x.parts().1);
+        let images = images_of(&self.v.mapped(wide)?, first, count - first, a)?;
+        let residuals = (first..count).flat_map(|index| {
+            let pairs = self.u.row(index).iter().zip(images.row(index - first));
+            pairs.map(move |(&u, &image)| image - wide(u) * wide(self.values[index]))
+        });
+        let residual = residuals.map(|x| x.size().powi(2)).sum::<f64>().sqrt();
+        Ok(a.rows >= a.columns && residual <= least / 16.0)
     }
 
     /// Makes zero each doubtful value that the matrix does not bear out.

@@ -48,15 +48,6 @@ pub trait Monoid: Copy + Sync {
     }
 
     #[inline(always)]
-    fn total(self, row: &[Self::Item]) -> Self::Item {
-        let mut total = self.identity();
-        for &x in row {
-            total = Self::combine(total, self.lift(x));
-        }
-        self.lower(total)
-    }
-
-    #[inline(always)]
     fn lower_all(self, totals: &mut [Self::Item]) {
         for total in totals {
             *total = self.lower(*total);
@@ -89,15 +80,6 @@ impl<T: Number, const SUM: bool> Monoid for Arithmetic<T, SUM> {
     #[inline(always)]
     fn lower(self, total: T) -> T {
         total
-    }
-
-    /// By halves, so that the rounding error grows only with the logarithm of the length.
-    fn total(self, row: &[T]) -> T {
-        if row.len() <= 64 {
-            return row[1..].iter().copied().fold(row[0], Self::combine);
-        }
-        let (front, back) = row.split_at(row.len() / 2);
-        Self::combine(self.total(front), self.total(back))
     }
 }
 

@@ -1,7 +1,6 @@
 //! Dividing a result among the threads, and each thread's share into pieces that fit its cache.
 
 use crate::context::Threads;
-use crate::simd::vectorised;
 
 /// Fewer elements are read before another thread has woken up.
 const MIN_TASK: usize = 1 << 16;
@@ -62,26 +61,4 @@ impl<'a, T> Iterator for Pieces<'a, T> {
         self.next += count;
         (!cells.is_empty()).then_some(Piece { row, column, cells })
     }
-}
-
-/// Fills each cell of `out` with what `of_row` makes of the next row of `x`.
-#[inline(always)]
-pub fn each_row<T: Sync, Cell: Send>(
-    threads: Threads,
-    x: &[T],
-    out: &mut [Cell],
-    of_row: impl Fn(&[T]) -> Cell + Sync,
-) {
-    let length = x.len() / out.len();
-    let step = out.len().div_ceil(threads.tasks(x.len(), MIN_TASK));
-    threads.each(x.chunks(step * length).zip(out.chunks_mut(step)), |(x, out)| {
-        vectorised(
-            #[inline(always)]
-            || {
-                for (cell, row) in out.iter_mut().zip(x.chunks_exact(length)) {
-                    *cell = of_row(row);
-                }
-            },
-        );
-    });
 }

@@ -61,6 +61,22 @@ impl Instructions {
         self.0.with_bases().any(|own| own == set)
     }
 
+    /// As [`vectorised`], with the widest vectors of these instructions. It is for long runs.
+    #[inline(always)]
+    pub(crate) fn widest<R>(self, work: impl FnOnce() -> R) -> R {
+        struct Plain<F>(F);
+
+        impl<R, F: FnOnce() -> R> Work for Plain<F> {
+            type Output = R;
+
+            #[inline(always)]
+            fn run<V: Vector>(self, _zero: V) -> R {
+                self.0()
+            }
+        }
+        self.run(Plain(work))
+    }
+
     pub(crate) fn run<W: Work>(self, work: W) -> W::Output {
         fn with<V: Vector, W: Work>(zero: V, work: W) -> W::Output {
             zero.enabled(

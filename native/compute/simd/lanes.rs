@@ -55,6 +55,12 @@ pub trait Lanes:
     }
 }
 
+/// As in IEEE 754. The two orders differ only for zeros and NaN, and the bits of both make the right one.
+#[inline(always)]
+pub fn minimum<V: Lanes>(x: V, y: V) -> V {
+    x.lesser(y) | y.lesser(x)
+}
+
 /// Vectors that take each step together. In a polynomial each instruction waits for the one before,
 /// and the processor does not look far enough ahead to start on the next vector meanwhile.
 #[derive(Clone, Copy)]

@@ -52,6 +52,19 @@ pub trait Vector: Lanes {
         }
     }
 
+    /// Rounded to the nearest.
+    #[inline(always)]
+    unsafe fn store_f16(self, to: *mut u16) {
+        let mut lanes = [0.0; MOST_LANES];
+        // SAFETY: as above.
+        unsafe {
+            self.store(lanes.as_mut_ptr());
+            for (index, &lane) in lanes[..Self::LANES].iter().enumerate() {
+                *to.add(index) = half::f16::from_f32(lane).to_bits();
+            }
+        }
+    }
+
     /// Replaces its first `count` lanes, which are fewer than all.
     ///
     /// # Safety

@@ -151,6 +151,8 @@ impl<const PART: u8> Vector for Avx2<PART> {
         load(self, from: *const f32) -> Self = Self(_mm256_loadu_ps(from));
         load_bf16(self, from: *const u16) -> Self =
             self.with_integers(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))).shift_left(16);
+        store_f16(self, to: *mut u16) -> () =
+            _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0));
         load_f16(self, from: *const u16) -> Self =
             Self(_mm256_cvtph_ps(_mm_loadu_si128(from.cast())));
         load_i8(self, from: *const i8) -> Self =
@@ -270,6 +272,8 @@ impl<const PART: u8> Vector for Avx512<PART> {
         load_bf16(self, from: *const u16) -> Self = self
             .with_integers(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast())))
             .shift_left(16);
+        store_f16(self, to: *mut u16) -> () =
+            _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0));
         load_f16(self, from: *const u16) -> Self =
             Self(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast())));
         load_i8(self, from: *const i8) -> Self =

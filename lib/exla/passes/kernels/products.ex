@@ -7,14 +7,14 @@ defmodule EXLA.Passes.Kernels.Products do
 
   alias EXLA.{Fusion, Pass}
   alias EXLA.Pass.Weights
-  alias EXLA.Passes.Kernels.Products.{Fused, Plain}
+  alias EXLA.Passes.Kernels.Products.{Fused, Plain, Thin}
 
   @impl true
   def run(graph, target) do
     weights = Weights.new(graph, target)
 
     graph
-    |> each_product(&Fused.weights_to_right(&1, &2, weights))
+    |> each_product(&(Thin.as_sum(&1, &2, weights) || Fused.weights_to_right(&1, &2, weights)))
     |> Fusion.run(:dot_general, __MODULE__, &Fused.plan(&1, &2, weights))
     |> each_product(fn product, _graph -> Plain.call(product, target) end)
   end

@@ -10,7 +10,8 @@ defmodule EXLA.Passes.Reductions.Pool do
 
   @impl true
   def rewrite(%{operands: [x | _], results: [result | _]} = window, graph, target) do
-    with monoid when monoid != nil <- Monoid.of(graph, window),
+    with monoid when monoid in [:max, :min, :sum] <- Monoid.of(graph, window),
+         true <- elem(Value.type(x), 0) in if(monoid == :sum, do: [:f], else: [:f, :bf, :s, :u]),
          %Value{} = x <- Monoid.operand(graph, monoid, x, target),
          [_ | _] = moving <- Enum.reject(Sliding.axes(window), &Pooling.still?/1),
          true <- Enum.all?(moving, &Pooling.plain?/1) do

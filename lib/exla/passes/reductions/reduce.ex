@@ -1,82 +1,64 @@
 defmodule EXLA.Passes.Reductions.Reduce do
   @moduledoc false
-  # Calls the kernels for maxima, minima and their positions, for which XLA uses no vectors, and for
-  # sums down short columns, as in the mean of each channel of an image.
+  # Calls a loop for a sum, a product, a maximum, a minimum or its position, with the elementwise work
+  # that leads up to it. XLA first writes all terms to memory, and compares floats without vectors.
 
-  use EXLA.Pass, operations: [:reduce, :composite], target: true
+  @behaviour EXLA.Pass
 
+  alias EXLA.Fusion.Loop
+  alias EXLA.Fusion.Loop.{Cone, Step}
+  alias EXLA.{Pass, Target}
   alias EXLA.Pass.Monoid
-  alias EXLA.StableHLO.{Elementwise, Kernels, Shaping, Value}
-  alias EXLA.Target
+  alias EXLA.StableHLO.Value
 
-  # Fewer neighbours than this fill no vector.
-  @wide 16
-
-  # XLA adds up a longer axis as a tree, which is fast, and more accurate than the kernel.
-  @longest_sum 32
+  # XLA fuses the terms into a reduction whose axes are no longer.
+  @longest_fused 32
+  # It unrolls a shorter row, and then uses vectors across the rows.
+  @least_rolled 17
 
   @impl true
-  def rewrite(%{name: :reduce, operands: [x | _], results: [result | _]} = reduce, graph, target) do
-    with monoid when monoid != nil <- Monoid.of(graph, reduce),
-         %Value{} = x <- Monoid.operand(graph, monoid, x, target),
-         axes = reduce.attributes[:dimensions],
-         true <- Value.size(result) < Value.size(x) and gains?(monoid, x, axes, target) do
-      axes
-      |> Monoid.runs()
-      |> Enum.sort_by(&Enum.product(Value.sizes!(x, &1)), :desc)
-      |> Enum.reduce(x, &reduce_run(&2, &1, monoid))
-      |> Shaping.reshape(Value.shape(result))
-      |> Elementwise.convert(Value.type(result))
+  def run(graph, target) do
+    if :reduce in graph.names or :composite in graph.names do
+      scope = Cone.scope(graph, target)
+      Pass.rewrite_each(graph, [:reduce, :composite], __MODULE__, fn x, _graph -> fuse(x, scope) end)
+    else
+      graph
     end
   end
 
-  def rewrite(
-        %{attributes: [{:kind, :position} | opts], operands: [x], results: [result]},
-        graph,
-        target
-      ) do
-    with %Value{} = x <- Monoid.operand(graph, opts[:of], x, target),
-         true <- Value.type(result) == {:s, 32} and gains?(opts[:of], x, [opts[:axis]], target) do
-      config = [operation: Atom.to_string(opts[:of]), last: opts[:last]]
-
-      "exla_position"
-      |> call(x, [opts[:axis]], {:s, 32}, config)
-      |> Shaping.reshape(Value.shape(result))
+  defp fuse(%{operands: [x | _], results: [result]} = operation, %{graph: graph} = scope) do
+    with {monoid, axes, how} <- reduction(operation, graph),
+         true <- Step.holds?(x) and Value.size(result) in 1..(Value.size(x) - 1)//1,
+         true <- Monoid.large?(monoid, x, scope.target),
+         cone = Cone.of(x, result, scope),
+         true <- not better_unrolled?(cone, monoid, axes, how, scope.target),
+         true <- Enum.all?(Cone.written_for_it(cone, graph), &worth_writing?(&1, x, monoid, axes, graph)) do
+      Loop.emit(cone, result, {axes, [operation: Atom.to_string(monoid)] ++ how}, graph)
     end
   end
 
-  def rewrite(_other, _graph, _target), do: nil
+  defp fuse(_other, _scope), do: nil
 
-  defp gains?(monoid, x, axes, target) do
-    run = List.last(Monoid.runs(axes))
-    {_outer, inner} = Monoid.around(x, run)
-    wide = Target.least(target, @wide)
-    widest = Target.least(target, 4 * @wide)
-
-    cond do
-      monoid == :sum -> inner >= widest and short_columns?(x, axes, wide)
-      elem(Value.type(x), 0) in [:f, :bf] -> true
-      inner == 1 -> Enum.product(Value.sizes!(x, run)) >= widest
-      true -> inner >= wide
-    end
+  defp reduction(%{name: :reduce} = reduce, graph) do
+    if monoid = Monoid.of(graph, reduce), do: {monoid, reduce.attributes[:dimensions], []}
   end
 
-  defp short_columns?(x, axes, wide) do
-    sizes = Value.sizes!(x, axes)
-    Enum.max(sizes) <= @longest_sum and Enum.product(sizes) >= wide and Value.size(x) <= 2 ** 22
+  defp reduction(%{attributes: [{:kind, :position} | opts], results: [result]}, _graph) do
+    if Value.type(result) == {:s, 32},
+      do: {opts[:of], [opts[:axis]], position: true, last: opts[:last]}
   end
 
-  defp reduce_run(x, run, monoid) do
-    dims = Enum.with_index(Value.dims(x), &if(&2 in run, do: 1, else: &1))
+  defp reduction(_other, _graph), do: nil
 
-    "exla_reduce"
-    |> call(x, run, Value.type(x), operation: Atom.to_string(monoid))
-    |> Shaping.reshape(List.to_tuple(dims))
+  defp better_unrolled?(%{root: x, steps: steps}, monoid, axes, how, target) do
+    Enum.product(Value.sizes!(x, axes)) < Target.least(target, @least_rolled) and
+      (how[:position] == true or
+         (not Monoid.compares_floats?(monoid, x) and elem(Monoid.around(x, [Enum.max(axes)]), 1) == 1)) and
+      not Enum.any?(steps, &Step.slow_in_xla?(elem(&1, 0)))
   end
 
-  defp call(target, x, run, type, config) do
-    {outer, inner} = Monoid.around(x, run)
-    columns = Shaping.reshape(x, {outer, Enum.product(Value.sizes!(x, run)), inner})
-    hd(Kernels.call(target, [columns], [EXLA.Typespec.tensor(type, {outer, inner})], config))
+  defp worth_writing?(source, x, monoid, axes, graph) do
+    Monoid.affordable?(graph, source) and
+      (Monoid.compares_floats?(monoid, x) or Enum.max(Value.sizes!(x, axes)) > @longest_fused)
   end
 end

@@ -1,10 +1,10 @@
 defmodule EXLA.Passes.Kernels.Products.Plain do
   @moduledoc false
-  # The call for products of f32 and f64 matrices, and for those of f32 vectors that are long or large.
+  # The call for products of matrices, and for those of f32 vectors that are long or large.
 
   alias EXLA.Graph.{Factor, Operation}
-  alias EXLA.StableHLO.{Kernels, Shaping, Value}
-  alias EXLA.{Sums, Target}
+  alias EXLA.StableHLO.{Elementwise, Kernels, Shaping, Value}
+  alias EXLA.{Sums, Target, Typespec}
 
   # Below this many multiplications, XLA fuses the product with its neighbours.
   @least 32 * 32 * 32
@@ -13,6 +13,10 @@ defmodule EXLA.Passes.Kernels.Products.Plain do
   # The kernel reads shorter rows one element at a time.
   @least_run 32
 
+  # Narrow integers wrap around to the same result in 32 bits.
+  @working for(kind <- [:s, :u], bits <- [8, 16, 32, 64], do: {{kind, bits}, {kind, max(bits, 32)}})
+           |> Enum.into(Map.new([f: 32, f: 64, c: 64, c: 128], &{&1, &1}))
+
   @spec call(Operation.t(), Target.t()) :: [Value.t()] | nil
   def call(%{operands: operands, results: [result]} = product, target) do
     {left, right} = Factor.pair(product)
@@ -20,18 +24,21 @@ defmodule EXLA.Passes.Kernels.Products.Plain do
     depth = Factor.size(left, :contract)
     matrices? = Enum.min([depth, Factor.size(left, :free), Factor.size(right, :free)]) > 1
 
-    if type in [f: 32, f: 64] and Enum.all?(operands, &(Value.type(&1) == type)) and
+    if is_map_key(@working, type) and Enum.all?(operands, &(Value.type(&1) == type)) and
          depth * Value.size(result) >= Target.least(target, @least) and
          (matrices? or (type == {:f, 32} and (Sums.long?(depth) or large?(left, right, target)))) do
-      left = strided(left)
-      right = strided(right)
+      [left, right] =
+        for {factor, inner} <- [{left, :contract}, {right, :free}],
+            do: arranged(%{factor | value: Elementwise.convert(factor.value, @working[type])}, inner)
 
-      Kernels.call("exla_matmul", [left.value, right.value], [result.typespec],
+      "exla_matmul"
+      |> Kernels.call([left.value, right.value], [Typespec.to_type(result.typespec, @working[type])],
         lhs_batch: left.batch,
         lhs_contract: left.contract,
         rhs_batch: right.batch,
         rhs_contract: right.contract
       )
+      |> Enum.map(&Elementwise.convert(&1, type))
     end
   end
 
@@ -42,16 +49,27 @@ defmodule EXLA.Passes.Kernels.Products.Plain do
       List.last(Value.dims(matrix), 0) >= Target.least(target, @least_run)
   end
 
-  # The kernel needs the contracted axes side by side, and likewise the free ones.
-  defp strided(%Factor{value: value, batch: batch, free: free, contract: contract} = factor) do
-    if adjacent?(contract) and adjacent?(free) do
-      factor
-    else
-      moved = Shaping.transpose(value, batch ++ free ++ contract)
-      {batch, rest} = Enum.split(Value.axes(moved), length(batch))
-      {free, contract} = Enum.split(rest, length(free))
-      %Factor{value: moved, batch: batch, free: free, contract: contract}
+  # The kernel needs the contracted axes side by side, and likewise the free ones. Of integers, it needs
+  # the `inner` kind last.
+  defp arranged(%Factor{value: value, batch: batch, free: free, contract: contract} = factor, inner) do
+    integers? = elem(Value.type(value), 0) in [:s, :u]
+
+    cond do
+      integers? and inner == :free -> moved(factor, batch ++ contract ++ free)
+      not integers? and adjacent?(contract) and adjacent?(free) -> factor
+      true -> moved(factor, batch ++ free ++ contract)
     end
+  end
+
+  defp moved(factor, order) do
+    places = &for(axis <- &1, do: Enum.find_index(order, fn old -> old == axis end))
+
+    %Factor{
+      value: Shaping.transpose(factor.value, order),
+      batch: places.(factor.batch),
+      free: places.(factor.free),
+      contract: places.(factor.contract)
+    }
   end
 
   defp adjacent?([]), do: true

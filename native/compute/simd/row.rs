@@ -1,7 +1,7 @@
 //! The sum, the mean and the maximum of one row of a block.
 
-use super::functions::minimum;
-use crate::simd::Vector;
+use super::lanes::minimum;
+use super::vector::Vector;
 use crate::sums::RUN;
 
 /// It has `columns` elements, in vectors that lie `stride` apart.

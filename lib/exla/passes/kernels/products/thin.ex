@@ -1,0 +1,38 @@
+defmodule EXLA.Passes.Kernels.Products.Thin do
+  @moduledoc false
+  # A product with a vector whose matrix has short rows, or only one, becomes a sum of products, for `:reduce`.
+
+  alias EXLA.Graph
+  alias EXLA.Graph.{Factor, Operation}
+  alias EXLA.Pass.{Monoid, Weights}
+  alias EXLA.StableHLO.{Elementwise, Reduction, Shaping, Value}
+
+  # The GEMV reads shorter rows one element at a time, and gives a single row to one thread.
+  @least_run 32
+
+  @spec as_sum(Operation.t(), Graph.t(), Weights.t()) :: Value.t() | nil
+  def as_sum(%{operands: operands, results: [result]} = product, graph, %{target: target} = weights) do
+    [vector, matrix] = product |> Factor.pair() |> Tuple.to_list() |> Enum.sort_by(&Factor.size(&1, :free))
+    {kind, bits} = type = Value.type(result)
+    paired = matrix.batch ++ matrix.contract
+
+    if Factor.size(vector, :free) == 1 and Factor.size(vector, :contract) > 1 and
+         kind in [:f, :s, :u] and bits >= 32 and Enum.all?(operands, &(Value.type(&1) == type)) and
+         Monoid.large?(:sum, matrix.value, target) and thin?(matrix) and
+ !Weights.narrowed(weights, matrix, graph) and !Weights.quantized(matrix, graph) and
+         matrix.batch ++ matrix.free == Value.axes(matrix.value) -- matrix.contract do
+      {order, axes} = (vector.batch ++ vector.contract) |> Enum.zip(paired) |> List.keysort(1) |> Enum.unzip()
+
+      vector.value
+      |> Shaping.transpose(order ++ vector.free)
+      |> Shaping.reshape(List.to_tuple(Value.sizes!(vector.value, order)))
+      |> Shaping.broadcast(Value.shape(matrix.value), axes)
+      |> Elementwise.multiply(matrix.value)
+      |> Reduction.sum(Enum.sort(matrix.contract))
+      |> Shaping.reshape(Value.shape(result))
+    end
+  end
+
+  defp thin?(matrix),
+    do: List.last(Value.dims(matrix.value)) < @least_run or Factor.size(matrix, :free) == 1
+end

@@ -1,0 +1,108 @@
+defmodule EXLA.Passes.Layout.ElementwiseLoops do
+  @moduledoc false
+  # Calls a loop for elementwise work that has a function for which XLA uses no vectors. And for a few
+  # cheap steps or a copy on their own: XLA takes 100 µs to hand those to its threads and back.
+
+  @behaviour EXLA.Pass
+
+  alias EXLA.Fusion.Loop
+  alias EXLA.Fusion.Loop.{Cone, Operand, Step}
+  alias EXLA.{Graph, Pass, Target, Typespec}
+  alias EXLA.StableHLO.Value
+
+  # A program of no more elements may still run on its caller's scheduler.
+  @least_for_slow 4097
+  # XLA keeps fewer bytes to one thread.
+  @least_bytes 96 * 1024
+  # Over more, XLA's machine code gains what its threads lose.
+  @most_cheap_steps 6
+  @least_line 64
+  @copies ~w(broadcast_in_dim iota reshape reverse slice transpose)a
+
+  @impl true
+  def run(graph, target) do
+    scope = Cone.scope(graph, target)
+    cones = Map.new(plan(graph.body, scope, true), &{&1.root.id, &1})
+    names = for {id, _cone} <- cones, uniq: true, do: graph.producers[id].name
+
+    Pass.rewrite_each(graph, names, __MODULE__, fn %{results: [result | _]}, _graph ->
+      if cone = cones[result.id], do: Loop.emit(cone, result, nil, graph)
+    end)
+  end
+
+  defp plan(%{operations: operations}, scope, outermost?) do
+    slow = Enum.reduce(operations, MapSet.new(), &after_slow(&1, &2, scope.target))
+
+    {cones, _taken} =
+      for %{results: [result]} <- Enum.reverse(operations), reduce: {[], MapSet.new()} do
+        {cones, taken} ->
+          cone =
+            result.id not in taken and
+              ((result.id in slow and slow(result, scope)) || (outermost? and cheap(result, scope)))
+
+          if cone, do: {[cone | cones], MapSet.union(taken, cone.own)}, else: {cones, taken}
+      end
+
+    cones ++ for %{regions: regions} <- operations, x <- regions, y <- plan(x, scope, false), do: y
+  end
+
+  # The values that elementwise work leads to from a slow step.
+  defp after_slow(%{results: [result], operands: operands} = operation, found, target) do
+    if Value.size(result) >= Target.least(target, @least_for_slow, 2) and
+         (Step.slow_in_xla?(operation) or Enum.any?(operands, &(&1.id in found))) and
+         Step.name(operation, target),
+       do: MapSet.put(found, result.id),
+       else: found
+  end
+
+  defp after_slow(_other, found, _target), do: found
+
+  defp slow(result, %{graph: graph} = scope) do
+    cone = Cone.of(result, result, scope)
+
+    Enum.any?(cone.steps, fn {step, _name} -> slow?(step, graph) and hd(step.results).id in cone.own end) and
+      Pass.Monoid.affordable?(graph, result) and cone
+  end
+
+  # XLA divides by a constant with a product.
+  defp slow?(%{name: name, operands: operands, results: [result]} = step, graph) do
+    Step.slow_in_xla?(step) and
+      not (name in [:divide, :remainder] and elem(Value.type(result), 0) != :f and
+             Graph.constant?(graph, List.last(operands)))
+  end
+
+  defp cheap(result, %{graph: graph, target: target} = scope) do
+    with true <- Value.size(result) > 1 and Step.holds?(result) and read_whole?(result, scope),
+         %{name: name} = Graph.producer(graph, result),
+         cone = Cone.of(result, result, scope),
+         steps = Enum.count(cone.steps, &(elem(&1, 1) != :same)),
+         true <- if(steps == 0, do: name in @copies and copy?(cone, graph), else: steps <= @most_cheap_steps),
+ true <- Enum.all?([result | cone.leaves], &(Value.type(&1) not in [f: 16, bf: 16])),
+         largest = Enum.max(Enum.map([result | cone.leaves], &Typespec.bytes(&1.typespec))) do
+      largest >= Target.least(target, @least_bytes) and Cone.written_for_it(cone, graph) == [] and Enum.all?(cone.leaves, &long_lines?(&1, scope)) and cone
+    end
+  end
+
+  # XLA would fuse it into any other user. A result that takes over an argument's memory is XLA's too.
+  defp read_whole?(value, %{graph: graph, target: target}) do
+    Enum.all?(Graph.users(graph, value), fn
+      :return -> not target.donates?
+      %{name: name} -> name == :dot_general
+    end)
+  end
+
+  # XLA's machine code is the quicker over short rows, and across rows.
+  defp long_lines?(leaf, %{graph: graph, target: target}) do
+    {size, stride} = List.last(hd(Operand.all(leaf, graph)).view.factors)
+    size >= Target.least(target, @least_line) and abs(stride) <= 1
+  end
+
+  # To reshape what a program has computed costs nothing.
+  defp copy?(%{leaves: [leaf], root: root}, graph) do
+    %{view: %{source: source, factors: factors}, generated: generated} = hd(Operand.all(leaf, graph))
+    whole? = factors == [{Value.size(source), 1}]
+
+    Graph.users(graph, root) == [:return] and
+      (Graph.producer(graph, source) == nil or (not whole? and (source != leaf or generated != nil)))
+  end
+end

@@ -1,0 +1,114 @@
+//! Functions of floats for large tensors, which take whole vectors at a time.
+//!
+//! Each stays within its bound in docs/accuracy.md. That is why some of f32 are computed in f64, and
+//! why the rest of f64 are missing.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use num_traits::{AsPrimitive, Float};
+
+use super::function::{Function, Runs};
+use super::libmvec::{Routine, WIDEST};
+use crate::dtype::{DType, Element};
+use crate::error::Result;
+use crate::formula::{Formula, Operation};
+use crate::matrix::{Matrix, MatrixMut};
+use crate::number::{Number, flushed};
+use crate::simd::Instructions;
+
+/// The elements that are converted at a time.
+const RUN: usize = 256;
+
+impl Function {
+    /// As `named`, but the last bits may differ.
+    pub fn quick(name: &str, dtype: DType, instructions: Instructions) -> Result<Self> {
+        let of_formula = |operation| Some(of_formula(operation, instructions));
+        let found = match (name, dtype) {
+            ("exp", DType::F32) => of_formula(Operation::Exp),
+            ("log", DType::F32) => of_formula(Operation::Log),
+            ("sigmoid", DType::F32) => of_formula(Operation::Logistic),
+            ("tanh", DType::F32) => of_formula(Operation::Tanh),
+            ("erf", DType::F32) => of_formula(Operation::Erf),
+            ("rsqrt", DType::F32) => {
+                Some(Self::unary([dtype; 2], |x: f32| f64::from(x).sqrt().recip() as f32))
+            }
+            ("remainder", DType::F32) => Some(Self::new(&[dtype; 2], dtype, remainders)),
+            (
+                "pow" | "expm1" | "log1p" | "sinh" | "asinh" | "acosh" | "atanh" | "erfc",
+                DType::F32,
+            ) => of_library::<f32, f32>(name, instructions),
+            ("sin" | "cos" | "tan" | "asin" | "acos" | "atan" | "atan2" | "cosh" | "cbrt", DType::F32) => {
+                of_library::<f32, f64>(name, instructions)
+            }
+            (
+                "pow" | "expm1" | "log1p" | "sinh" | "cosh" | "tanh" | "asinh" | "acosh" | "atanh"
+                | "erfc",
+                DType::F64,
+            ) => of_library::<f64, f64>(name, instructions),
+            _ => None,
+        };
+        found.map_or_else(|| Self::named(name, dtype), Ok)
+    }
+}
+
+fn of_formula(operation: Operation, instructions: Instructions) -> Function {
+    let code = [Operation::Operand as i64, 0, operation as i64, 0];
+    let formula = Formula::new(&code, 1, instructions).expect("one step of one operand");
+    Function::new(&[DType::F32], DType::F32, move |_, [x, ..], out| {
+        formula.run(&[Matrix::of_row(x, DType::F32)], &mut [MatrixMut::of_row(out, DType::F32)]);
+    })
+}
+
+/// Of `T`, by the library's function of `W`.
+fn of_library<T, W>(name: &str, instructions: Instructions) -> Option<Function>
+where
+    T: Element + Float + AsPrimitive<W>,
+    W: Element + Float + AsPrimitive<T>,
+{
+    let arity = if matches!(name, "pow" | "atan2") { 2 } else { 1 };
+    let routine = Routine::find::<W>(name, arity, instructions)?;
+    Some(Function::new(&[T::DTYPE; 2][..arity], T::DTYPE, move |instructions, runs, out| {
+        // The library is slow for arguments outside a function's domain, and 1 is in nearly all.
+        let mut operands = [[W::one(); RUN]; 2];
+        instructions.widest(
+            #[inline(always)]
+            || {
+                for (index, out) in cast_slice_mut::<_, T>(out).chunks_mut(RUN).enumerate() {
+                    for (operand, run) in operands.iter_mut().zip(&runs[..arity]) {
+                        let elements = &cast_slice::<_, T>(run)[index * RUN..];
+                        for (to, &x) in operand.iter_mut().zip(elements) {
+                            *to = flushed(x).as_();
+                        }
+                    }
+                    let [x, y] = &mut operands;
+                    let whole = out.len().next_multiple_of(WIDEST / size_of::<W>());
+                    x[out.len()..whole].fill(W::one());
+                    routine.apply(cast_slice_mut(&mut x[..whole]), cast_slice(&y[..whole]));
+                    for (out, x) in out.iter_mut().zip(x) {
+                        *out = flushed(x.as_());
+                    }
+                }
+            },
+        );
+    }))
+}
+
+/// While the quotient is below 2²⁸, f64 has its whole part and the product with that exactly.
+fn remainders(instructions: Instructions, [x, y, _]: Runs, out: &mut [u8]) {
+    let pairs = || cast_slice::<_, f32>(x).iter().zip(cast_slice::<_, f32>(y));
+    let out = cast_slice_mut::<_, f32>(out);
+    let all_exact = instructions.widest(
+        #[inline(always)]
+        || {
+            let mut all_exact = true;
+            for (out, (&x, &y)) in out.iter_mut().zip(pairs()) {
+                let quotient = (f64::from(x) / f64::from(y)).trunc();
+                *out = ((f64::from(x) - quotient * f64::from(y)) as f32).copysign(x);
+                all_exact &= (quotient.abs() < f64::from(1 << 28)) & y.is_finite();
+            }
+            all_exact
+        },
+    );
+    if !all_exact {
+        out.iter_mut().zip(pairs()).for_each(|(out, (&x, &y))| *out = x.remainder(y));
+    }
+}
