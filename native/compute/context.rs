@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::error::Result;
 use crate::memory::{self, Fill, Memory, Packed, Wanted};
 use crate::simd::Instructions;
 
@@ -105,5 +106,16 @@ impl Threads<'_> {
             let item = items[index].lock().take();
             task(item.expect("each index comes once"));
         });
+    }
+
+    /// All tasks run, also after one has failed.
+    pub fn try_each<T: Send>(self, items: impl Iterator<Item = T>, task: impl Fn(T) -> Result<()> + Sync) -> Result<()> {
+        let outcome = Mutex::new(Ok(()));
+        self.each(items, |item| {
+            if let Err(error) = task(item) {
+                *outcome.lock() = Err(error);
+            }
+        });
+        outcome.into_inner()
     }
 }

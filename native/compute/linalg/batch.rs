@@ -2,7 +2,6 @@
 
 use bytemuck::Pod;
 use half::{bf16, f16};
-use parking_lot::Mutex;
 
 use super::matrix::{Matrix, Scalar};
 use crate::context::Threads;
@@ -163,16 +162,10 @@ pub fn for_each<T: Scalar, const OPERANDS: usize, const RESULTS: usize>(
         return with_subnormals(|| jobs.into_iter().try_for_each(|job| run(threads, job)));
     }
     let step = count.div_ceil(threads.tasks(work, MIN_TASK));
-    let outcome = Mutex::new(Ok(()));
     let groups = std::iter::from_fn(|| {
         (!jobs.is_empty()).then(|| jobs.split_off(jobs.len().saturating_sub(step)))
     });
-    threads.each(groups, |group| {
-        if let Err(error) =
-            with_subnormals(|| group.into_iter().try_for_each(|job| run(Threads::ONE, job)))
-        {
-            *outcome.lock() = Err(error);
-        }
-    });
-    outcome.into_inner()
+    threads.try_each(groups, |group| {
+        with_subnormals(|| group.into_iter().try_for_each(|job| run(Threads::ONE, job)))
+    })
 }

@@ -15,6 +15,7 @@ mod matrix;
 mod qr;
 mod spectral;
 mod svd;
+mod tall;
 mod triangular;
 
 pub use cholesky::cholesky;

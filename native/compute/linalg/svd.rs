@@ -12,6 +12,7 @@ use faer::{Accum, Auto, Par};
 use super::batch::{self, Target};
 use super::matrix::{Matrix, Scalar, real, scratch};
 use super::spectral::{fail, normalise, signs};
+use super::tall;
 use crate::context::{Context, Threads};
 use crate::dtype::DType;
 use crate::error::Result;
@@ -24,8 +25,11 @@ const SINGLE: usize = 1 << 15;
 pub fn svd(
     Context { threads, .. }: Context,
     inputs: [Input; 1],
-    outputs: [Output; 3],
+    mut outputs: [Output; 3],
 ) -> Result<()> {
+    if tall::svd(threads, &inputs[0], &mut outputs)? {
+        return Ok(());
+    }
     match inputs[0].shape.dtype() {
         DType::C128 => svd_in::<faer::c64>(threads, inputs, outputs, f64::EPSILON),
         DType::C64 => svd_in::<faer::c64>(threads, inputs, outputs, f32::EPSILON.into()),
