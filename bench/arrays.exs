@@ -13,7 +13,10 @@ Nx.global_default_backend(EXLA.Backend)
 Code.require_file("support/tables/arrays.exs", __DIR__)
 
 {options, words} = OptionParser.parse!(System.argv(), strict: [seed: :integer, above: :float])
-cases = Enum.filter(Bench.Tables.Arrays.cases(), &(words == [] or String.contains?(&1.name, words)))
+
+cases =
+  Enum.filter(Bench.Tables.Arrays.cases(), &(words == [] or String.contains?(&1.name, words)))
+
 if cases == [], do: Mix.raise("No row is chosen by #{inspect(words)}")
 
 Bench.Tables.Arrays.print(cases, options[:seed] || :rand.uniform(1_000_000), options[:above] || 0)

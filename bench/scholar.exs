@@ -4,7 +4,8 @@
 #
 # With words, only the rows whose names contain one of them are run.
 
-unless Code.ensure_loaded?(Scholar.Cluster.KMeans), do: Mix.raise("Scholar is not on the code path")
+unless Code.ensure_loaded?(Scholar.Cluster.KMeans),
+  do: Mix.raise("Scholar is not on the code path")
 
 Application.put_env(:exla, :disk_cache, false)
 Nx.global_default_backend(EXLA.Backend)

@@ -19,6 +19,9 @@ defmodule EXLA.Graph do
           names: MapSet.t(Operation.name())
         }
 
+  @typedoc "For each result of an operation, the number of its region and its place there."
+  @type places :: %{Value.id() => {non_neg_integer(), non_neg_integer()}}
+
   # How many operations deep two values are compared.
   @depth 4
 
@@ -58,6 +61,19 @@ defmodule EXLA.Graph do
   @doc "An entry for each use of a value, in the program's order."
   @spec users(t(), Value.t()) :: [user()]
   def users(graph, %Value{id: id}), do: Map.get(graph.users, id, [])
+
+  @doc "It takes one walk over the graph."
+  @spec places(t()) :: places()
+  def places(graph) do
+    for {region, number} <- Enum.with_index(regions(graph.body)),
+        {operation, place} <- Enum.with_index(region.operations),
+        %{id: id} <- operation.results,
+        into: %{},
+        do: {id, {number, place}}
+  end
+
+  defp regions(region),
+    do: [region | for(%{regions: inner} <- region.operations, x <- inner, y <- regions(x), do: y)]
 
   @doc "What a value is a reshape of, or else the value."
   @spec unreshaped(t(), Value.t()) :: Value.t()

@@ -78,7 +78,7 @@ defmodule EXLA.Operations do
     {:atanh, [0.5], 0.549, [atanh: libm], [:chlo, :inexact]},
     {:erf, [0.5], 0.52, [erf: libm], [:chlo, :inexact, formula: 15]},
     {:erfc, [0.5], 0.48, [erfc: libm], [:chlo, :inexact, :exponential]},
-    {:erf_inv, [0.5], 0.477, [erf_inv: [floats: 120]], [:chlo, :inexact]},
+    {:erf_inv, [0.5], 0.477, [erf_inv: [floats: 120]], [:chlo, :inexact, formula: 28]},
     {:popcnt, [7], 3, [population_count: [integers: 3]], [:width_dependent]},
     {:count_leading_zeros, [1], 31, [count_leading_zeros: [integers: 3]], [:width_dependent]},
     {:not, [0], -1, [bitwise_not: [integers: 1]], builder: :bitwise_not},

@@ -25,12 +25,13 @@ defmodule EXLA.Passes do
       {:transposed_products, Simplify.TransposedProducts, :cpu_plugin?}
     ],
 
-    # Loops that Nx writes for gradients.
+    # Less work in each step, above all in the loops that Nx writes for gradients.
     loops: [
       {:replayed_loops, Loops.ReplayedLoops, :any},
       {:unused_state, Loops.UnusedState, :any},
       # A gradient that is only summed after the loop now passes through it.
-      {:unchanged_state, Simplify.UnchangedState, :any}
+      {:unchanged_state, Simplify.UnchangedState, :any},
+      {:invariant_reductions, Loops.InvariantReductions, :cpu_plugin?}
     ],
 
     # The first that fits takes a convolution. They leave dense ones and products for the next stage.
@@ -67,6 +68,7 @@ defmodule EXLA.Passes do
       {:reduce_in_order, Reductions.ReduceInOrder, :any},
       {:window_in_order, Reductions.WindowInOrder, :any},
       {:reduce, Reductions.Reduce, :kernels?},
+      {:segment_sums, Reductions.SegmentSums, :kernels?},
       # It shortens the sums of windows that `:pool` may take.
       {:long_sums, Reductions.LongSums, :wide_sums?},
       {:pool_gradients, Reductions.PoolGradients, :kernels?},

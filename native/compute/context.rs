@@ -109,7 +109,11 @@ impl Threads<'_> {
     }
 
     /// All tasks run, also after one has failed.
-    pub fn try_each<T: Send>(self, items: impl Iterator<Item = T>, task: impl Fn(T) -> Result<()> + Sync) -> Result<()> {
+    pub fn try_each<T: Send>(
+        self,
+        items: impl Iterator<Item = T>,
+        task: impl Fn(T) -> Result<()> + Sync,
+    ) -> Result<()> {
         let outcome = Mutex::new(Ok(()));
         self.each(items, |item| {
             if let Err(error) = task(item) {

@@ -80,7 +80,8 @@ where
         transform.length
     );
     let direction = if transform.inverse { FftDirection::Inverse } else { FftDirection::Forward };
-    let plan = plan::<T>((transform.length, if is_real { Kind::Real } else { Kind::Complex(direction) }));
+    let plan =
+        plan::<T>((transform.length, if is_real { Kind::Real } else { Kind::Complex(direction) }));
     let parts: &[T] = x.elements()?;
     let out = ViewMut::new(out, Layout::dense(&sizes))?;
 
@@ -151,7 +152,13 @@ where
             Plan::Complex(complex) => (0, complex.get_inplace_scratch_len()),
         };
         let zeros = |count| vec![Complex::zero(); count];
-        Self { plan, transform, signals: vec![T::zero(); signals], spectra: zeros(all), scratch: zeros(scratch) }
+        Self {
+            plan,
+            transform,
+            signals: vec![T::zero(); signals],
+            spectra: zeros(all),
+            scratch: zeros(scratch),
+        }
     }
 
     fn transform(&mut self, matrix: &[T], sizes: [usize; 2], columns: &Range<usize>) {
@@ -164,7 +171,9 @@ where
             }
             Plan::Real(real) => {
                 read_columns(matrix, sizes, columns, length, &mut self.signals);
-                for (signal, spectrum) in self.signals.chunks_mut(length).zip(spectra.chunks_mut(length)) {
+                for (signal, spectrum) in
+                    self.signals.chunks_mut(length).zip(spectra.chunks_mut(length))
+                {
                     let (own, mirrored) = spectrum.split_at_mut(length / 2 + 1);
                     real.process_with_scratch(signal, own, &mut self.scratch).expect("it has room");
                     mirrored.iter_mut().rev().zip(&own[1..]).for_each(|(to, x)| *to = x.conj());
@@ -180,7 +189,8 @@ where
             #[inline(always)]
             || {
                 for part in bytemuck::cast_slice_mut::<_, T>(spectra) {
-                    *part = if Float::abs(*part * scale) <= eps { T::zero() } else { *part * scale };
+                    *part =
+                        if Float::abs(*part * scale) <= eps { T::zero() } else { *part * scale };
                 }
             },
         );
@@ -188,7 +198,13 @@ where
 }
 
 /// Makes a row of `length` elements of each column.
-fn read_columns<T: Pod>(matrix: &[T], [rows, inner]: [usize; 2], columns: &Range<usize>, length: usize, out: &mut [T]) {
+fn read_columns<T: Pod>(
+    matrix: &[T],
+    [rows, inner]: [usize; 2],
+    columns: &Range<usize>,
+    length: usize,
+    out: &mut [T],
+) {
     let rows = rows.min(length);
     if inner == 1 {
         out[..rows].copy_from_slice(&matrix[..rows]);

@@ -355,7 +355,8 @@ impl<'a> MatrixMut<'a> {
                 DType::F16 => {
                     let whole = len / V::LANES * V::LANES;
                     for index in (0..whole).step_by(V::LANES) {
-                        zero.load(values.as_ptr().add(index)).store_f16(to.cast::<u16>().add(index));
+                        zero.load(values.as_ptr().add(index))
+                            .store_f16(to.cast::<u16>().add(index));
                     }
                     std::slice::from_raw_parts_mut(to.cast::<f16>(), len)[whole..]
                         .convert_from_f32_slice(&values[whole..]);

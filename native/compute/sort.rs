@@ -274,5 +274,9 @@ fn sort_integers<T: Ord + Send>(threads: Threads, keys: &mut [T], sort: impl Fn(
 
 /// By their digits if they have few, and are enough to repay counting those.
 fn sort_keys<K: Ord + radsort::Key>(keys: &mut [K]) {
-    if size_of::<K>() == 4 && keys.len() >= 256 { radsort::sort(keys) } else { keys.sort_unstable() }
+    if size_of::<K>() == 4 && keys.len() >= 256 {
+        radsort::sort(keys)
+    } else {
+        keys.sort_unstable()
+    }
 }

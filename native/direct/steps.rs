@@ -63,7 +63,9 @@ pub fn scatter(target: Array, updates: &Array, windows: &Windows, add: bool) -> 
 pub fn reduce(fold: Fold, x: &Array, length: usize) -> Result<Array> {
     let rows = x.len() / length;
     let input = x.shaped(&[rows, length, 1])?;
-    Array::new(x.dtype, &[rows, 1], |out| loops::reduce(context(), Ending::Total(fold), &input, out))
+    Array::new(x.dtype, &[rows, 1], |out| {
+        loops::reduce(context(), Ending::Total(fold), &input, out)
+    })
 }
 
 pub fn scan(fold: Fold, x: &Array, length: usize) -> Result<Array> {

@@ -40,6 +40,11 @@ kernels! {
         fourier::fourier(context, fourier::Transform { length, inverse: call.flag("inverse"), eps }, &x, out)
     }
 
+    AddRows = "exla_add_rows" |call, context| {
+        let ([table, indices, updates], [out]) = call.host_buffers()?;
+        reduce::add_rows(context, [&table, &indices, &updates], out)
+    }
+
     Pool = "exla_pool" |call, context| {
         let ([x], [out]) = call.host_buffers()?;
         reduce::pool(context, fold(call)?, &windows(call)?, &x, out)

@@ -46,6 +46,7 @@ pub fn register(plugin: &Plugin) -> Result<()> {
     host.kernel::<plain::TopK>()?;
     host.kernel::<plain::Fourier>()?;
     host.kernel::<plain::TriangularSolve>()?;
+    host.kernel::<plain::AddRows>()?;
     host.kernel::<plain::Pool>()?;
     host.kernel::<plain::PoolGradient>()?;
     host.kernel::<plain::Scan>()?;

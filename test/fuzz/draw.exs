@@ -83,7 +83,7 @@ defmodule EXLA.Fuzz.Draw do
     corners:
       {:float,
        ~w(huge_stride empty_product many_systems transposed_product transposed_product branching_fold
-          repeated_row embedding softmax)a},
+          repeated_row embedding softmax pairs pairs)a},
     ciphers: {:integer, ~w(cipher)a},
     pools: {:float, ~w(extreme_gradient extreme_gradient sum_gradient ring)a},
     decompositions: {:float, ~w(factor factor factor ring)a},

@@ -16,8 +16,13 @@ defmodule Bench.Arrays.Elementwise do
       row(Nx.add(x, y), "x + y", @all),
       row(Nx.subtract(x, y), "x - y"),
       row(Nx.multiply(x, y), "x * y", @all),
-      row(Nx.multiply(x, Nx.new_axis(Nx.sum(y, axes: [a]), a)), "x * xp.sum(y, axis=a, keepdims=True)"),
-      row(Nx.add(x, Nx.broadcast(v, shape, axes: [a])), "x + along(v)", shapes: [:square, :tall, :batched]),
+      row(
+        Nx.multiply(x, Nx.new_axis(Nx.sum(y, axes: [a]), a)),
+        "x * xp.sum(y, axis=a, keepdims=True)"
+      ),
+      row(Nx.add(x, Nx.broadcast(v, shape, axes: [a])), "x + along(v)",
+        shapes: [:square, :tall, :batched]
+      ),
       row(Nx.divide(x, y), "x / y", @complex),
       row(Nx.quotient(x, y), "x // y", @integers),
       row(Nx.remainder(x, y), "x % y", types: [:f32, :s32]),

@@ -8,7 +8,14 @@ defmodule Bench.Arrays.Row do
 
   @enforce_keys [:source, :variables, :fun, :python]
   defstruct @enforce_keys ++
-              [types: [:f32], shapes: [:square], where: [], check: "r", lean?: false, eager?: true]
+              [
+                types: [:f32],
+                shapes: [:square],
+                where: [],
+                check: "r",
+                lean?: false,
+                eager?: true
+              ]
 
   @typedoc """
   `:python` has expressions for `:all` peers, or for `:numpy`, `:torch` or `:jax`, of which the fastest counts.
@@ -42,13 +49,18 @@ defmodule Bench.Arrays.Row do
   def new(source, variables, fun, python, options) do
     python = if is_binary(python), do: [all: python], else: python
     source = String.replace(source, "Nx.", "")
-    struct!(__MODULE__, [source: source, variables: variables, fun: fun, python: python] ++ options)
+
+    struct!(
+      __MODULE__,
+      [source: source, variables: variables, fun: fun, python: python] ++ options
+    )
   end
 
   @doc "The first type in every shape, and every other type in the first shape, along each axis."
   @spec cases(t()) :: [case()]
   def cases(%{types: [first_type | types], shapes: [first_shape | _] = shapes} = row) do
-    for {type, shape} <- Enum.map(shapes, &{first_type, &1}) ++ Enum.map(types, &{&1, first_shape}),
+    for {type, shape} <-
+          Enum.map(shapes, &{first_type, &1}) ++ Enum.map(types, &{&1, first_shape}),
         axis <- if(:a in row.variables, do: 0..(@ranks[shape] - 1), else: [nil]) do
       name = "#{row.source}, #{shape} #{type}#{axis && ", a = #{axis}"}"
       %{name: name, row: row, type: type, shape: shape, axis: axis}

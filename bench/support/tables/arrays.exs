@@ -1,4 +1,5 @@
-for file <- ~w(table runtimes executables arrays/row), do: Code.require_file("../#{file}.exs", __DIR__)
+for file <- ~w(table runtimes executables arrays/row),
+    do: Code.require_file("../#{file}.exs", __DIR__)
 
 for file <- ~w(elementwise reductions movement linear compositions),
     do: Code.require_file("../arrays/#{file}.exs", __DIR__)
@@ -40,7 +41,10 @@ defmodule Bench.Tables.Arrays do
       in_folder(fn folder ->
         for case <- cases do
           result = apart(fn -> measure(case, seed, peer, folder) end)
-          if max(result.ratio, result.eager_ratio) > above or misses(result) != [], do: show(result)
+
+          if max(result.ratio, result.eager_ratio) > above or misses(result) != [],
+            do: show(result)
+
           result
         end
       end)
@@ -97,7 +101,11 @@ defmodule Bench.Tables.Arrays do
   end
 
   defp variable(%{"kind" => kind, "bytes" => bytes, "shape" => shape}, path),
-    do: path |> File.read!() |> Nx.from_binary({@kinds[kind], 8 * bytes}) |> Nx.reshape(List.to_tuple(shape))
+    do:
+      path
+      |> File.read!()
+      |> Nx.from_binary({@kinds[kind], 8 * bytes})
+      |> Nx.reshape(List.to_tuple(shape))
 
   defp variable(sizes, _path) when is_list(sizes), do: List.to_tuple(sizes)
   defp variable(number, _path), do: number
@@ -107,7 +115,14 @@ defmodule Bench.Tables.Arrays do
   defp agrees?(result, row, peer, folder) do
     path = Path.join(folder, "result")
     File.write!(path, Nx.to_binary(result))
-    Peer.request(peer, ["agrees", path, Peer.dtype(result.type), Tuple.to_list(result.shape), row.check])
+
+    Peer.request(peer, [
+      "agrees",
+      path,
+      Peer.dtype(result.type),
+      Tuple.to_list(result.shape),
+      row.check
+    ])
   end
 
   defp misses(%{case: %{shape: shape, row: row}, temporaries: [ours, plain]} = result) do
@@ -141,7 +156,12 @@ defmodule Bench.Tables.Arrays do
     header(["Of #{length(large)} large rows", "Measured", "Target", "Met"])
 
     for {name, key} <- [compiled: :ratio, eager: :eager_ratio] do
-      line(["Geometric mean, #{name}", figure(mean.(key)), @targets.mean, verdict(mean.(key) <= @targets.mean)])
+      line([
+        "Geometric mean, #{name}",
+        figure(mean.(key)),
+        @targets.mean,
+        verdict(mean.(key) <= @targets.mean)
+      ])
     end
 
     for {miss, name} <- [

@@ -31,14 +31,20 @@ defmodule Bench.Tables.Scholar do
   def print(names) do
     peer = Peer.start(Runtimes.python(:arrays), "scholar_side.py")
     {x, labels} = data()
-    Peer.request(peer, ["load" | for(t <- [x, labels], do: Peer.array(t.type, t.shape, Nx.to_binary(t)))])
+
+    Peer.request(peer, [
+      "load" | for(t <- [x, labels], do: Peer.array(t.type, t.shape, Nx.to_binary(t)))
+    ])
 
     header(
       ["Model", "EXLA", "scikit-learn", "Ratio (quartiles)", "Target", "Met"] ++
         ["Temporaries over the input", "Target", "Met", "Our score", "Its score"]
     )
 
-    for {model, name} <- @rows, name in names, do: line([name | apart(fn -> measure(model, x, labels, peer) end)])
+    for {model, name} <- @rows,
+        name in names,
+        do: line([name | apart(fn -> measure(model, x, labels, peer) end)])
+
     :ok
   end
 

@@ -25,7 +25,12 @@ defmodule EXLA.Client.Connection do
       ref: ref,
       name: name,
       device_count: count,
-      target: Map.update!(Target.new(options[:platform]), :vector_math?, &(&1 and NIF.has_vector_math())),
+      target:
+        Map.update!(
+          Target.new(options[:platform]),
+          :vector_math?,
+          &(&1 and NIF.has_vector_math())
+        ),
       plugin: Plugin.describe(ref, Platform.plugin!(options), options[:platform])
     ] ++ Keyword.take(options, [:platform, :default_device_id, :automatic_transfers, :async])
   end

@@ -14,7 +14,8 @@ defmodule EXLA.Fusion.Loop do
   @least_columns 64
 
   @doc "Adds the call for `result`. `how` are the attributes of its reduction along `axes`, if it has one."
-  @spec emit(Cone.t(), Value.t(), {[Value.axis()], Kernels.config()} | nil, Graph.t()) :: Value.t()
+  @spec emit(Cone.t(), Value.t(), {[Value.axis()], Kernels.config()} | nil, Graph.t()) ::
+          Value.t()
   def emit(cone, result, reduction, graph) do
     {axes, how} = reduction || {[], nil}
     spread = %View{source: result, factors: View.spread(Value.dims(cone.root), axes)}
@@ -25,14 +26,18 @@ defmodule EXLA.Fusion.Loop do
       end)
 
     strides = Enum.map([spread | Enum.map(operands, & &1.view)], &View.strides(&1, sizes))
-    axes = Enum.zip_with([sizes | strides], fn [size, cell | strides] -> {size, cell == 0, strides} end)
+
+    axes =
+      Enum.zip_with([sizes | strides], fn [size, cell | strides] -> {size, cell == 0, strides} end)
+
     {axes, sources} = arrange(axes, Enum.map(operands, &{Operand.source(&1), &1.start}))
     call(axes, sources, result.typespec, [steps: steps(cone)] ++ reduced(axes, how))
   end
 
   # The operand, and sizes that give it a stride for each. The shallowest always fits.
   defp fit(%{view: view} = operand, sizes) do
-    with [_ | _] = finer <- View.batch([%{view | factors: Enum.map(sizes, &{&1, 0})}, view], Enum.product(sizes)),
+    with [_ | _] = finer <-
+           View.batch([%{view | factors: Enum.map(sizes, &{&1, 0})}, view], Enum.product(sizes)),
          [_ | _] <- View.strides(view, finer),
          do: {operand, finer}
   end
@@ -43,13 +48,23 @@ defmodule EXLA.Fusion.Loop do
     {inner, rest} = axes |> Enum.reverse() |> Enum.split_while(&(not elem(&1, 1)))
     {reduced, outer} = rest |> Enum.reverse() |> Enum.split_with(&elem(&1, 1))
 
-    if inner == [] and turns?(outer, reduced) do
-      {last, outer} = List.pop_at(outer, -1)
-      Enum.reduce(0..(length(sources) - 1), {outer ++ reduced ++ [last], sources}, &with_rows/2)
-    else
-      {outer ++ reduced ++ Enum.reverse(inner), sources}
+    inner = Enum.reverse(inner)
+
+    cond do
+      inner == [] and turns?(outer, reduced) ->
+        {last, outer} = List.pop_at(outer, -1)
+        Enum.reduce(0..(length(sources) - 1), {outer ++ reduced ++ [last], sources}, &with_rows/2)
+
+      reduced != [] and inner != [] and across?(inner) and not across?(reduced) ->
+        {outer ++ inner ++ reduced, sources}
+
+      true ->
+        {outer ++ reduced ++ inner, sources}
     end
   end
+
+  # Whether the innermost of these axes goes across the rows of an operand, as in a transpose.
+  defp across?(axes), do: Enum.any?(elem(List.last(axes), 2), &(abs(&1) > 1))
 
   # Short rows, as in the distances between all pairs of points, become columns if small copies will do.
   defp turns?([], _reduced), do: false
@@ -58,7 +73,7 @@ defmodule EXLA.Fusion.Loop do
     {columns, _reduced?, strides} = List.last(outer)
     axes = outer ++ reduced
 
-    count(reduced) < @long_row and columns >= @least_columns and
+    (count(reduced) < @long_row or across?(reduced)) and columns >= @least_columns and
       Enum.all?(Enum.with_index(strides), fn {stride, index} ->
         stride in 0..1 or 8 * count(moving(axes, index)) <= count(axes)
       end)
@@ -71,14 +86,18 @@ defmodule EXLA.Fusion.Loop do
 
   defp copy(index, axes, sources) do
     {value, _start} = source = Enum.at(sources, index)
-    own = for {size, _, strides} <- moving(axes, index), do: {size, false, [Enum.at(strides, index)]}
+
+    own =
+      for {size, _, strides} <- moving(axes, index), do: {size, false, [Enum.at(strides, index)]}
+
     copy = call(own, [source], Value.resized(value, [count(own)]), steps: "")
 
     {axes, 1} =
       Enum.map_reduce(axes, count(own), fn {size, reduced?, strides} = axis, left ->
         if Enum.at(strides, index) == 0,
           do: {axis, left},
-          else: {{size, reduced?, List.replace_at(strides, index, div(left, size))}, div(left, size)}
+          else:
+            {{size, reduced?, List.replace_at(strides, index, div(left, size))}, div(left, size)}
       end)
 
     {axes, List.replace_at(sources, index, {copy, 0})}

@@ -55,7 +55,14 @@ defmodule EXLA.Ops.Linear do
   def lower(name, out, [x, opts], _precision) when name in [:fft, :ifft] do
     {:c, bits} = out.type
     x = cast(x, if(elem(Value.type(x), 0) == :c, do: out.type, else: {:f, div(bits, 2)}))
-    how = [axis: opts[:axis], length: opts[:length], inverse: name == :ifft, eps: (opts[:eps] || 0) / 1]
+
+    how = [
+      axis: opts[:axis],
+      length: opts[:length],
+      inverse: name == :ifft,
+      eps: (opts[:eps] || 0) / 1
+    ]
+
     Builder.composite(:fourier, [x], how, fn -> transform(cast(x, out.type), name, how) end)
   end
 

@@ -15,7 +15,9 @@ impl Function {
         match name {
             "max" => with_extreme!(dtype, Fold::Max, extreme(dtype)),
             "min" => with_extreme!(dtype, Fold::Min, extreme(dtype)),
-            _ => with_type!(dtype, T in floats => float::<T>(name), T in integers => integer::<T>(name)),
+            _ => {
+                with_type!(dtype, T in floats => float::<T>(name), T in integers => integer::<T>(name))
+            }
         }
     }
 }
@@ -52,7 +54,9 @@ fn any<T: Number>(name: &str) -> Result<Function> {
     }
 }
 
-fn integer<T: Number + PrimInt + AsPrimitive<f64> + AsPrimitive<usize>>(name: &str) -> Result<Function>
+fn integer<T: Number + PrimInt + AsPrimitive<f64> + AsPrimitive<usize>>(
+    name: &str,
+) -> Result<Function>
 where
     u32: AsPrimitive<T>,
     i64: AsPrimitive<T>,

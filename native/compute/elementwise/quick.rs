@@ -28,6 +28,7 @@ impl Function {
             ("sigmoid", DType::F32) => of_formula(Operation::Logistic),
             ("tanh", DType::F32) => of_formula(Operation::Tanh),
             ("erf", DType::F32) => of_formula(Operation::Erf),
+            ("erf_inv", DType::F32) => of_formula(Operation::ErfInv),
             ("rsqrt", DType::F32) => {
                 Some(Self::unary([dtype; 2], |x: f32| f64::from(x).sqrt().recip() as f32))
             }
@@ -36,9 +37,10 @@ impl Function {
                 "pow" | "expm1" | "log1p" | "sinh" | "asinh" | "acosh" | "atanh" | "erfc",
                 DType::F32,
             ) => of_library::<f32, f32>(name, instructions),
-            ("sin" | "cos" | "tan" | "asin" | "acos" | "atan" | "atan2" | "cosh" | "cbrt", DType::F32) => {
-                of_library::<f32, f64>(name, instructions)
-            }
+            (
+                "sin" | "cos" | "tan" | "asin" | "acos" | "atan" | "atan2" | "cosh" | "cbrt",
+                DType::F32,
+            ) => of_library::<f32, f64>(name, instructions),
             (
                 "pow" | "expm1" | "log1p" | "sinh" | "cosh" | "tanh" | "asinh" | "acosh" | "atanh"
                 | "erfc",
@@ -120,14 +122,35 @@ mod tests {
     use crate::testing::noise;
 
     /// Each with its bound in docs/accuracy.md for f32.
-    const BOUNDS: [(&str, f64); 19] = [
-        ("cbrt", 0.73), ("pow", 1.9), ("expm1", 5.5), ("log1p", 2.4), ("sin", 0.56), ("cos", 0.56),
-        ("tan", 1.7), ("asin", 2.1), ("acos", 1.9), ("atan", 0.81), ("atan2", 1.4), ("sinh", 2.3),
-        ("cosh", 2.3), ("asinh", 2.8), ("acosh", 3.3), ("atanh", 2.6), ("erfc", 4.6), ("rsqrt", 1.0),
+    const BOUNDS: [(&str, f64); 20] = [
+        ("cbrt", 0.73),
+        ("pow", 1.9),
+        ("expm1", 5.5),
+        ("log1p", 2.4),
+        ("sin", 0.56),
+        ("cos", 0.56),
+        ("tan", 1.7),
+        ("asin", 2.1),
+        ("acos", 1.9),
+        ("atan", 0.81),
+        ("atan2", 1.4),
+        ("sinh", 2.3),
+        ("cosh", 2.3),
+        ("asinh", 2.8),
+        ("acosh", 3.3),
+        ("atanh", 2.6),
+        ("erfc", 4.6),
+        ("rsqrt", 1.0),
         ("remainder", 0.0),
+        ("erf_inv", 3.1),
     ];
 
-    fn apply<T: Element>(function: &Function, instructions: Instructions, x: &[T], y: &[T]) -> Vec<T> {
+    fn apply<T: Element>(
+        function: &Function,
+        instructions: Instructions,
+        x: &[T],
+        y: &[T],
+    ) -> Vec<T> {
         let mut out = x.to_vec();
         let runs = [cast_slice(x), cast_slice(y), &[]];
         without_subnormals(|| (function.apply)(instructions, runs, cast_slice_mut(&mut out)));
@@ -136,25 +159,52 @@ mod tests {
 
     #[test]
     fn functions_of_f32_keep_their_bounds_and_special_values() {
-        let special = [0.0, -0.0, 1.0, -1.0, 2.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, f32::MAX];
-        let scaled = noise(1, 20_001).into_iter().zip([1.0, 3.0, 90.0, 1e-20, 1e9].into_iter().cycle());
+        let special =
+            [0.0, -0.0, 1.0, -1.0, 2.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, f32::MAX];
+        let scaled =
+            noise(1, 20_001).into_iter().zip([1.0, 3.0, 90.0, 1e-20, 1e9].into_iter().cycle());
         let ordinary = scaled.map(|(x, scale)| (x * scale) as f32);
+        let near_one = (1..2000).map(|step| 1.0 - (step * step) as f32 * f32::EPSILON / 2.0);
+        let ordinary = ordinary.chain(near_one);
         let pairs = special.iter().flat_map(|&x| special.map(|y| (x, y)));
-        let all: (Vec<_>, Vec<_>) = pairs.chain(ordinary.clone().zip(ordinary.skip(1).step_by(2).cycle())).unzip();
-        let modest = (all.0.iter().map(|x| x % 1e3).filter(|x| x.is_finite()).collect(), vec![0.37; all.0.len()]);
+        let all: (Vec<_>, Vec<_>) =
+            pairs.chain(ordinary.clone().zip(ordinary.skip(1).step_by(2).cycle())).unzip();
+        let modest = (
+            all.0.iter().map(|x| x % 1e3).filter(|x| x.is_finite()).collect(),
+            vec![0.37; all.0.len()],
+        );
 
         for instructions in Instructions::all() {
-            for ((name, bound), (x, y)) in BOUNDS.into_iter().flat_map(|row| [(row, &all), (row, &modest)]) {
+            for ((name, bound), (x, y)) in
+                BOUNDS.into_iter().flat_map(|row| [(row, &all), (row, &modest)])
+            {
                 let y = &y[..x.len()];
-                let found = apply(&Function::quick(name, DType::F32, instructions).unwrap(), instructions, x, y);
-                let [wide_x, wide_y] = [&x[..], y].map(|x| x.iter().map(|&x| x.into()).collect::<Vec<f64>>());
-                let exact = apply(&Function::named(name, DType::F64).unwrap(), instructions, &wide_x, &wide_y);
+                let found = apply(
+                    &Function::quick(name, DType::F32, instructions).unwrap(),
+                    instructions,
+                    x,
+                    y,
+                );
+                let [wide_x, wide_y] =
+                    [&x[..], y].map(|x| x.iter().map(|&x| x.into()).collect::<Vec<f64>>());
+                let exact = apply(
+                    &Function::named(name, DType::F64).unwrap(),
+                    instructions,
+                    &wide_x,
+                    &wide_y,
+                );
                 for (index, (found, exact)) in found.into_iter().zip(exact).enumerate() {
                     let rounded = flushed(exact as f32);
                     let ulp = f64::from(rounded.abs() - rounded.abs().next_down());
-                    let is_near = rounded.is_normal() && (f64::from(found) - exact).abs() <= bound * ulp;
-                    let is_same = found.to_bits() == rounded.to_bits() || (found.is_nan() && exact.is_nan());
-                    assert!(is_near || is_same, "{name} of {:?} is {found}, not {exact}", (x[index], y[index]));
+                    let is_near =
+                        rounded.is_normal() && (f64::from(found) - exact).abs() <= bound * ulp;
+                    let is_same =
+                        found.to_bits() == rounded.to_bits() || (found.is_nan() && exact.is_nan());
+                    assert!(
+                        is_near || is_same,
+                        "{name} of {:?} is {found}, not {exact}",
+                        (x[index], y[index])
+                    );
                 }
             }
         }

@@ -3,9 +3,9 @@
 use std::mem::MaybeUninit;
 
 use super::operations::{Operation, Runner, UNROLL};
-use crate::simd::Row;
 use crate::dtype::DType;
 use crate::matrix::Matrix;
+use crate::simd::Row;
 use crate::simd::{LINE, Unrolled, Vector, prefetch_near};
 
 const LINE_FLOATS: usize = LINE / size_of::<f32>();

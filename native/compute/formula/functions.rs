@@ -121,6 +121,44 @@ pub fn erf<V: Lanes>(x: V) -> V {
     with_sign_of(x, V::select(x.splat(0.921_875).less(size), far, near))
 }
 
+/// In the way of Giles: over `x`, it is a polynomial of `w = -log(1 - x²)`, or in the tails of the root of that.
+#[inline(always)]
+pub fn erf_inv<V: Lanes>(x: V) -> V {
+    const MIDDLE: [f32; 11] = [
+        3.6570436e-10,
+        -8.748171e-09,
+        1.7572964e-08,
+        4.6554607e-07,
+        -3.4321226e-06,
+        -4.9602936e-06,
+        2.1827723e-04,
+        -0.0012527475,
+        -0.004177335,
+        0.2466403,
+        1.5014094,
+    ];
+    const TAILS: [f32; 11] = [
+        -2.8630944e-05,
+        1.6091391e-04,
+        -2.7949194e-04,
+        -1.2077727e-04,
+        0.0014765969,
+        -0.0035665852,
+        0.0056872806,
+        -0.0076428917,
+        0.009445339,
+        1.0016752,
+        2.8329768,
+    ];
+
+    let one = x.splat(1.0);
+    let w = x.splat(0.0) - log((one - x) * (one + x));
+    let middle = polynomial(w - x.splat(2.5), MIDDLE);
+    let tails = polynomial(w.sqrt() - x.splat(3.0), TAILS);
+    let factor = V::select(w.less(x.splat(5.0)), middle, tails);
+    x * V::select(abs(x).equals(one), x.splat(f32::INFINITY), factor)
+}
+
 #[cfg(test)]
 mod tests {
     use super::{erf, exp, log, logistic, tanh};

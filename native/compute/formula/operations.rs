@@ -99,6 +99,7 @@ operations! {
         22 RoundToF16 |x| Unrolled(x.0.map(V::rounded_to_f16));
         25 Log |x| functions::log(x);
         27 ExpOfDifference |x, y| functions::exp(x - y);
+        28 ErfInv |x| functions::erf_inv(x);
     }
     rows {
         23 Sum sum;

@@ -10,9 +10,9 @@ use smallvec::SmallVec;
 
 use super::machine::Step;
 use super::operations::{Operation, Runner, UNROLL};
-use crate::simd::Row;
 use crate::dtype::DType;
 use crate::matrix::{Matrix, MatrixMut};
+use crate::simd::Row;
 use crate::simd::{Instructions, LINE, Unrolled, Vector, Work, prefetch};
 
 /// The rows that are held in registers at a time, each with two vectors.

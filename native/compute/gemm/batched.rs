@@ -66,7 +66,12 @@ pub fn batched(context: Context, left: &View, right: &View, out: Output) -> Resu
     Ok(())
 }
 
-fn all_tiny<T: Number>(threads: Threads, factors: [&View; 2], out: &mut ViewMut, [count, rows, depth, columns]: [usize; 4]) -> Option<()> {
+fn all_tiny<T: Number>(
+    threads: Threads,
+    factors: [&View; 2],
+    out: &mut ViewMut,
+    [count, rows, depth, columns]: [usize; 4],
+) -> Option<()> {
     let multiply = tiny::product::<T>([depth, columns])?;
     let [left, right] = [factors[0].dense::<T>()?, factors[1].dense()?];
     let step = count.div_ceil(threads.tasks(count * rows * depth * columns, MIN_TASK / 16));

@@ -74,7 +74,14 @@ fn decompose(threads: Threads, a: &[f32], [u, values, v]: [&mut [f32]; 3]) -> Re
         let mut outs = u.chunks_mut(n);
         each_block(a, n, |block, rows| {
             let out = images.view_mut().subrows_mut(0, rows);
-            matmul(out, Accum::Replace, block.view().subrows(0, rows), factor.view().transpose(), 1.0, Par::Seq);
+            matmul(
+                out,
+                Accum::Replace,
+                block.view().subrows(0, rows),
+                factor.view().transpose(),
+                1.0,
+                Par::Seq,
+            );
             for (row, out) in (0..rows).zip(&mut outs) {
                 out.iter_mut().zip(images.row(row)).for_each(|(to, &x)| *to = x as f32);
             }
@@ -90,7 +97,17 @@ fn gram(threads: Threads, a: &[f32], n: usize) -> Result<Matrix<f64>> {
         each_block(a, n, |block, rows| {
             let (block, whole) = (block.view().subrows(0, rows), BlockStructure::Rectangular);
             let half = BlockStructure::TriangularLower;
-            triangular::matmul(sum.view_mut(), half, Accum::Add, block.transpose(), whole, block, whole, 1.0, Par::Seq);
+            triangular::matmul(
+                sum.view_mut(),
+                half,
+                Accum::Add,
+                block.transpose(),
+                whole,
+                block,
+                whole,
+                1.0,
+                Par::Seq,
+            );
         })
     })?;
     let mut gram = Matrix::zeros(n, n)?;
@@ -123,6 +140,10 @@ fn each_block(a: &[f32], n: usize, mut each: impl FnMut(&Matrix<f64>, usize)) ->
     Ok(())
 }
 
-fn in_parallel<T: Send>(threads: Threads, items: impl Iterator<Item = T>, task: impl Fn(T) -> Result<()> + Sync) -> Result<()> {
+fn in_parallel<T: Send>(
+    threads: Threads,
+    items: impl Iterator<Item = T>,
+    task: impl Fn(T) -> Result<()> + Sync,
+) -> Result<()> {
     threads.try_each(items, |item| with_subnormals(|| task(item)))
 }

@@ -1,6 +1,8 @@
 //! Triangular systems of f32 and f64, which are read where they lie.
 
-use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
+use faer::linalg::triangular_solve::{
+    solve_lower_triangular_in_place, solve_upper_triangular_in_place,
+};
 use faer::{MatMut, MatRef, Par};
 
 use super::matrix::{Scalar, in_strips};
@@ -21,11 +23,18 @@ pub struct Triangle {
 }
 
 /// Both operands are stacks of matrices.
-pub fn triangular_solve(context: Context, triangle: Triangle, [a, b]: [Input; 2], out: Output) -> Result<()> {
+pub fn triangular_solve(
+    context: Context,
+    triangle: Triangle,
+    [a, b]: [Input; 2],
+    out: Output,
+) -> Result<()> {
     let [count, rows, columns] = b.shape.sizes()?;
     let n = if triangle.left_side { rows } else { columns };
     require!(
-        a.shape.sizes()? == [count, n, n] && a.shape.dtype() == b.shape.dtype() && out.shape == b.shape,
+        a.shape.sizes()? == [count, n, n]
+            && a.shape.dtype() == b.shape.dtype()
+            && out.shape == b.shape,
         "cannot solve {} for {} into {}",
         a.shape,
         b.shape,
@@ -39,7 +48,13 @@ pub fn triangular_solve(context: Context, triangle: Triangle, [a, b]: [Input; 2]
     })
 }
 
-fn solve_all<T: Scalar + Element>(threads: Threads, triangle: Triangle, a: &[T], x: &mut [T], [n, rows, columns]: [usize; 3]) {
+fn solve_all<T: Scalar + Element>(
+    threads: Threads,
+    triangle: Triangle,
+    a: &[T],
+    x: &mut [T],
+    [n, rows, columns]: [usize; 3],
+) {
     let in_turn = |threads: Threads, a: &[T], x: &mut [T]| {
         for (a, x) in a.chunks(n * n).zip(x.chunks_mut(rows * columns)) {
             let a = MatRef::from_row_major_slice(a, n, n);

@@ -77,8 +77,10 @@ impl<'a> Blocks<'a> {
     pub fn sizes(&self, place: &Place) -> [usize; 3] {
         let mut sizes = [1; 3];
         for (axis, &size) in self.sizes.iter().enumerate().skip(self.cut) {
-            let kind = usize::from(axis >= self.reduced.start) + usize::from(axis >= self.reduced.end);
-            sizes[kind] *= if axis == self.cut { self.step.min(size - place[axis] * self.step) } else { size };
+            let kind =
+                usize::from(axis >= self.reduced.start) + usize::from(axis >= self.reduced.end);
+            sizes[kind] *=
+                if axis == self.cut { self.step.min(size - place[axis] * self.step) } else { size };
         }
         sizes
     }

@@ -52,7 +52,9 @@ impl<'a> Lines<'a> {
             return Self { operand, length: 0, stride: 1, offsets: Vec::new() };
         }
         let (length, stride) = match layout.0[..] {
-            [.., (length, stride)] if length >= SHORT || stride == 0 => layout.0.pop().expect("it has this axis"),
+            [.., (length, stride)] if length >= SHORT || stride == 0 => {
+                layout.0.pop().expect("it has this axis")
+            }
             _ => (1, 0),
         };
         Self { operand, length, stride, offsets: layout.offsets(0) }
@@ -61,7 +63,9 @@ impl<'a> Lines<'a> {
     /// The `count` elements of the block that begins at `start`, if they need no copy.
     pub fn in_place(&self, start: isize, count: usize) -> Option<&'a [u8]> {
         let size = self.operand.dtype.size();
-        self.offsets.is_empty().then(|| &self.operand.bytes[start as usize * size..][..count * size])
+        self.offsets
+            .is_empty()
+            .then(|| &self.operand.bytes[start as usize * size..][..count * size])
     }
 
     /// Fills `out` from the block that begins at `start`.
@@ -91,12 +95,16 @@ impl<'a> Lines<'a> {
         let mut done = 0;
         if self.stride == 0 && self.length <= REPEATS {
             // One store of a known size is the quickest. The next line overwrites what is too much.
-            while let Some(line) = out.get_mut(done * self.length..).and_then(<[T]>::first_chunk_mut) {
+            while let Some(line) =
+                out.get_mut(done * self.length..).and_then(<[T]>::first_chunk_mut)
+            {
                 *line = [source[(start + self.offsets[done]) as usize]; REPEATS];
                 done += 1;
             }
         }
-        for (line, offset) in out[done * self.length..].chunks_mut(self.length).zip(&self.offsets[done..]) {
+        for (line, offset) in
+            out[done * self.length..].chunks_mut(self.length).zip(&self.offsets[done..])
+        {
             let first = (start + offset) as usize;
             match self.stride {
                 0 => line.fill(source[first]),

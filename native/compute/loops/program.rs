@@ -71,7 +71,8 @@ impl Step {
         let invalid = || Error::Argument(format!("the step `{text}` of a loop is invalid"));
         let (name, reads) = text.split_once(' ').ok_or_else(invalid)?;
         let index = |text: &str| text.parse().ok().filter(|&index| index < dtypes.len());
-        let reads: SmallVec<[_; 3]> = reads.split(' ').map(index).collect::<Option<_>>().ok_or_else(invalid)?;
+        let reads: SmallVec<[_; 3]> =
+            reads.split(' ').map(index).collect::<Option<_>>().ok_or_else(invalid)?;
         let dtype = dtypes[reads[reads.len() - 1]];
         let function = match DType::parse(name) {
             Some(to) => Function::conversion(dtype, to),
@@ -88,7 +89,10 @@ fn assign_slots(operands: usize, steps: &[Step]) -> SmallVec<[usize; 8]> {
     let mut slots: SmallVec<_> = (0..operands).collect();
     for index in 0..steps.len() {
         let is_taken = |slot: &usize| {
-            steps[index..].iter().flat_map(|step| &step.reads).any(|&read| slots.get(read) == Some(slot))
+            steps[index..]
+                .iter()
+                .flat_map(|step| &step.reads)
+                .any(|&read| slots.get(read) == Some(slot))
         };
         let free = (operands..).find(|slot| !is_taken(slot));
         slots.extend(free);

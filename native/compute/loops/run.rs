@@ -12,7 +12,9 @@ use crate::context::{Context, Threads};
 use crate::dtype::{DType, with_type};
 use crate::error::{Result, require};
 use crate::layout::Layout;
-use crate::reduce::{Absorb, Bits, Extreme, Fold, Position, Ranked, Reducer, Widened, with_extreme};
+use crate::reduce::{
+    Absorb, Bits, Extreme, Fold, Position, Ranked, Reducer, Widened, with_extreme,
+};
 use crate::shape::{Input, Output};
 use crate::simd::Instructions;
 
@@ -75,7 +77,8 @@ impl Loop<'_> {
             out.shape
         );
 
-        let has_few_cells = reduced.end == sizes.len() || sizes[sizes.len() - 1] <= BLOCK / program.widest();
+        let has_few_cells =
+            reduced.end == sizes.len() || sizes[sizes.len() - 1] <= BLOCK / program.widest();
         let block = match context.lowered {
             true => 16 * program.widest(),
             // What is only read need not stay in the cache.
@@ -98,7 +101,9 @@ impl Loop<'_> {
                 with_type!(dtype, T in numbers => run.reduce(threads, Widened::<T, false>::default(), out))
             }
             Some(Ending::Total(fold)) => with_extreme!(dtype, fold, extremes(threads, &run, out)),
-            Some(Ending::Position { of, last }) => with_extreme!(dtype, of, positions(last, threads, &run, out)),
+            Some(Ending::Position { of, last }) => {
+                with_extreme!(dtype, of, positions(last, threads, &run, out))
+            }
         }
     }
 }
@@ -107,7 +112,13 @@ fn extremes<B: Bits>(extreme: Extreme<B>, threads: Threads, run: &Run, out: Outp
     run.reduce(threads, extreme, out)
 }
 
-fn positions<B: Ranked>(extreme: Extreme<B>, last: bool, threads: Threads, run: &Run, out: Output) -> Result<()> {
+fn positions<B: Ranked>(
+    extreme: Extreme<B>,
+    last: bool,
+    threads: Threads,
+    run: &Run,
+    out: Output,
+) -> Result<()> {
     run.reduce(threads, Position { extreme, last }, out)
 }
 
@@ -142,7 +153,10 @@ impl Run<'_> {
         let (groups, depth) = (blocks.groups(), blocks.depth());
         let parts = (TASKS / groups).min(depth / least_part);
         let indices = blocks.counting(true);
-        let total = |machine: &mut Machine, place: &mut Place, depth: usize, totals: &mut Vec<_>| {
+        let total = |machine: &mut Machine,
+                     place: &mut Place,
+                     depth: usize,
+                     totals: &mut Vec<_>| {
             totals.clear();
             totals.resize(self.cells_of(place), reducer.start());
             for _ in 0..depth {
@@ -198,7 +212,13 @@ impl Run<'_> {
     }
 
     /// Gives each task a machine, its first place, its number of groups, and their cells, of `size` each.
-    fn each_share<T: Send>(&self, threads: Threads, mut out: &mut [T], size: usize, task: &Task<T>) {
+    fn each_share<T: Send>(
+        &self,
+        threads: Threads,
+        mut out: &mut [T],
+        size: usize,
+        task: &Task<T>,
+    ) {
         let blocks = &self.blocks;
         let groups = blocks.groups();
         let share = groups.div_ceil(threads.tasks(self.work, MIN_TASK));
@@ -207,11 +227,14 @@ impl Run<'_> {
             let cells = out.split_off_mut(blocks.offset(&place, &self.cells) as usize * size..);
             (place, share.min(groups - first), cells.expect("groups follow each other"))
         });
-        threads.each(shares.collect::<SmallVec<[_; 1]>>().into_iter().rev(), |(mut place, groups, out)| {
-            self.program.with_machine(blocks, &self.lines, |mut machine| {
-                task(&mut machine, &mut place, groups, out);
-            });
-        });
+        threads.each(
+            shares.collect::<SmallVec<[_; 1]>>().into_iter().rev(),
+            |(mut place, groups, out)| {
+                self.program.with_machine(blocks, &self.lines, |mut machine| {
+                    task(&mut machine, &mut place, groups, out);
+                });
+            },
+        );
     }
 }
 

@@ -12,16 +12,34 @@ fn whole_numbers(seed: usize, count: usize) -> Vec<f64> {
 /// Dense; repeated along the first or the last axis; reversed; and with its axes in reverse order.
 fn layouts(sizes: [usize; 3]) -> Vec<(isize, Layout)> {
     let [a, b, c] = sizes.map(|size| size as isize);
-    let strides = [(0, [b * c, c, 1]), (0, [0, c, 1]), (0, [b, 1, 0]), (c - 1, [b * c, c, -1]), (0, [1, a, a * b])];
+    let strides = [
+        (0, [b * c, c, 1]),
+        (0, [0, c, 1]),
+        (0, [b, 1, 0]),
+        (c - 1, [b * c, c, -1]),
+        (0, [1, a, a * b]),
+    ];
     strides.map(|(start, strides)| (start, Layout(sizes.into_iter().zip(strides).collect()))).into()
 }
 
 #[test]
 fn differences_and_their_reductions_agree_with_plain_loops() {
-    let all_sizes = [[3, 1, 5], [70, 5, 1], [70, 3, 1], [40, 23, 1], [2, 9000, 1], [5, 300, 1], [2, 700, 7], [3, 6, 2500], [50, 9, 40]];
+    let all_sizes = [
+        [3, 1, 5],
+        [70, 5, 1],
+        [70, 3, 1],
+        [40, 23, 1],
+        [2, 9000, 1],
+        [5, 300, 1],
+        [2, 700, 7],
+        [3, 6, 2500],
+        [50, 9, 40],
+    ];
     let dtypes = [DType::F32, DType::F64, DType::S32];
     with_each_context(|context| {
-        for (index, (sizes, lowered)) in all_sizes.into_iter().flat_map(|x| [(x, false), (x, true)]).enumerate() {
+        for (index, (sizes, lowered)) in
+            all_sizes.into_iter().flat_map(|x| [(x, false), (x, true)]).enumerate()
+        {
             let mut context = context;
             context.lowered = lowered;
             for (turn, (start, layout)) in layouts(sizes).into_iter().enumerate() {
@@ -31,21 +49,36 @@ fn differences_and_their_reductions_agree_with_plain_loops() {
     });
 }
 
-fn check(context: Context, dtype: DType, sizes @ [outer, length, inner]: [usize; 3], start: isize, layout: Layout) {
+fn check(
+    context: Context,
+    dtype: DType,
+    sizes @ [outer, length, inner]: [usize; 3],
+    start: isize,
+    layout: Layout,
+) {
     let case = format!("{dtype} by {layout:?} with {:?}", context.instructions);
     let [xs, ys] = [1, 2].map(|seed| whole_numbers(seed, outer * length * inner));
     let pairs = xs.iter().zip(layout.offsets(start));
     let terms: Vec<_> = pairs.map(|(x, offset)| (x - ys[offset as usize]).abs()).collect();
     let [x, y] = [&xs, &ys].map(|values| Tensor::new(dtype, &sizes, values));
-    let operands = &[Operand::new(&x.input(), 0, x.layout()).unwrap(), Operand::new(&y.input(), start, layout).unwrap()];
+    let operands = &[
+        Operand::new(&x.input(), 0, x.layout()).unwrap(),
+        Operand::new(&y.input(), start, layout).unwrap(),
+    ];
     let expect = |ending: Option<Ending>, dtype, expected: Vec<f64>| {
         let mut out = Tensor::unwritten(dtype, &[expected.len()]);
         let reduction = ending.map(|ending| (1..2, ending));
-        Loop { operands, steps: "subtract 0 1,abs 2", reduction }.run(context, out.output()).unwrap();
+        Loop { operands, steps: "subtract 0 1,abs 2", reduction }
+            .run(context, out.output())
+            .unwrap();
         assert_near(&out.values(), &expected.iter().map(|&x| (x, 0.0)).collect::<Vec<_>>(), &case);
     };
     let lines: Vec<Vec<_>> = (0..outer * inner)
-        .map(|cell| (0..length).map(|at| terms[(cell / inner * length + at) * inner + cell % inner]).collect())
+        .map(|cell| {
+            (0..length)
+                .map(|at| terms[(cell / inner * length + at) * inner + cell % inner])
+                .collect()
+        })
         .collect();
     let each = |of_line: &dyn Fn(&[f64]) -> f64| lines.iter().map(|line| of_line(line)).collect();
 
@@ -79,7 +112,9 @@ fn wrong_steps_and_layouts_are_refused() {
             Loop { operands, steps, reduction: None }.run(context, out.output())
         };
         assert!(run("add 0 0").is_ok());
-        for steps in ["add 0", "add 0 1", "abs", "guess 0", "f64 0", "f64 0,add 0 1", "select 0 0 0", "f0 0"] {
+        for steps in
+            ["add 0", "add 0 1", "abs", "guess 0", "f64 0", "f64 0,add 0 1", "select 0 0 0", "f0 0"]
+        {
             assert!(run(steps).is_err(), "{steps}");
         }
     });

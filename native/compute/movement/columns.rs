@@ -22,13 +22,20 @@ pub fn columns_of<T: Pod>(elements: &[T], length: usize, out: &mut [T]) {
             // A square reads on into the next rows, which the last rows do not have.
             let width = room_for_columns(length);
             let some = rows - (width - length).div_ceil(length);
-            transpose_floats(cast_slice(elements), [some, width], [length, rows], cast_slice_mut(out));
+            transpose_floats(
+                cast_slice(elements),
+                [some, width],
+                [length, rows],
+                cast_slice_mut(out),
+            );
             some
         }
         _ => 0,
     };
     for (index, column) in out.chunks_exact_mut(rows).take(length).enumerate() {
-        for (to, row) in column[done..].iter_mut().zip(elements[done * length..].chunks_exact(length)) {
+        for (to, row) in
+            column[done..].iter_mut().zip(elements[done * length..].chunks_exact(length))
+        {
             *to = row[index];
         }
     }

@@ -8,6 +8,7 @@ mod pool_gradient;
 mod position;
 mod reducer;
 mod scan;
+mod segments;
 #[cfg(test)]
 mod tests;
 mod window;
@@ -19,4 +20,5 @@ pub use pool_gradient::pool_gradient;
 pub(crate) use position::{Position, Ranked};
 pub(crate) use reducer::{Absorb, Reducer, Widened};
 pub use scan::scan;
+pub use segments::add_rows;
 pub use window::Windows;

@@ -66,8 +66,11 @@ pub trait Reducer: Copy + Sync {
         while let Some(four) = terms.split_off(..4 * inner) {
             let [a, b, c, d] = [0, 1, 2, 3].map(|row| &four[row * inner..][..inner]);
             let term = |x, row| self.term(x, index.wrapping_add(row));
-            for (total, (((&a, &b), &c), &d)) in totals.iter_mut().zip(a.iter().zip(b).zip(c).zip(d)) {
-                let pairs = [Self::merge(term(a, 0), term(b, 1)), Self::merge(term(c, 2), term(d, 3))];
+            for (total, (((&a, &b), &c), &d)) in
+                totals.iter_mut().zip(a.iter().zip(b).zip(c).zip(d))
+            {
+                let pairs =
+                    [Self::merge(term(a, 0), term(b, 1)), Self::merge(term(c, 2), term(d, 3))];
                 *total = Self::merge(*total, Self::merge(pairs[0], pairs[1]));
             }
             index = index.wrapping_add(4);
@@ -181,7 +184,8 @@ impl<T: Number, const SUM: bool> Reducer for Widened<T, SUM> {
         let mut totals = [self.start(); 4];
         if SUM && T::DTYPE == DType::F32 {
             // SAFETY: these are the row's own elements.
-            let sum = unsafe { Row::new(zero, row.as_ptr().cast(), V::LANES, row.len()) }.sum().first();
+            let sum =
+                unsafe { Row::new(zero, row.as_ptr().cast(), V::LANES, row.len()) }.sum().first();
             return cast_slice::<_, T>(&[sum])[0].widen();
         } else if !matches!(T::DTYPE, DType::F32 | DType::F64) {
             // Only for integers may the compiler choose the order.

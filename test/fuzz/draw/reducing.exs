@@ -9,6 +9,30 @@ defmodule EXLA.Fuzz.Draw.Reducing do
   def reduce(x),
     do: emit(random(~w(sum sum sum product reduce_max reduce_min all any)a), [x, over_axes(x)])
 
+  @doc "A sum of the products, or of other terms, of all pairs of rows of two matrices."
+  def pairs(x) do
+    [rows, columns, depth] = [random(1..5), random([1, 2, 3, 70]), random(1..6)]
+
+    shapes =
+      random([
+        [{rows, 1, depth}, {columns, depth}],
+        [{2, depth, rows, 1}, {2, depth, 1, columns}]
+      ])
+
+    terms =
+      emit(
+        random([:multiply, :multiply, :subtract, :max]),
+        Enum.map(shapes, &fresh(%{x | shape: &1}))
+      )
+
+    axis =
+      if chance?(0.8),
+        do: Enum.find_index(Tuple.to_list(hd(shapes)), &(&1 == depth)),
+        else: axis(terms)
+
+    emit(random([:sum, :sum, :sum, :reduce_min]), [terms, [axes: [axis], keep_axes: chance?(0.3)]])
+  end
+
   def over_axes(x), do: [axes: some_axes(x), keep_axes: chance?(0.3)]
 
   def position(x) do

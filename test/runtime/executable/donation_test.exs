@@ -9,8 +9,9 @@ defmodule EXLA.DonationTest do
   defp address(buffer) do
     address = EXLA.NIF.binary_address(DeviceBuffer.read(buffer))
     :erlang.garbage_collect()
-    # The VM calls a resource's destructor when its scheduler is next between processes.
-    Process.sleep(10)
+
+    # The scheduler that collects a resource queues its destructor. Each answers this from that queue.
+    :erlang.statistics(:garbage_collection)
     EXLA.NIF.cleanup_await()
     address
   end
@@ -18,8 +19,7 @@ defmodule EXLA.DonationTest do
   test "an argument is overwritten in place, whether one that has to be copied comes before or after it" do
     client = stopped_on_exit(private_client())
 
-    # Under load the argument is sometimes copied, which is safe. What still shares it then is not known.
-    for order <- [& &1, &Enum.reverse/1], do: eventually(fn -> donate_both(client, order) end, 5)
+    for order <- [& &1, &Enum.reverse/1], do: donate_both(client, order)
   end
 
   defp donate_both(client, order) do

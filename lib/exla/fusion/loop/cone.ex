@@ -20,11 +20,12 @@ defmodule EXLA.Fusion.Loop.Cone do
           leaves: [Value.t()],
           own: MapSet.t(Value.id())
         }
-  @typedoc "Each value has the number of its region, and its place there."
+  @typedoc "A cone that is `:patient?` also takes the steps that are not quick."
   @type scope :: %{
           graph: Graph.t(),
           target: Target.t(),
-          places: %{Value.id() => {non_neg_integer(), non_neg_integer()}}
+          places: Graph.places(),
+          patient?: boolean()
         }
 
   @most_steps 40
@@ -33,18 +34,8 @@ defmodule EXLA.Fusion.Loop.Cone do
 
   @spec scope(Graph.t(), Target.t()) :: scope()
   def scope(graph, target) do
-    places =
-      for {region, number} <- Enum.with_index(regions(graph.body)),
-          {operation, place} <- Enum.with_index(region.operations),
-          %{id: id} <- operation.results,
-          into: %{},
-          do: {id, {number, place}}
-
-    %{graph: graph, target: target, places: places}
+    %{graph: graph, target: target, places: Graph.places(graph), patient?: false}
   end
-
-  defp regions(region),
-    do: [region | for(%{regions: inner} <- region.operations, x <- inner, y <- regions(x), do: y)]
 
   @doc "Of `root`, for a loop that stands for `result`, which is the root or its reduction."
   @spec of(Value.t(), Value.t(), scope()) :: t()
@@ -53,7 +44,12 @@ defmodule EXLA.Fusion.Loop.Cone do
     scope = Map.merge(scope, %{region: region, result: result})
 
     # A composite's plain form goes with it.
-    inside = for %{operations: all} <- Graph.producer(scope.graph, result).regions, x <- all, y <- x.results, do: y.id
+    inside =
+      for %{operations: all} <- Graph.producer(scope.graph, result).regions,
+          x <- all,
+          y <- x.results,
+          do: y.id
+
     grow(%__MODULE__{root: root, own: MapSet.new([result.id | inside])}, [root], scope)
   end
 
@@ -68,7 +64,12 @@ defmodule EXLA.Fusion.Loop.Cone do
     with {operation, _name} = step <- length(cone.steps) < @most_steps && step(value, scope),
          true <- own? or worth_repeating?(value, scope) do
       own = if own?, do: MapSet.put(cone.own, value.id), else: cone.own
-      grow(%{cone | steps: [step | cone.steps], own: own}, Enum.uniq(operation.operands ++ waiting), scope)
+
+      grow(
+        %{cone | steps: [step | cone.steps], own: own},
+        Enum.uniq(operation.operands ++ waiting),
+        scope
+      )
     else
       _leaf -> grow(%{cone | leaves: [value | cone.leaves]}, waiting, scope)
     end
@@ -80,7 +81,8 @@ defmodule EXLA.Fusion.Loop.Cone do
     with {^region, _place} <- scope.places[value.id],
          operation = Graph.producer(graph, value),
          false <- root?(operation, graph),
-         name when name != nil <- Step.name(operation, scope.target),
+         name when name != nil <- Step.name(operation),
+         true <- scope.patient? or Step.quick?(operation, scope.target),
          do: {operation, name},
          else: (_other -> nil)
   end
@@ -118,7 +120,8 @@ defmodule EXLA.Fusion.Loop.Cone do
   # XLA may round a product and a sum as one.
   defp exact?(%{name: name, operands: operands, results: [result]}, graph) do
     elem(Value.type(result), 0) != :f or
-      not (name in @inexact or (name in [:add, :subtract] and Enum.any?(operands, &product?(&1, graph))))
+      not (name in @inexact or
+             (name in [:add, :subtract] and Enum.any?(operands, &product?(&1, graph))))
   end
 
   defp product?(value, graph) do
@@ -130,6 +133,10 @@ defmodule EXLA.Fusion.Loop.Cone do
         match?(%{name: name} when name in [:multiply, :divide], producer)
     end
   end
+
+  @doc "The bytes that it reads."
+  @spec bytes(t(), Graph.t()) :: non_neg_integer()
+  def bytes(cone, graph), do: Enum.sum(Enum.map(cone.leaves, &Operand.bytes(&1, graph)))
 
   @doc "The leaves that are as large as the loop, and that XLA would not have written to memory."
   @spec written_for_it(t(), Graph.t()) :: [Value.t()]

@@ -16,12 +16,15 @@ defmodule EXLA.Fusion.Loop.Operand do
           generated: {:splat, Graph.Syntax.scalar()} | :iota | nil
         }
 
-  @stored Operations.with_trait(:unfused) ++ Operations.with_trait(:costly) ++ [:composite]
+  @stored Operations.with_trait(:unfused) ++
+            Operations.with_trait(:costly) ++ [:composite, :optimization_barrier]
 
   @doc "The ways to read a value, the deepest first."
   @spec all(Value.t(), Graph.t()) :: [t(), ...]
   def all(value, graph) do
-    views = for x <- View.all(View.new(value), graph), Value.type(x.source) == Value.type(value), do: x
+    views =
+      for x <- View.all(View.new(value), graph), Value.type(x.source) == Value.type(value), do: x
+
     deepest = through(hd(views), Graph.producer(graph, hd(views).source), graph)
     List.wrap(deepest) ++ Enum.map(views, &%__MODULE__{view: &1})
   end
@@ -29,7 +32,11 @@ defmodule EXLA.Fusion.Loop.Operand do
   @doc "How much memory it takes to read all of a value."
   @spec bytes(Value.t(), Graph.t()) :: non_neg_integer()
   def bytes(value, graph),
-    do: min(Typespec.bytes(hd(all(value, graph)).view.source.typespec), Typespec.bytes(value.typespec))
+    do:
+      min(
+        Typespec.bytes(hd(all(value, graph)).view.source.typespec),
+        Typespec.bytes(value.typespec)
+      )
 
   @doc "Whether XLA has a value in memory, whatever reads it."
   @spec stored?(Value.t(), Graph.t()) :: boolean()
@@ -61,7 +68,9 @@ defmodule EXLA.Fusion.Loop.Operand do
   end
 
   defp through(view, %{name: :slice, operands: [x], attributes: attributes}, graph),
-    do: stored?(x, graph) && part(view, x, attributes[:start_indices], attributes[:strides]) || nil
+    do:
+      (stored?(x, graph) && part(view, x, attributes[:start_indices], attributes[:strides])) ||
+        nil
 
   defp through(view, %{name: :reverse, operands: [x], attributes: [dimensions: axes]}, _graph) do
     first = Enum.with_index(Value.dims(x), &if(&2 in axes, do: &1 - 1, else: 0))
@@ -72,7 +81,9 @@ defmodule EXLA.Fusion.Loop.Operand do
 
   defp generated(view, dims, factors, how) do
     source = %{view.source | typespec: Value.resized(view.source, dims)}
-    if view = View.compose(view, View.of(source, factors)), do: %__MODULE__{view: view, generated: how}
+
+    if view = View.compose(view, View.of(source, factors)),
+      do: %__MODULE__{view: view, generated: how}
   end
 
   defp part(view, x, first, steps) do

@@ -32,57 +32,61 @@ defmodule EXLA.Fusion.Loop.Step do
 
   # These are as in elementwise/quick.rs. The loop has no other function in vectors.
   @inexact Operations.with_trait(:inexact)
-  @own ~w(exponential log logistic tanh erf rsqrt remainder)a
+  @own ~w(exponential log logistic tanh erf erf_inv rsqrt remainder)a
   @of_f64 ~w(power exponential_minus_one log_plus_one sinh cosh tanh asinh acosh atanh erfc)a
 
   @doc "The step's name, `:same` if it only passes its operand on, or `nil` if there is none."
-  @spec name(Operation.t(), Target.t()) :: atom() | String.t()
-  def name(%{operands: [_ | _] = operands, results: [result]} = operation, target) do
+  @spec name(Operation.t()) :: atom() | String.t()
+  def name(%{operands: [_ | _] = operands, results: [result]} = operation) do
     if Enum.all?([result | operands], &holds?/1) and
          Enum.all?(operands, &(Value.size(&1) == Value.size(result))),
-       do: name(operation.name, Value.type(List.last(operands)), operation, target)
+       do: name(operation.name, Value.type(List.last(operands)), operation)
   end
 
-  def name(_other, _target), do: nil
+  def name(_other), do: nil
 
   @doc "Whether a loop can read and write a value."
   @spec holds?(Value.t()) :: boolean()
   def holds?(value), do: Value.type(value) in [@truth | @floats ++ @halves ++ @integers]
 
+  @doc "Whether the loop takes a step in vectors. Any other is about as slow as XLA's slowest."
+  @spec quick?(Operation.t(), Target.t()) :: boolean()
+  def quick?(%{name: name, results: [result]}, target) do
+    case name in @inexact and Value.type(result) do
+      {:f, 32} -> name in @own or target.vector_math?
+      {:f, 64} -> name in @of_f64 and target.vector_math?
+      _exact_or_integers -> true
+    end
+  end
+
   @doc "Whether XLA takes many times as long over a step, since it uses no vectors for it."
   @spec slow_in_xla?(Operation.t()) :: boolean()
   def slow_in_xla?(%{name: name, results: [result]}) do
     case Value.type(result) do
-      {:f, _bits} -> name == :remainder or (name in @inexact and name not in @own)
+      {:f, _bits} -> name in [:remainder, :erf_inv] or (name in @inexact and name not in @own)
       {_kind, bits} -> name in [:divide, :remainder] and bits <= 32
       :token -> false
     end
   end
 
-  defp name(move, _type, %{operands: [x], results: [result]} = operation, _target)
+  defp name(move, _type, %{operands: [x], results: [result]} = operation)
        when move in [:reshape, :broadcast_in_dim, :transpose],
        do: if(View.through(View.new(result), operation) == View.new(x), do: :same)
 
-  defp name(:convert, from, %{results: [result]}, _target), do: conversion(from, Value.type(result))
-  defp name(:select, _type, _operation, _target), do: :select
-  defp name(_name, type, _operation, _target) when type in @halves, do: nil
+  defp name(:convert, from, %{results: [result]}), do: conversion(from, Value.type(result))
+  defp name(:select, _type, _operation), do: :select
+  defp name(_name, type, _operation) when type in @halves, do: nil
 
-  defp name(:compare, _type, %{attributes: [comparison_direction: direction]}, _target),
+  defp name(:compare, _type, %{attributes: [comparison_direction: direction]}),
     do: @comparisons[direction]
 
-  defp name(name, @truth, _operation, _target), do: @logical[name]
-  defp name(:shift_right_logical, {:u, _bits}, _operation, _target), do: :right_shift
-  defp name(:shift_right_arithmetic, {:u, _bits}, _operation, _target), do: nil
+  defp name(name, @truth, _operation), do: @logical[name]
+  defp name(:shift_right_logical, {:u, _bits}, _operation), do: :right_shift
+  defp name(:shift_right_arithmetic, {:u, _bits}, _operation), do: nil
   # XLA reads only a part of the exponent.
-  defp name(:power, type, _operation, _target) when type in @integers, do: nil
+  defp name(:power, type, _operation) when type in @integers, do: nil
 
-  defp name(name, type, _operation, target) do
-    if type in @integers or name not in @inexact or in_vectors?(name, type, target),
-      do: @names[{name, type}]
-  end
-
-  defp in_vectors?(name, {:f, 32}, target), do: name in @own or (target.vector_math? and name != :erf_inv)
-  defp in_vectors?(name, {:f, 64}, target), do: target.vector_math? and name in @of_f64
+  defp name(name, type, _operation), do: @names[{name, type}]
 
   defp conversion(from, to) when from == to or (from == @truth and to == {:u, 8}), do: :same
   defp conversion(_from, @truth), do: nil

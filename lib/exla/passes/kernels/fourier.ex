@@ -17,14 +17,20 @@ defmodule EXLA.Passes.Kernels.Fourier do
   def run(graph, target) do
     graph
     |> Pass.rewrite_each([:slice], __MODULE__, &first_frequencies(&1, &2, target))
-    |> Pass.rewrite_each([:composite], __MODULE__, fn x, _graph -> call(x, hd(x.results), target) end)
+    |> Pass.rewrite_each([:composite], __MODULE__, fn x, _graph ->
+      call(x, hd(x.results), target)
+    end)
   end
 
   defp first_frequencies(%{operands: [x], results: [kept], attributes: attributes}, graph, target) do
     with [_only] <- Graph.users(graph, x),
          %{attributes: [{:kind, :fourier} | opts]} = transform <- Graph.producer(graph, x),
-         true <- Enum.all?(attributes[:start_indices], &(&1 == 0)) and Enum.all?(attributes[:strides], &(&1 == 1)),
-         true <- List.delete_at(Value.dims(x), opts[:axis]) == List.delete_at(Value.dims(kept), opts[:axis]),
+         true <-
+           Enum.all?(attributes[:start_indices], &(&1 == 0)) and
+             Enum.all?(attributes[:strides], &(&1 == 1)),
+         true <-
+           List.delete_at(Value.dims(x), opts[:axis]) ==
+             List.delete_at(Value.dims(kept), opts[:axis]),
          do: call(transform, kept, target),
          else: (_other -> nil)
   end
@@ -32,10 +38,19 @@ defmodule EXLA.Passes.Kernels.Fourier do
   defp call(%{attributes: [{:kind, :fourier} | opts], operands: [x]}, result, target) do
     {axis, config} = Keyword.pop!(opts, :axis)
 
-    if min(Value.size(x), Value.size(result)) >= Target.least(target, @least) and opts[:length] <= @longest do
+    if min(Value.size(x), Value.size(result)) >= Target.least(target, @least) and
+         opts[:length] <= @longest do
       {outer, inner} = Monoid.around(x, [axis])
       stacked = &Value.resized(&1, [outer, elem(Value.shape(&1), axis), inner])
-      [spectrum] = Kernels.call("exla_fourier", [Shaping.reshape(x, stacked.(x).shape)], [stacked.(result)], config)
+
+      [spectrum] =
+        Kernels.call(
+          "exla_fourier",
+          [Shaping.reshape(x, stacked.(x).shape)],
+          [stacked.(result)],
+          config
+        )
+
       Shaping.reshape(spectrum, Value.shape(result))
     end
   end

@@ -38,19 +38,21 @@ defmodule EXLA.Passes.Layout.ElementwiseLoops do
         {cones, taken} ->
           cone =
             result.id not in taken and
-              ((result.id in slow and slow(result, scope)) || (outermost? and cheap(result, scope)))
+              ((result.id in slow and slow(result, scope)) ||
+                 (outermost? and cheap(result, scope)))
 
           if cone, do: {[cone | cones], MapSet.union(taken, cone.own)}, else: {cones, taken}
       end
 
-    cones ++ for %{regions: regions} <- operations, x <- regions, y <- plan(x, scope, false), do: y
+    cones ++
+      for %{regions: regions} <- operations, x <- regions, y <- plan(x, scope, false), do: y
   end
 
   # The values that elementwise work leads to from a slow step.
   defp after_slow(%{results: [result], operands: operands} = operation, found, target) do
     if Value.size(result) >= Target.least(target, @least_for_slow, 2) and
          (Step.slow_in_xla?(operation) or Enum.any?(operands, &(&1.id in found))) and
-         Step.name(operation, target),
+         Step.quick?(operation, target) and Step.name(operation),
        do: MapSet.put(found, result.id),
        else: found
   end
@@ -60,7 +62,9 @@ defmodule EXLA.Passes.Layout.ElementwiseLoops do
   defp slow(result, %{graph: graph} = scope) do
     cone = Cone.of(result, result, scope)
 
-    Enum.any?(cone.steps, fn {step, _name} -> slow?(step, graph) and hd(step.results).id in cone.own end) and
+    Enum.any?(cone.steps, fn {step, _name} ->
+      slow?(step, graph) and hd(step.results).id in cone.own
+    end) and
       Pass.Monoid.affordable?(graph, result) and cone
   end
 
@@ -76,10 +80,15 @@ defmodule EXLA.Passes.Layout.ElementwiseLoops do
          %{name: name} = Graph.producer(graph, result),
          cone = Cone.of(result, result, scope),
          steps = Enum.count(cone.steps, &(elem(&1, 1) != :same)),
-         true <- if(steps == 0, do: name in @copies and copy?(cone, graph), else: steps <= @most_cheap_steps),
- true <- Enum.all?([result | cone.leaves], &(Value.type(&1) not in [f: 16, bf: 16])),
+         true <-
+           if(steps == 0,
+             do: name in @copies and copy?(cone, graph),
+             else: steps <= @most_cheap_steps
+           ),
+         true <- Enum.all?([result | cone.leaves], &(Value.type(&1) not in [f: 16, bf: 16])),
          largest = Enum.max(Enum.map([result | cone.leaves], &Typespec.bytes(&1.typespec))) do
-      largest >= Target.least(target, @least_bytes) and Cone.written_for_it(cone, graph) == [] and Enum.all?(cone.leaves, &long_lines?(&1, scope)) and cone
+      largest >= Target.least(target, @least_bytes) and Cone.written_for_it(cone, graph) == [] and
+        Enum.all?(cone.leaves, &long_lines?(&1, scope)) and cone
     end
   end
 
@@ -99,10 +108,13 @@ defmodule EXLA.Passes.Layout.ElementwiseLoops do
 
   # To reshape what a program has computed costs nothing.
   defp copy?(%{leaves: [leaf], root: root}, graph) do
-    %{view: %{source: source, factors: factors}, generated: generated} = hd(Operand.all(leaf, graph))
+    %{view: %{source: source, factors: factors}, generated: generated} =
+      hd(Operand.all(leaf, graph))
+
     whole? = factors == [{Value.size(source), 1}]
 
     Graph.users(graph, root) == [:return] and
-      (Graph.producer(graph, source) == nil or (not whole? and (source != leaf or generated != nil)))
+      (Graph.producer(graph, source) == nil or
+         (not whole? and (source != leaf or generated != nil)))
   end
 end

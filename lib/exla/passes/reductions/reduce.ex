@@ -8,7 +8,7 @@ defmodule EXLA.Passes.Reductions.Reduce do
   alias EXLA.Fusion.Loop
   alias EXLA.Fusion.Loop.{Cone, Step}
   alias EXLA.{Pass, Target}
-  alias EXLA.Pass.Monoid
+  alias EXLA.Pass.{Common, Monoid}
   alias EXLA.StableHLO.Value
 
   # XLA fuses the terms into a reduction whose axes are no longer.
@@ -19,8 +19,13 @@ defmodule EXLA.Passes.Reductions.Reduce do
   @impl true
   def run(graph, target) do
     if :reduce in graph.names or :composite in graph.names do
-      scope = Cone.scope(graph, target)
-      Pass.rewrite_each(graph, [:reduce, :composite], __MODULE__, fn x, _graph -> fuse(x, scope) end)
+      # A cone has to see all that needs its values.
+      merged = Common.merge(graph)
+      scope = Cone.scope(merged, target)
+      fuse = fn operation, _graph -> fuse(operation, scope) end
+
+      with ^merged <- Pass.rewrite_each(merged, [:reduce, :composite], __MODULE__, fuse),
+           do: graph
     else
       graph
     end
@@ -30,9 +35,13 @@ defmodule EXLA.Passes.Reductions.Reduce do
     with {monoid, axes, how} <- reduction(operation, graph),
          true <- Step.holds?(x) and Value.size(result) in 1..(Value.size(x) - 1)//1,
          true <- Monoid.large?(monoid, x, scope.target),
-         cone = Cone.of(x, result, scope),
+         cone = cone(x, result, scope),
          true <- not better_unrolled?(cone, monoid, axes, how, scope.target),
-         true <- Enum.all?(Cone.written_for_it(cone, graph), &worth_writing?(&1, x, monoid, axes, graph)) do
+         true <-
+           Enum.all?(
+             Cone.written_for_it(cone, graph),
+             &worth_writing?(&1, x, monoid, axes, graph)
+           ) do
       Loop.emit(cone, result, {axes, [operation: Atom.to_string(monoid)] ++ how}, graph)
     end
   end
@@ -50,10 +59,23 @@ defmodule EXLA.Passes.Reductions.Reduce do
 
   defp reduction(_other, _graph), do: nil
 
+  # Slow steps are worth taking if what they lead to would otherwise outweigh all that they read.
+  defp cone(x, result, %{graph: graph} = scope) do
+    quick = Cone.of(x, result, scope)
+
+    patient =
+      Cone.written_for_it(quick, graph) != [] and Cone.of(x, result, %{scope | patient?: true})
+
+    if patient && 4 * Cone.bytes(patient, graph) < Cone.bytes(quick, graph),
+      do: patient,
+      else: quick
+  end
+
   defp better_unrolled?(%{root: x, steps: steps}, monoid, axes, how, target) do
     Enum.product(Value.sizes!(x, axes)) < Target.least(target, @least_rolled) and
       (how[:position] == true or
-         (not Monoid.compares_floats?(monoid, x) and elem(Monoid.around(x, [Enum.max(axes)]), 1) == 1)) and
+         (not Monoid.compares_floats?(monoid, x) and
+            elem(Monoid.around(x, [Enum.max(axes)]), 1) == 1)) and
       not Enum.any?(steps, &Step.slow_in_xla?(elem(&1, 0)))
   end
 

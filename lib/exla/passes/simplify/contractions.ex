@@ -16,12 +16,16 @@ defmodule EXLA.Passes.Simplify.Contractions do
   @impl true
   def rewrite(%{operands: [terms, _zero], results: [result]} = sum, graph, target) do
     with %{name: :multiply, operands: factors} <- Graph.producer(graph, terms),
-         true <- Value.size(terms) >= Target.least(target, @least) and Monoid.of(graph, sum) == :sum,
+         true <-
+           Value.size(terms) >= Target.least(target, @least) and Monoid.of(graph, sum) == :sum,
          [{x, x_axes}, {y, y_axes}] = Enum.map(factors, &unspread(&1, graph)),
-         {contract, batch} = Enum.split_with(x_axes -- (x_axes -- y_axes), &(&1 in sum.attributes[:dimensions])),
+         {contract, batch} =
+           Enum.split_with(x_axes -- (x_axes -- y_axes), &(&1 in sum.attributes[:dimensions])),
          free = [x_axes -- y_axes, y_axes -- x_axes],
          kept = Enum.concat([batch | free]),
-         true <- count(terms, kept) == Value.size(result) and count(terms, kept ++ contract) == Value.size(terms),
+         true <-
+           count(terms, kept) == Value.size(result) and
+             count(terms, kept ++ contract) == Value.size(terms),
          true <- Enum.all?(kept, &(&1 not in sum.attributes[:dimensions])),
          true <- Enum.all?(free, &(count(terms, &1) >= Target.least(target, @least_side, 2))) do
       in_each = &{places(&1, x_axes), places(&1, y_axes)}
@@ -45,7 +49,8 @@ defmodule EXLA.Passes.Simplify.Contractions do
     Enum.find_value(View.all(View.new(value), graph), fn %{source: source} = view ->
       with true <- Value.type(source) == Value.type(value),
            [_ | _] = strides <- View.strides(view, dims),
-           {strides, axes} = Enum.unzip(Enum.reject(Enum.with_index(strides), &(elem(&1, 0) == 0))),
+           {strides, axes} =
+             Enum.unzip(Enum.reject(Enum.with_index(strides), &(elem(&1, 0) == 0))),
            true <- strides == Enum.sort(strides, :desc) do
         {Shaping.reshape(source, List.to_tuple(Value.sizes!(value, axes))), axes}
       end

@@ -3,7 +3,7 @@ defmodule EXLA.Passes.Simplify.SlicedProducts do
   # Multiplies only the rows that are kept of a product. A language model reads its prompt with
   # logits for every token, and then takes those of the last.
 
-  use EXLA.Pass, operations: [:slice], target: true
+  @behaviour EXLA.Pass
 
   alias EXLA.{Graph, Pass, Target}
   alias EXLA.Graph.{Factor, Work}
@@ -13,12 +13,18 @@ defmodule EXLA.Passes.Simplify.SlicedProducts do
   @least 32 * 32 * 32
 
   @impl true
-  def rewrite(%{operands: [x], results: [kept], attributes: attributes} = slice, graph, target) do
+  def run(graph, target) do
+    places = :dot_general in graph.names and :slice in graph.names and Graph.places(graph)
+    Pass.rewrite_each(graph, [:slice], __MODULE__, &(places && narrow(&1, &2, places, target)))
+  end
+
+  defp narrow(%{operands: [x], results: [kept], attributes: attributes}, graph, places, target) do
     with true <- Value.size(kept) in 1..div(Value.size(x), 2)//1,
          [product | later] <- chain(x, graph),
          true <-
            Work.of(product, graph) >= Target.least(target, @least) and all_columns?(product, kept),
-         true <- together?(graph.body, product, slice) do
+         # Or else the product might move into a loop.
+         true <- elem(places[hd(product.results).id], 0) == elem(places[kept.id], 0) do
       bounds = Enum.map([:start_indices, :limit_indices, :strides], &attributes[&1])
       ranges = Enum.zip_with(bounds, fn [start, limit, step] -> start..(limit - 1)//step end)
       first = sliced(product, factors(product, ranges), kept)
@@ -56,16 +62,6 @@ defmodule EXLA.Passes.Simplify.SlicedProducts do
 
     batch ++ Enum.drop(rest, length(left.free)) ==
       Value.sizes!(right.value, right.batch ++ right.free)
-  end
-
-  # Or else the product might move into a loop.
-  defp together?(
-         %{operations: operations},
-         %{results: first} = product,
-         %{results: second} = slice
-       ) do
-    Enum.count(operations, &(&1.results in [first, second])) == 2 or
-      Enum.any?(Enum.flat_map(operations, & &1.regions), &together?(&1, product, slice))
   end
 
   defp factors(product, ranges) do

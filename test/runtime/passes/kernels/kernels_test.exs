@@ -22,8 +22,10 @@ defmodule EXLA.Passes.KernelsTest do
       {{:products, "exla_matmul"}, &HLO.dot/2, [blank({40, 40}), blank({40, 40})],
        [blank({8, 8}), blank({8, 8})]},
       {{:products, "exla_matmul"}, &HLO.dot(&1, &1), [blank({40, 40}, {:f, 64})],
-       [blank({40, 40}, {:s, 32})]},
-      {{:products, "exla_matmul"}, &HLO.dot(&1, &1), [blank({40_000})], [blank({500})]},
+       [blank({40, 40}, {:pred, 8})]},
+      {{:products, "exla_matmul"}, &HLO.dot(&1, &1), [blank({40, 40}, {:s, 8})],
+       [blank({9, 9}, {:s, 8})]},
+      {{:products, "exla_loop"}, &HLO.dot(&1, &1), [blank({40_000})], [blank({500})]},
       {{:products, "exla_matmul"}, &HLO.dot(HLO.negate(&1), &2),
        [blank({600, 512}), blank({512})], [blank({60, 60}), blank({60})]},
       {{:sort, "exla_sort"}, op(:sort, axis: 0), [blank({9})], [blank({9}, {:pred, 8})]},
@@ -33,7 +35,12 @@ defmodule EXLA.Passes.KernelsTest do
 
   test "each kernel is called where it applies, and only there" do
     for {{pass, kernel}, fun, taken, left} <- cases() do
-      without = &[platform: :host, disabled_passes: [:rows, :reduce | &1]]
+      others =
+        if kernel == "exla_loop",
+          do: [:elementwise_loops],
+          else: [:rows, :reduce, :elementwise_loops]
+
+      without = &[platform: :host, disabled_passes: others ++ &1]
       assert text(taken, fun, without.([])) =~ kernel
       refute text(left, fun, platform: :host) =~ "custom_call"
       refute text(taken, fun, without.([pass])) =~ "custom_call"

@@ -47,8 +47,9 @@ defmodule EXLA.Passes.MatrixTransposesTest do
 
   test "it serves a sum, a kernel and a loop's state" do
     input = whole({128, 128})
+    sorted = &EXLA.Ops.lower(:sort, &1.typespec, [&1, [axis: 1]])
     assert_rewrites(:matrix_transposes, [input], &row_sum(swap(&1)))
-    assert_rewrites(:matrix_transposes, [input], &row_maximum(HLO.reshape(swap(&1), {64, 256})))
+    assert_rewrites(:matrix_transposes, [input], &sorted.(HLO.reshape(swap(&1), {64, 256})))
 
     assert_rewrites(:matrix_transposes, [input], fn x ->
       HLO.while([HLO.constant(0, {:s, 32}), x], &HLO.compare(hd(&1), :lt, 3), fn [i, x] ->

@@ -53,13 +53,13 @@ defmodule EXLA.Passes.FoldsTest do
 
   defp assert_extremes(input, axes),
     do:
-      assert_as_plain("exla_position", [input], fn [x] ->
+      assert_as_plain("exla_loop", [input], fn [x] ->
         Enum.flat_map(axes, &extremes(x, &1))
       end)
 
   test "extremes and their positions are as XLA's, in every type" do
     for type <- @floats ++ @integers do
-      assert_as_plain("exla_position", [mixed(type, {57, 601}, 900)], fn [x] ->
+      assert_as_plain("exla_loop", [mixed(type, {57, 601}, 900)], fn [x] ->
         [reduce(:reduce_max, x, [1]), position(:argmin, x, 1, :high)] ++
           [reduce(:reduce_min, x, [0]), position(:argmax, x, 0, :low)]
       end)
@@ -87,7 +87,7 @@ defmodule EXLA.Passes.FoldsTest do
   end
 
   test "several axes are reduced, whether or not they are neighbours" do
-    assert_as_plain("exla_reduce", [mixed({:f, 32}, {5, 7, 3, 11}, 800)], fn [x] ->
+    assert_as_plain("exla_loop", [mixed({:f, 32}, {5, 7, 3, 11}, 800)], fn [x] ->
       for axes <- [[0, 1], [1, 2], [0, 2], [0, 1, 3], [0, 1, 2, 3]],
           do: reduce(:reduce_min, x, axes)
     end)
@@ -97,7 +97,7 @@ defmodule EXLA.Passes.FoldsTest do
     for type <- [f: 32, f: 64],
         do:
           assert_as_plain(
-            "exla_reduce",
+            "exla_loop",
             [whole(type, {2, 7, 7, 401})],
             &reduce(:sum, hd(&1), [1, 2])
           )
@@ -135,7 +135,7 @@ defmodule EXLA.Passes.FoldsTest do
     assert_pools(:window_max, mixed({:f, 32}, {2, 70_001}, 5000), windows)
   end
 
-  test "XLA keeps what is small, empty, huge and computed, or not a plain monoid" do
+  test "XLA keeps what is small, empty, short, huge and computed, or not a plain monoid" do
     float = &HLO.constant(&1, {:f, 32})
     pairs = &HLO.subtract(HLO.reshape(&1, {10_000, 1}), &1)
 
@@ -143,10 +143,9 @@ defmodule EXLA.Passes.FoldsTest do
           {{10, 100}, &extremes(&1, 1)},
           {{0, 5000}, &extremes(&1, 1)},
           {{5000, 0}, &reduce(:reduce_max, &1, [1])},
-          {{10_000}, &extremes(pairs.(&1), 1)},
+          {{10_000}, &extremes(HLO.round_nearest_even(pairs.(&1)), 1)},
+          {{40_000, 8}, &[reduce(:sum, &1, [1]), position(:argmax, &1, 1, :low)]},
           {{300, 300}, &HLO.reduce(&1, float.(0), [1], fn a, b -> HLO.maximum(a, b) end)},
-          {{300, 300},
-           &[reduce(:sum, &1, [0]), reduce(:sum, &1, [1]), reduce(:product, &1, [1])]},
           {{10, 100}, &window(:window_max, &1, [2, 2], [])},
           {{300, 300}, &window(:window_max, &1, [2, 2], window_dilations: [1, 2])},
           {{300, 300}, &window(:window_max, &1, [2, 2], padding: [{0, 0}, {2, 0}])},
@@ -166,9 +165,9 @@ defmodule EXLA.Passes.FoldsTest do
 
     for {target, shape, out, config, message} <- [
           {"exla_reduce", {2, 3}, f32({2}), [operation: "max"], "expected 3 axes"},
-          {"exla_reduce", {1, 2, 3}, f32({1, 2}), [operation: "max"], "cannot reduce"},
+          {"exla_reduce", {1, 2, 3}, f32({1, 2}), [operation: "max"], "does not make"},
           {"exla_reduce", {1, 2, 3}, f32({1, 3}), [operation: "mean"], "cannot fold by mean"},
-          {"exla_position", {1, 2, 3}, f32({1, 3}), [operation: "min"], "the positions in"},
+          {"exla_position", {1, 2, 3}, f32({1, 3}), [operation: "min"], "does not make"},
           {"exla_pool", {1, 2, 3, 1}, f32({1, 1, 2, 2}), pool.([]), "cannot pool"},
           {"exla_pool", {1, 2, 3, 1}, f32({1, 1, 4, 1}), pool.([]), "3 positions, not 4"},
           {"exla_pool", {1, 2, 3, 1}, f32({1, 1, 2, 1}), pool.(strides: [1, 0]), "strides"},

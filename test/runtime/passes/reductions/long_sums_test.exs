@@ -170,7 +170,7 @@ defmodule EXLA.Passes.LongSumsTest do
   end
 
   test "without it, XLA's own sums drift" do
-    opts = [disabled_passes: [:long_sums]]
+    opts = [disabled_passes: [:long_sums, :reduce]]
     assert error([{20_000}, {20_000}], 20_000, &HLO.dot/2, opts) > 1.0e-4
     assert error([{30, 30, 30, 30}], 30 ** 4, &HLO.sum/1, opts) > 1.0e-3
   end

@@ -14,7 +14,11 @@ defmodule EXLA.Passes.Kernels.Products.Plain do
   @least_run 32
 
   # Narrow integers wrap around to the same result in 32 bits.
-  @working for(kind <- [:s, :u], bits <- [8, 16, 32, 64], do: {{kind, bits}, {kind, max(bits, 32)}})
+  @working for(
+             kind <- [:s, :u],
+             bits <- [8, 16, 32, 64],
+             do: {{kind, bits}, {kind, max(bits, 32)}}
+           )
            |> Enum.into(Map.new([f: 32, f: 64, c: 64, c: 128], &{&1, &1}))
 
   @spec call(Operation.t(), Target.t()) :: [Value.t()] | nil
@@ -29,10 +33,16 @@ defmodule EXLA.Passes.Kernels.Products.Plain do
          (matrices? or (type == {:f, 32} and (Sums.long?(depth) or large?(left, right, target)))) do
       [left, right] =
         for {factor, inner} <- [{left, :contract}, {right, :free}],
-            do: arranged(%{factor | value: Elementwise.convert(factor.value, @working[type])}, inner)
+            do:
+              arranged(
+                %{factor | value: Elementwise.convert(factor.value, @working[type])},
+                inner
+              )
 
       "exla_matmul"
-      |> Kernels.call([left.value, right.value], [Typespec.to_type(result.typespec, @working[type])],
+      |> Kernels.call(
+        [left.value, right.value],
+        [Typespec.to_type(result.typespec, @working[type])],
         lhs_batch: left.batch,
         lhs_contract: left.contract,
         rhs_batch: right.batch,
@@ -51,7 +61,10 @@ defmodule EXLA.Passes.Kernels.Products.Plain do
 
   # The kernel needs the contracted axes side by side, and likewise the free ones. Of integers, it needs
   # the `inner` kind last.
-  defp arranged(%Factor{value: value, batch: batch, free: free, contract: contract} = factor, inner) do
+  defp arranged(
+         %Factor{value: value, batch: batch, free: free, contract: contract} = factor,
+         inner
+       ) do
     integers? = elem(Value.type(value), 0) in [:s, :u]
 
     cond do

@@ -11,17 +11,24 @@ defmodule EXLA.Passes.Kernels.Products.Thin do
   @least_run 32
 
   @spec as_sum(Operation.t(), Graph.t(), Weights.t()) :: Value.t() | nil
-  def as_sum(%{operands: operands, results: [result]} = product, graph, %{target: target} = weights) do
-    [vector, matrix] = product |> Factor.pair() |> Tuple.to_list() |> Enum.sort_by(&Factor.size(&1, :free))
+  def as_sum(
+        %{operands: operands, results: [result]} = product,
+        graph,
+        %{target: target} = weights
+      ) do
+    [vector, matrix] =
+      product |> Factor.pair() |> Tuple.to_list() |> Enum.sort_by(&Factor.size(&1, :free))
+
     {kind, bits} = type = Value.type(result)
     paired = matrix.batch ++ matrix.contract
 
     if Factor.size(vector, :free) == 1 and Factor.size(vector, :contract) > 1 and
          kind in [:f, :s, :u] and bits >= 32 and Enum.all?(operands, &(Value.type(&1) == type)) and
          Monoid.large?(:sum, matrix.value, target) and thin?(matrix) and
- !Weights.narrowed(weights, matrix, graph) and !Weights.quantized(matrix, graph) and
+         !Weights.narrowed(weights, matrix, graph) and !Weights.quantized(matrix, graph) and
          matrix.batch ++ matrix.free == Value.axes(matrix.value) -- matrix.contract do
-      {order, axes} = (vector.batch ++ vector.contract) |> Enum.zip(paired) |> List.keysort(1) |> Enum.unzip()
+      {order, axes} =
+        (vector.batch ++ vector.contract) |> Enum.zip(paired) |> List.keysort(1) |> Enum.unzip()
 
       vector.value
       |> Shaping.transpose(order ++ vector.free)

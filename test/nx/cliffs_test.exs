@@ -1,0 +1,115 @@
+defmodule EXLA.CliffsTest do
+  # Everyday array work that once took far more memory or time than it needs.
+  use EXLA.NxCase, async: true
+
+  @moduletag :host
+
+  defp uniform(shape, seed \\ 1),
+    do: EXLA.jit_apply(&elem(Nx.Random.uniform(&1, shape: shape), 0), [Nx.Random.key(seed)])
+
+  defp temporaries(fun, shapes) do
+    send_text = fn _pass, graph -> send(self(), {:graph, graph}) end
+    EXLA.compile(fun, Enum.map(shapes, &Nx.template(&1, :f32)), observe: send_text, cache: false)
+    graphs = Stream.repeatedly(fn -> receive(do: ({:graph, x} -> x), after: (0 -> nil)) end)
+    text = graphs |> Enum.take_while(& &1) |> List.last() |> EXLA.Graph.Printer.text()
+
+    EXLA.Executable.memory_analysis(EXLA.Executable.compile(EXLA.Client.fetch!(:host), text)).temporaries
+  end
+
+  defp assert_lean(fun, small, large) do
+    inputs = Enum.with_index(small, &Nx.backend_copy(uniform(&1, &2), Nx.BinaryBackend))
+    assert_as_evaluated(fun, inputs, thresholds: :lowered)
+    assert temporaries(fun, large) <= 4 * Enum.sum(Enum.map(large, &Tuple.product/1))
+  end
+
+  defp pairs(x, y), do: Nx.subtract(Nx.new_axis(x, 1), Nx.new_axis(y, 0))
+
+  test "a sum of squares writes no terms" do
+    fun = &Nx.sum(Nx.multiply(&1, &1), axes: [1])
+    assert_lean(fun, [{9, 40}], [{100_000, 384}])
+    assert temporaries(fun, [{100_000, 384}]) == 0
+  end
+
+  test "the distances of all pairs take no more than their points" do
+    assert_lean(&Nx.sum(Nx.pow(pairs(&1, &1), 2), axes: [2]), [{9, 40}], [{1000, 64}])
+  end
+
+  test "the variances of all pairs take no more than their means" do
+    fun = &Nx.variance(pairs(&1, &2), axes: [2])
+    inputs = [Nx.iota({5, 40}, type: :f32), Nx.sin(Nx.iota({6, 40}))]
+    assert_as_evaluated(fun, inputs, thresholds: :lowered)
+
+    # Shorter rows are not fused whole, and keep their sums too.
+    for {depth, matrices} <- [{20, 2}, {32, 1}, {100, 1}],
+        do: assert(temporaries(fun, [{5000, depth}, {5000, depth}]) <= matrices * 101_000_000)
+  end
+
+  test "a norm reads a scale for each sequence where it lies" do
+    norm = fn x, scale ->
+      centred = Nx.subtract(x, Nx.mean(x, axes: [2], keep_axes: true))
+      deviation = Nx.standard_deviation(x, axes: [2], keep_axes: true)
+      Nx.multiply(Nx.divide(centred, deviation), scale)
+    end
+
+    assert_lean(norm, [{2, 3, 40}, {2, 1, 40}], [{16, 1024, 512}, {16, 1, 512}])
+    assert temporaries(norm, [{16, 1024, 512}, {16, 1, 512}]) <= 1_000_000
+  end
+
+  if Code.ensure_loaded?(Scholar.Cluster.KMeans) do
+    test "k-means finds its clusters, in no more than three times its input" do
+      fit = &Scholar.Cluster.KMeans.fit(&1, num_clusters: &2, num_runs: &3, key: Nx.Random.key(1))
+      centres = Nx.multiply(Nx.eye(8), 100)
+      points = EXLA.jit_apply(&Nx.add(&1, Nx.tile(centres, [200, 1])), [uniform({1600, 8})])
+
+      assert_in_delta Nx.to_number(EXLA.jit_apply(&fit.(&1, 8, 2).inertia, [points])),
+                      1600 * 8 / 12,
+                      30
+
+      assert temporaries(&fit.(&1, 50, 1), [{50_000, 128}]) <= 3 * 4 * 50_000 * 128
+      assert temporaries(&fit.(&1, 10, 10), [{60_000, 784}]) <= 3 * 4 * 60_000 * 784
+    end
+  end
+
+  describe "svd" do
+    defp assert_factors(a) do
+      wide = &Nx.as_type(&1, :f64)
+
+      errors = fn a ->
+        {u, s, vt} = Nx.LinAlg.svd(a, full_matrices?: false)
+        {_u, exact, _vt} = Nx.LinAlg.svd(wide.(a), full_matrices?: false)
+        identity = Nx.eye(Nx.size(s))
+        [u, vt] = Enum.map([u, vt], wide)
+
+        Nx.stack(
+          for difference <- [
+                Nx.divide(Nx.subtract(Nx.dot(Nx.multiply(u, s), vt), a), s[0]),
+                Nx.subtract(Nx.dot(u, [0], u, [0]), identity),
+                Nx.subtract(Nx.dot(vt, [1], vt, [1]), identity),
+                Nx.divide(Nx.subtract(s, exact), s[0])
+              ],
+              do: Nx.reduce_max(Nx.abs(difference))
+        )
+      end
+
+      assert Enum.max(Nx.to_flat_list(EXLA.jit_apply(errors, [a]))) < 2.0e-5
+      Nx.to_flat_list(elem(EXLA.jit_apply(&Nx.LinAlg.svd(&1, full_matrices?: false), [a]), 1))
+    end
+
+    test "of a matrix that is far from centred keeps its smallest values" do
+      assert Enum.min(assert_factors(uniform({200, 200}))) > 0
+    end
+
+    test "of a tall matrix is right however its columns are scaled, and finds a low rank" do
+      for last <- [1, 1.0e-3, 1.0e-6] do
+        scales = Nx.tensor(List.duplicate(1.0, 11) ++ [last])
+
+        assert Enum.min(
+                 assert_factors(EXLA.jit_apply(&Nx.multiply/2, [uniform({3001, 12}), scales]))
+               ) > 10 * last
+      end
+
+      repeated = EXLA.jit_apply(&Nx.tile(&1, [1, 2]), [uniform({3001, 6})])
+      assert Enum.drop(assert_factors(repeated), 6) == List.duplicate(0.0, 6)
+    end
+  end
+end
