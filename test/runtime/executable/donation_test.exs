@@ -29,7 +29,8 @@ defmodule EXLA.DonationTest do
 
     shared = place_bytes(:binary.copy(<<1>>, 5000), client)
     view = DeviceBuffer.read(shared)
-    weights = place_bytes(:binary.copy(<<7>>, 100_000), client)
+    # A binary that happens to be aligned would be shared, and so could not be overwritten.
+    weights = place_bytes(binary_part(:binary.copy(<<7>>, 100_001), 1, 100_000), client)
     before = address(weights)
 
     [outputs] = Executable.run(program, [order.([shared, weights])])
