@@ -7,11 +7,19 @@ defmodule EXLA.CliffsTest do
   defp uniform(shape, seed \\ 1),
     do: EXLA.jit_apply(&elem(Nx.Random.uniform(&1, shape: shape), 0), [Nx.Random.key(seed)])
 
+  # After each pass that changes it.
+  defp graphs(fun, shapes) do
+    observe = fn pass, graph -> send(self(), {:graph, {pass, graph}}) end
+    EXLA.compile(fun, Enum.map(shapes, &Nx.template(&1, :f32)), observe: observe, cache: false)
+
+    Enum.take_while(
+      Stream.repeatedly(fn -> receive(do: ({:graph, x} -> x), after: (0 -> nil)) end),
+      & &1
+    )
+  end
+
   defp temporaries(fun, shapes) do
-    send_text = fn _pass, graph -> send(self(), {:graph, graph}) end
-    EXLA.compile(fun, Enum.map(shapes, &Nx.template(&1, :f32)), observe: send_text, cache: false)
-    graphs = Stream.repeatedly(fn -> receive(do: ({:graph, x} -> x), after: (0 -> nil)) end)
-    text = graphs |> Enum.take_while(& &1) |> List.last() |> EXLA.Graph.Printer.text()
+    text = fun |> graphs(shapes) |> List.last() |> elem(1) |> EXLA.Graph.Printer.text()
 
     EXLA.Executable.memory_analysis(EXLA.Executable.compile(EXLA.Client.fetch!(:host), text)).temporaries
   end
@@ -53,6 +61,29 @@ defmodule EXLA.CliffsTest do
 
     assert_lean(norm, [{2, 3, 40}, {2, 1, 40}], [{16, 1024, 512}, {16, 1, 512}])
     assert temporaries(norm, [{16, 1024, 512}, {16, 1, 512}]) <= 1_000_000
+  end
+
+  test "to compare two tensors writes no floats" do
+    assert_lean(&Nx.all_close/2, [{9, 40}, {9, 40}], [{2000, 1000}, {2000, 1000}])
+    assert temporaries(&Nx.all_close/2, [{2000, 1000}, {2000, 1000}]) <= 2_100_000
+  end
+
+  test "positions in short rows, and the attention of many tiny heads, are XLA's" do
+    attention = fn x ->
+      weights = Nx.exp(Nx.dot(x, [2], [0], x, [2], [0]))
+
+      weights
+      |> Nx.divide(Nx.sum(weights, axes: [2], keep_axes: true))
+      |> Nx.dot([2], [0], x, [1], [0])
+    end
+
+    for {pass, fun, left, taken} <- [
+          {:reduce, &Nx.argmax(&1, axis: 1), {1_000_000, 10}, {100_000, 100}},
+          {:attention, attention, {100_000, 8, 16}, {100, 8, 16}}
+        ] do
+      refute List.keymember?(graphs(fun, [left]), pass, 0)
+      assert List.keymember?(graphs(fun, [taken]), pass, 0)
+    end
   end
 
   if Code.ensure_loaded?(Scholar.Cluster.KMeans) do

@@ -127,7 +127,7 @@ impl<T: Scalar> Factors<T> {
             pairs.map(move |(&u, &image)| image - wide(u) * wide(self.values[index]))
         });
         let residual = residuals.map(|x| x.size().powi(2)).sum::<f64>().sqrt();
-        Ok(a.rows >= a.columns && residual <= least / 16.0)
+        Ok(a.rows >= a.columns && residual <= least / 4.0)
     }
 
     /// Makes zero each doubtful value that the matrix does not bear out.

@@ -1,4 +1,4 @@
-//! Adds rows of f32 to the rows of a table that their indices name, as in a histogram or a sum by groups.
+//! Adds rows of f32 to the rows of a table that their indices name, as in a sum by groups.
 
 use crate::context::Context;
 use crate::dtype::DType;
@@ -10,8 +10,6 @@ use crate::sums::RUN;
 
 /// Fewer elements are added before another thread has woken up.
 const MIN_TASK: usize = 1 << 16;
-/// Every thread reads all indices, which takes as long as adding a row of fewer elements.
-const LEAST_SHARED: usize = 8;
 
 /// The indices are s64, and one out of range is skipped. A row's terms are added in order, and in f64 if they are many.
 pub fn add_rows(
@@ -32,8 +30,7 @@ pub fn add_rows(
         indices.shape
     );
     let (indices, updates) = (indices.elements()?, updates.elements()?);
-    let parts =
-        if width < LEAST_SHARED { 1 } else { context.threads.parts(count * width, MIN_TASK) };
+    let parts = context.threads.parts(count * width, MIN_TASK);
     let share = rows.div_ceil(parts);
     let shares =
         table.elements()?.chunks(share * width).zip(out.elements()?.chunks_mut(share * width));
@@ -73,12 +70,11 @@ fn add_own(
         || {
             for (&index, terms) in indices.iter().zip(updates.chunks_exact(width)) {
                 let Some(row) = own(index) else { continue };
-                match (places[row], terms) {
-                    (NARROW, _) => {
+                match places[row] {
+                    NARROW => {
                         out[row * width..].iter_mut().zip(terms).for_each(|(sum, x)| *sum += x)
                     }
-                    (place, &[x]) => wide[place] += f64::from(x),
-                    (place, _) => wide[place..]
+                    place => wide[place..]
                         .iter_mut()
                         .zip(terms)
                         .for_each(|(sum, &x)| *sum += f64::from(x)),

@@ -10,6 +10,7 @@ defmodule EXLA.Passes.Kernels.Fourier do
   alias EXLA.StableHLO.{Kernels, Shaping, Value}
 
   @least 4096
+  @shortest 16
   # The kernel keeps its plans, which for a longer signal would take too much memory.
   @longest 2 ** 19
 
@@ -39,7 +40,7 @@ defmodule EXLA.Passes.Kernels.Fourier do
     {axis, config} = Keyword.pop!(opts, :axis)
 
     if min(Value.size(x), Value.size(result)) >= Target.least(target, @least) and
-         opts[:length] <= @longest do
+         opts[:length] in Target.least(target, @shortest)..@longest do
       {outer, inner} = Monoid.around(x, [axis])
       stacked = &Value.resized(&1, [outer, elem(Value.shape(&1), axis), inner])
 

@@ -136,13 +136,17 @@ defmodule EXLA.Passes.Kernels.Rows do
 
     size in Target.least(target, @least_elements, 2)..@most_elements and
       not (target.donates? and returned? and size >= @least_in_place) and
-      (length(cluster.results) > 1 or functions?(cluster))
+      (Enum.count(cluster.results, &(not only_compared?(&1, graph))) > 1 or functions?(cluster))
   end
 
   defp pays?(%{key: {_level, size, _matrix}} = cluster, _graph, _target) do
     Enum.any?(cluster.results, &(Value.size(&1) == size)) or functions?(cluster) or
       Enum.count(cluster.operations, &(&1.name == :reduce)) > 1
   end
+
+  # XLA would not write it to memory.
+  defp only_compared?(value, graph),
+    do: Enum.all?(Graph.users(graph, value), &match?(%{name: :compare}, &1))
 
   defp functions?(%{operations: operations}),
     do:

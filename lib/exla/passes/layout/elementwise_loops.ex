@@ -1,22 +1,23 @@
 defmodule EXLA.Passes.Layout.ElementwiseLoops do
   @moduledoc false
   # Calls a loop for elementwise work that has a function for which XLA uses no vectors. And for a few
-  # cheap steps or a copy on their own: XLA takes 100 µs to hand those to its threads and back.
+  # cheap steps or a copy on their own: XLA takes 50 to 100 µs to hand those to its threads and back.
 
   @behaviour EXLA.Pass
 
   alias EXLA.Fusion.Loop
   alias EXLA.Fusion.Loop.{Cone, Operand, Step}
-  alias EXLA.{Graph, Pass, Target, Typespec}
+  alias EXLA.{Graph, Operations, Pass, Target, Typespec}
   alias EXLA.StableHLO.Value
 
   # A program of no more elements may still run on its caller's scheduler.
   @least_for_slow 4097
   # XLA keeps fewer bytes to one thread.
   @least_bytes 96 * 1024
-  # Over more, XLA's machine code gains what its threads lose.
-  @most_cheap_steps 6
+  # If more go through the steps after the first, XLA's machine code gains what its threads lose.
+  @most_further_bytes 2 * 1024 * 1024
   @least_line 64
+  @inexact Operations.with_trait(:inexact)
   @copies ~w(broadcast_in_dim iota reshape reverse slice transpose)a
 
   @impl true
@@ -31,7 +32,7 @@ defmodule EXLA.Passes.Layout.ElementwiseLoops do
   end
 
   defp plan(%{operations: operations}, scope, outermost?) do
-    slow = Enum.reduce(operations, MapSet.new(), &after_slow(&1, &2, scope.target))
+    slow = Enum.reduce(operations, MapSet.new(), &after_slow(&1, &2, scope))
 
     {cones, _taken} =
       for %{results: [result]} <- Enum.reverse(operations), reduce: {[], MapSet.new()} do
@@ -49,9 +50,12 @@ defmodule EXLA.Passes.Layout.ElementwiseLoops do
   end
 
   # The values that elementwise work leads to from a slow step.
-  defp after_slow(%{results: [result], operands: operands} = operation, found, target) do
+  defp after_slow(%{results: [result], operands: operands} = operation, found, %{
+         graph: graph,
+         target: target
+       }) do
     if Value.size(result) >= Target.least(target, @least_for_slow, 2) and
-         (Step.slow_in_xla?(operation) or Enum.any?(operands, &(&1.id in found))) and
+         (slow?(operation, graph) or Enum.any?(operands, &(&1.id in found))) and
          Step.quick?(operation, target) and Step.name(operation),
        do: MapSet.put(found, result.id),
        else: found
@@ -68,27 +72,35 @@ defmodule EXLA.Passes.Layout.ElementwiseLoops do
       Pass.Monoid.affordable?(graph, result) and cone
   end
 
-  # XLA divides by a constant with a product.
+  # XLA divides by a constant with a product. A function that a reduction's loop reads is written anyway.
   defp slow?(%{name: name, operands: operands, results: [result]} = step, graph) do
-    Step.slow_in_xla?(step) and
-      not (name in [:divide, :remainder] and elem(Value.type(result), 0) != :f and
-             Graph.constant?(graph, List.last(operands)))
+    cond do
+      name in @inexact and Enum.any?(Graph.users(graph, result), &reduces?/1) -> true
+      not Step.slow_in_xla?(step) -> false
+      true -> elem(Value.type(result), 0) == :f or not Graph.constant?(graph, List.last(operands))
+    end
   end
+
+  defp reduces?(user), do: user != :return and Graph.Operation.kernel(user) == "reduce"
 
   defp cheap(result, %{graph: graph, target: target} = scope) do
     with true <- Value.size(result) > 1 and Step.holds?(result) and read_whole?(result, scope),
-         %{name: name} = Graph.producer(graph, result),
          cone = Cone.of(result, result, scope),
-         steps = Enum.count(cone.steps, &(elem(&1, 1) != :same)),
-         true <-
-           if(steps == 0,
-             do: name in @copies and copy?(cone, graph),
-             else: steps <= @most_cheap_steps
-           ),
-         true <- Enum.all?([result | cone.leaves], &(Value.type(&1) not in [f: 16, bf: 16])),
-         largest = Enum.max(Enum.map([result | cone.leaves], &Typespec.bytes(&1.typespec))) do
-      largest >= Target.least(target, @least_bytes) and Cone.written_for_it(cone, graph) == [] and
-        Enum.all?(cone.leaves, &long_lines?(&1, scope)) and cone
+         values = [result | cone.leaves],
+         bytes = Enum.max(Enum.map(values, &Typespec.bytes(&1.typespec))),
+         true <- bytes >= Target.least(target, @least_bytes) and few_steps?(cone, bytes, graph),
+         true <- Enum.all?(values, &(Value.type(&1) not in [f: 16, bf: 16])),
+         true <- Enum.all?(cone.leaves, &long_lines?(&1, scope)),
+         do: Cone.written_for_it(cone, graph) == [] and cone
+  end
+
+  defp few_steps?(cone, bytes, graph) do
+    case for {operation, name} <- cone.steps, name != :same, do: operation.name do
+      [] ->
+        Graph.producer(graph, cone.root).name in @copies and copy?(cone, graph)
+
+      [_first | others] = all ->
+        length(others) * bytes <= @most_further_bytes and all -- @inexact == all
     end
   end
 

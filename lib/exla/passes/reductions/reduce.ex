@@ -7,14 +7,17 @@ defmodule EXLA.Passes.Reductions.Reduce do
 
   alias EXLA.Fusion.Loop
   alias EXLA.Fusion.Loop.{Cone, Step}
-  alias EXLA.{Pass, Target}
+  alias EXLA.{Graph, Operations, Pass, Target, Typespec}
   alias EXLA.Pass.{Common, Monoid}
   alias EXLA.StableHLO.Value
 
-  # XLA fuses the terms into a reduction whose axes are no longer.
+  # XLA fuses the terms into a reduction whose axes are no longer, and unrolls it if they are simple.
   @longest_fused 32
-  # It unrolls a shorter row, and then uses vectors across the rows.
-  @least_rolled 17
+  @longest_unrolled 16
+  # It compares floats without vectors, which is quicker only for so few.
+  @longest_compared 3
+
+  @inexact Operations.with_trait(:inexact)
 
   @impl true
   def run(graph, target) do
@@ -36,12 +39,10 @@ defmodule EXLA.Passes.Reductions.Reduce do
          true <- Step.holds?(x) and Value.size(result) in 1..(Value.size(x) - 1)//1,
          true <- Monoid.large?(monoid, x, scope.target),
          cone = cone(x, result, scope),
-         true <- not better_unrolled?(cone, monoid, axes, how, scope.target),
          true <-
-           Enum.all?(
-             Cone.written_for_it(cone, graph),
-             &worth_writing?(&1, x, monoid, axes, graph)
-           ) do
+           Enum.product(Value.sizes!(x, axes)) >
+             Target.least(scope.target, unrolled(cone, monoid, how, graph), 0),
+         true <- worth_writing?(Cone.written_for_it(cone, graph), x, monoid, axes, graph) do
       Loop.emit(cone, result, {axes, [operation: Atom.to_string(monoid)] ++ how}, graph)
     end
   end
@@ -71,16 +72,27 @@ defmodule EXLA.Passes.Reductions.Reduce do
       else: quick
   end
 
-  defp better_unrolled?(%{root: x, steps: steps}, monoid, axes, how, target) do
-    Enum.product(Value.sizes!(x, axes)) < Target.least(target, @least_rolled) and
-      (how[:position] == true or
-         (not Monoid.compares_floats?(monoid, x) and
-            elem(Monoid.around(x, [Enum.max(axes)]), 1) == 1)) and
-      not Enum.any?(steps, &Step.slow_in_xla?(elem(&1, 0)))
+  # How many terms of each result XLA takes more quickly, with its vectors across the results.
+  defp unrolled(%{root: x, steps: steps, leaves: leaves}, monoid, how, graph) do
+    operations = for {operation, name} <- steps, name != :same, do: operation
+
+    cond do
+      Enum.any?(operations, &Step.slow_in_xla?/1) or Enum.any?(leaves, &function?(&1, graph)) -> 0
+      how[:position] -> @longest_unrolled
+      Monoid.compares_floats?(monoid, x) -> @longest_compared
+      length(operations) > 2 or Enum.any?(operations, &(&1.name in @inexact)) -> @longest_unrolled
+      true -> @longest_fused
+    end
   end
 
-  defp worth_writing?(source, x, monoid, axes, graph) do
-    Monoid.affordable?(graph, source) and
-      (Monoid.compares_floats?(monoid, x) or Enum.max(Value.sizes!(x, axes)) > @longest_fused)
+  # XLA writes the terms of a long reduction itself, and would compute a function twice for a short one.
+  defp worth_writing?(sources, x, monoid, axes, graph) do
+    long? = Enum.max(Value.sizes!(x, axes)) > @longest_fused or Monoid.compares_floats?(monoid, x)
+
+    Enum.sum(Enum.map(sources, &Typespec.bytes(&1.typespec))) <= Typespec.bytes(x.typespec) and
+      Enum.all?(sources, &(Monoid.affordable?(graph, &1) and (long? or function?(&1, graph))))
   end
+
+  defp function?(value, graph),
+    do: match?(%{name: name} when name in @inexact, Graph.producer(graph, value))
 end

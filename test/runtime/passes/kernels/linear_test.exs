@@ -32,7 +32,7 @@ defmodule EXLA.Passes.LinearKernelsTest do
 
   test "transforms agree with XLA's along any axis, also cut off or filled up, and of a prime length" do
     for type <- [f: 32, c: 64, f: 64, c: 128],
-        {name, axis, length} <- [{:fft, 2, 37}, {:ifft, 2, 64}, {:fft, 1, 30}, {:ifft, 0, 5}],
+        {name, axis, length} <- [{:fft, 2, 37}, {:ifft, 2, 64}, {:fft, 1, 30}, {:ifft, 0, 17}],
         do: assert_near(:fourier, [wavy({4, 35, 37}, type)], &transform(name, &1, axis, length))
   end
 

@@ -5,6 +5,8 @@ defmodule EXLA.Passes.ElementwiseLoopsTest do
 
   @moduletag :host
   @shape {130, 257}
+  # XLA has vectors for these.
+  @xlas ~w(exponential log logistic tanh erf rsqrt)a
 
   defp cycling(values, type),
     do: {type, @shape, Enum.take(Stream.cycle(values), Tuple.product(@shape))}
@@ -38,7 +40,9 @@ defmodule EXLA.Passes.ElementwiseLoopsTest do
           do: &apply(HLO, row.builder, [&1]),
           else: &apply(HLO, row.builder, [&1, &2])
 
-      assert type == {:f, 64} or fires?(:elementwise_loops, inputs, fun), "#{row.name}"
+      assert type == {:f, 64} or row.name in @xlas or fires?(:elementwise_loops, inputs, fun),
+             "#{row.name}"
+
       pairs = Enum.zip(run(inputs, fun), run(inputs, fun, disabled_passes: [:elementwise_loops]))
 
       assert Enum.uniq(Enum.reject(pairs, fn {x, y} -> near?(x, y) end)) == [],
@@ -94,7 +98,7 @@ defmodule EXLA.Passes.ElementwiseLoopsTest do
     refute fires?(
              :elementwise_loops,
              [counting(@shape)],
-             &Enum.reduce(1..7, &1, fn _, x -> twice.(x) end)
+             &Enum.reduce(1..20, &1, fn _, x -> twice.(x) end)
            )
 
     refute fires?(:elementwise_loops, [counting({20_000, 3}), counting({3})], &HLO.add/2)

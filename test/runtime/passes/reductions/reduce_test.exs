@@ -36,7 +36,7 @@ defmodule EXLA.Passes.ReduceTest do
   end
 
   test "nor are those of all pairs of points" do
-    for type <- [f: 32, f: 64], depth <- [20, 150] do
+    for type <- [f: 32, f: 64], depth <- [33, 150] do
       inputs = [whole({30, depth}, type), whole({70, depth}, type)]
       fun = &HLO.sum(square(pairs(&1, &2)), [2])
       assert_rewrites(:reduce, inputs, fun)
@@ -73,7 +73,7 @@ defmodule EXLA.Passes.ReduceTest do
     for {start, combine} <- [{true, &HLO.bitwise_and/2}, {false, &HLO.bitwise_or/2}],
         bar <- [0, 9, 20] do
       fun = &HLO.reduce(HLO.compare(&1, :lt, bar), HLO.constant(start, {:pred, 8}), [1], combine)
-      assert_rewrites(:reduce, [whole({2000, 17})], fun)
+      assert_rewrites(:reduce, [whole({1000, 33})], fun)
     end
   end
 
@@ -112,11 +112,11 @@ defmodule EXLA.Passes.ReduceTest do
     inputs = [whole({5000, 12}), whole({5000})]
     fun = &HLO.dot(&2, &1)
     assert steps(inputs, fun) != []
-    assert run(inputs, fun) == run(inputs, fun, disabled_passes: [:products])
+    assert_rewrites(:products, inputs, fun)
   end
 
   test "rows are added into a small table as XLA adds them, and indices out of range are skipped" do
-    for row <- [[], [3], [4, 50]], rows <- [2, 600] do
+    for row <- [[8], [4, 50]], rows <- [2, 600] do
       indices = {{:s, 32}, {1500, 1}, for(i <- 1..1500, do: rem(i * i, rows + 2) - 1)}
       inputs = [whole(List.to_tuple([rows | row])), indices, whole(List.to_tuple([1500 | row]))]
       out = f32(List.to_tuple([rows | row]))

@@ -1,6 +1,6 @@
 defmodule EXLA.Passes.Kernels.Products.Thin do
   @moduledoc false
-  # A product with a vector whose matrix has short rows, or only one, becomes a sum of products, for `:reduce`.
+  # A product with a vector whose matrix has short rows, or few, becomes a sum of products, for `:reduce`.
 
   alias EXLA.Graph
   alias EXLA.Graph.{Factor, Operation}
@@ -9,6 +9,8 @@ defmodule EXLA.Passes.Kernels.Products.Thin do
 
   # The GEMV reads shorter rows one element at a time, and gives a single row to one thread.
   @least_run 32
+  # With fewer terms in each sum, it waits for its results.
+  @least_depth 9
 
   @spec as_sum(Operation.t(), Graph.t(), Weights.t()) :: Value.t() | nil
   def as_sum(
@@ -41,5 +43,7 @@ defmodule EXLA.Passes.Kernels.Products.Thin do
   end
 
   defp thin?(matrix),
-    do: List.last(Value.dims(matrix.value)) < @least_run or Factor.size(matrix, :free) == 1
+    do:
+      List.last(Value.dims(matrix.value)) < @least_run or Factor.size(matrix, :free) == 1 or
+        Factor.size(matrix, :contract) < @least_depth
 end
