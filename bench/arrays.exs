@@ -1,5 +1,5 @@
 # Times Nx's operations, and short compositions of them, beside NumPy, PyTorch and JAX.
-# Nx must be on the code path.
+# Nx 1.x must be on the code path.
 #
 #     bin/mix run bench/arrays.exs [word ...] [--seed 1] [--above 1.5]
 #

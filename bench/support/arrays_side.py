@@ -33,8 +33,12 @@ def assigned(x: np.ndarray, place: tuple, update: np.ndarray) -> np.ndarray:
     return copy
 
 
-def window(x: jax.Array, start: float, fold: Callable, sizes: tuple, strides: tuple = ()) -> jax.Array:
-    return jax.lax.reduce_window(x, x.dtype.type(start), fold, sizes, strides or (1,) * x.ndim, "VALID")
+def window(
+    x: jax.Array, start: float, fold: Callable, sizes: tuple, strides: tuple = ()
+) -> jax.Array:
+    return jax.lax.reduce_window(
+        x, x.dtype.type(start), fold, sizes, strides or (1,) * x.ndim, "VALID"
+    )
 
 
 def transforms(module: object, **options: int) -> SimpleNamespace:
@@ -134,7 +138,9 @@ class Session:
         us, them = (np.asarray(r, np.result_type(r, float)) for r in (us, them))
         tolerance = 2e-2 if np.float16 in (ours.dtype, self.drawn.dtype) else 2e-3
         error = np.abs(us - them).max() if us.shape == them.shape else np.inf
-        return bool(error <= (ours.dtype.kind in "fc" or check != "r") * tolerance * np.abs(them).max())
+        return bool(
+            error <= (ours.dtype.kind in "fc" or check != "r") * tolerance * np.abs(them).max()
+        )
 
     def time(self, mode: str, count: int) -> float:
         return seconds(self.calls[mode], count)

@@ -25,7 +25,9 @@ class Session:
         return self.k_means(10)
 
     def neighbours(self) -> float:
-        return float(NearestNeighbors(n_neighbors=5).fit(self.x).kneighbors(self.x[:1000])[0].mean())
+        return float(
+            NearestNeighbors(n_neighbors=5).fit(self.x).kneighbors(self.x[:1000])[0].mean()
+        )
 
     def pca(self) -> float:
         return float(PCA(16).fit(self.x).explained_variance_ratio_.sum())

@@ -139,6 +139,8 @@ defmodule EXLA.CliffsTest do
                ) > 10 * last
       end
 
+      for columns <- 1..5, do: assert(Enum.min(assert_factors(uniform({4500, columns}))) > 0)
+
       repeated = EXLA.jit_apply(&Nx.tile(&1, [1, 2]), [uniform({3001, 6})])
       assert Enum.drop(assert_factors(repeated), 6) == List.duplicate(0.0, 6)
     end

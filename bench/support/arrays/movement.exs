@@ -98,7 +98,9 @@ defmodule Bench.Arrays.Movement do
         [
           jax: "jax.lax.dynamic_update_slice(x, s, (3, 3))",
           all: "assigned(x, (slice(3, 503),) * 2, s)"
-        ], where: [s: "floats(500, 500)"]),
+        ],
+        where: [s: "floats(500, 500)"]
+      ),
       row(
         Nx.indexed_put(x, p, u),
         [jax: "x.at[p[:, 0], p[:, 1]].set(u)", all: "assigned(x, (p[:, 0], p[:, 1]), u)"],

@@ -78,7 +78,9 @@ defmodule Bench.Arrays.Reductions do
         [
           jax: "window(x, 0.0, jax.lax.add, (50,)) / 50",
           numpy: "np.convolve(x, np.full(50, 0.02, 'f4'), 'valid')"
-        ], shapes: [:vector]),
+        ],
+        shapes: [:vector]
+      ),
       row(Nx.window_max(x, {2, 2}, strides: [2, 2]),
         jax: "window(x, -np.inf, jax.lax.max, (2, 2), (2, 2))",
         torch: "F.max_pool2d(x[None], 2)[0]"

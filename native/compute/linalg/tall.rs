@@ -33,7 +33,7 @@ pub fn svd(threads: Threads, x: &Input, [u, values, v]: &mut [Output; 3]) -> Res
     };
     let is_thin = is(u, &[m, n]) && is(values, &[n]) && is(v, &[n, n]);
     let [m, n] = [m as usize, n as usize];
-    if x.shape.dtype() != DType::F32 || !is_thin || m < TALLNESS * n || m * n < LEAST {
+    if x.shape.dtype() != DType::F32 || !is_thin || n < 2 || m < TALLNESS * n || m * n < LEAST {
         return Ok(false);
     }
     let [u, values, v] = [u, values, v].map(|out| bytemuck::cast_slice_mut::<_, f32>(out.bytes));

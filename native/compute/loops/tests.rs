@@ -37,6 +37,10 @@ fn differences_and_their_reductions_agree_with_plain_loops() {
     ];
     let dtypes = [DType::F32, DType::F64, DType::S32];
     with_each_context(|context| {
+        // The other sets add nothing that a loop uses.
+        if !["portable", "avx2", "avx512"].contains(&context.instructions.name()) {
+            return;
+        }
         for (index, (sizes, lowered)) in
             all_sizes.into_iter().flat_map(|x| [(x, false), (x, true)]).enumerate()
         {

@@ -15,8 +15,9 @@ defmodule EXLA.Passes.Kernels.Attention do
   @most_depth 256
   @least_keys 8
   @least 1024 * 4
-  # With fewer multiplications in each, setting out takes longer than two batched products.
-  @most_tiny_heads 1024
+  # For many heads of few keys, setting out takes longer than two batched products.
+  @most_short_heads 1024
+  @least_keys_of_many 32
 
   @impl true
   def run(graph, target), do: Fusion.run(graph, :dot_general, __MODULE__, &plan(&1, &2, target))
@@ -31,7 +32,7 @@ defmodule EXLA.Passes.Kernels.Attention do
 
     with true <- depth in depths and length >= Target.least(target, @least_keys, 2),
          true <- depth * Value.size(scores) >= Target.least(target, @least),
-         true <- heads <= @most_tiny_heads or rows * length * depth >= @least,
+         true <- heads <= @most_short_heads or length >= @least_keys_of_many,
          true <- floats?(first),
          [group | _smaller] = Group.grow(first, Group.along([heads * rows, length], [1]), scope),
          true <- Enum.any?(group.operations, &(&1.name == :reduce)),

@@ -8,6 +8,7 @@ defmodule EXLA.Passes.Layout.ElementwiseLoops do
   alias EXLA.Fusion.Loop
   alias EXLA.Fusion.Loop.{Cone, Operand, Step}
   alias EXLA.{Graph, Operations, Pass, Target, Typespec}
+  alias EXLA.Graph.Operation
   alias EXLA.StableHLO.Value
 
   # A program of no more elements may still run on its caller's scheduler.
@@ -50,10 +51,9 @@ defmodule EXLA.Passes.Layout.ElementwiseLoops do
   end
 
   # The values that elementwise work leads to from a slow step.
-  defp after_slow(%{results: [result], operands: operands} = operation, found, %{
-         graph: graph,
-         target: target
-       }) do
+  defp after_slow(%{results: [result], operands: operands} = operation, found, scope) do
+    %{graph: graph, target: target} = scope
+
     if Value.size(result) >= Target.least(target, @least_for_slow, 2) and
          (slow?(operation, graph) or Enum.any?(operands, &(&1.id in found))) and
          Step.quick?(operation, target) and Step.name(operation),
@@ -65,11 +65,8 @@ defmodule EXLA.Passes.Layout.ElementwiseLoops do
 
   defp slow(result, %{graph: graph} = scope) do
     cone = Cone.of(result, result, scope)
-
-    Enum.any?(cone.steps, fn {step, _name} ->
-      slow?(step, graph) and hd(step.results).id in cone.own
-    end) and
-      Pass.Monoid.affordable?(graph, result) and cone
+    own = for {%{results: [x]} = step, _name} <- cone.steps, x.id in cone.own, do: step
+    Enum.any?(own, &slow?(&1, graph)) and Pass.Monoid.affordable?(graph, result) and cone
   end
 
   # XLA divides by a constant with a product. A function that a reduction's loop reads is written anyway.
@@ -81,7 +78,7 @@ defmodule EXLA.Passes.Layout.ElementwiseLoops do
     end
   end
 
-  defp reduces?(user), do: user != :return and Graph.Operation.kernel(user) == "reduce"
+  defp reduces?(user), do: user != :return and Operation.kernel(user) == "reduce"
 
   defp cheap(result, %{graph: graph, target: target} = scope) do
     with true <- Value.size(result) > 1 and Step.holds?(result) and read_whole?(result, scope),

@@ -6,7 +6,7 @@ defmodule EXLA.Passes.Loops.InvariantReductions do
   use EXLA.Pass, operations: [:while], target: true
 
   alias EXLA.{Graph, Operations, Pass, Target}
-  alias EXLA.Graph.Loop
+  alias EXLA.Graph.{Loop, Operation}
   alias EXLA.StableHLO.Value
 
   @least 4096
@@ -33,7 +33,7 @@ defmodule EXLA.Passes.Loops.InvariantReductions do
 
   defp note_changing(operation, changing) do
     if operation.name in @movable and
-         not Enum.any?(Graph.Operation.inputs(operation), &(&1.id in changing)),
+         not Enum.any?(Operation.inputs(operation), &(&1.id in changing)),
        do: changing,
        else: Enum.into(operation.results, changing, & &1.id)
   end

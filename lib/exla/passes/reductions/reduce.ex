@@ -39,9 +39,8 @@ defmodule EXLA.Passes.Reductions.Reduce do
          true <- Step.holds?(x) and Value.size(result) in 1..(Value.size(x) - 1)//1,
          true <- Monoid.large?(monoid, x, scope.target),
          cone = cone(x, result, scope),
-         true <-
-           Enum.product(Value.sizes!(x, axes)) >
-             Target.least(scope.target, unrolled(cone, monoid, how, graph), 0),
+         most = Target.least(scope.target, unrolled(cone, monoid, how, graph), 0),
+         true <- Enum.product(Value.sizes!(x, axes)) > most,
          true <- worth_writing?(Cone.written_for_it(cone, graph), x, monoid, axes, graph) do
       Loop.emit(cone, result, {axes, [operation: Atom.to_string(monoid)] ++ how}, graph)
     end

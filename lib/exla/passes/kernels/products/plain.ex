@@ -13,13 +13,8 @@ defmodule EXLA.Passes.Kernels.Products.Plain do
   # The kernel reads shorter rows one element at a time.
   @least_run 32
 
-  # Narrow integers wrap around to the same result in 32 bits.
-  @working for(
-             kind <- [:s, :u],
-             bits <- [8, 16, 32, 64],
-             do: {{kind, bits}, {kind, max(bits, 32)}}
-           )
-           |> Enum.into(Map.new([f: 32, f: 64, c: 64, c: 128], &{&1, &1}))
+  @integers for kind <- [:s, :u], bits <- [8, 16, 32, 64], do: {kind, bits}
+  @types [f: 32, f: 64, c: 64, c: 128] ++ @integers
 
   @spec call(Operation.t(), Target.t()) :: [Value.t()] | nil
   def call(%{operands: operands, results: [result]} = product, target) do
@@ -28,21 +23,16 @@ defmodule EXLA.Passes.Kernels.Products.Plain do
     depth = Factor.size(left, :contract)
     matrices? = Enum.min([depth, Factor.size(left, :free), Factor.size(right, :free)]) > 1
 
-    if is_map_key(@working, type) and Enum.all?(operands, &(Value.type(&1) == type)) and
+    if type in @types and Enum.all?(operands, &(Value.type(&1) == type)) and
          depth * Value.size(result) >= Target.least(target, @least) and
          (matrices? or (type == {:f, 32} and (Sums.long?(depth) or large?(left, right, target)))) do
-      [left, right] =
-        for {factor, inner} <- [{left, :contract}, {right, :free}],
-            do:
-              arranged(
-                %{factor | value: Elementwise.convert(factor.value, @working[type])},
-                inner
-              )
+      # Narrow integers wrap around to the same result in 32 bits.
+      left = arranged(Map.update!(left, :value, &Kernels.widen/1), :contract)
+      right = arranged(Map.update!(right, :value, &Kernels.widen/1), :free)
+      wide = Typespec.to_type(result.typespec, Value.type(left.value))
 
       "exla_matmul"
-      |> Kernels.call(
-        [left.value, right.value],
-        [Typespec.to_type(result.typespec, @working[type])],
+      |> Kernels.call([left.value, right.value], [wide],
         lhs_batch: left.batch,
         lhs_contract: left.contract,
         rhs_batch: right.batch,
@@ -61,11 +51,8 @@ defmodule EXLA.Passes.Kernels.Products.Plain do
 
   # The kernel needs the contracted axes side by side, and likewise the free ones. Of integers, it needs
   # the `inner` kind last.
-  defp arranged(
-         %Factor{value: value, batch: batch, free: free, contract: contract} = factor,
-         inner
-       ) do
-    integers? = elem(Value.type(value), 0) in [:s, :u]
+  defp arranged(%Factor{batch: batch, free: free, contract: contract} = factor, inner) do
+    integers? = Value.type(factor.value) in @integers
 
     cond do
       integers? and inner == :free -> moved(factor, batch ++ contract ++ free)
