@@ -35,11 +35,8 @@ defmodule EXLA.Fusion.Loop do
   end
 
   # The operand, and sizes that give it a stride for each. The shallowest always fits.
-  defp fit(%{view: view} = operand, sizes) do
-    with [_ | _] = finer <-
-           View.batch([%{view | factors: Enum.map(sizes, &{&1, 0})}, view], Enum.product(sizes)),
-         [_ | _] <- View.strides(view, finer),
-         do: {operand, finer}
+  defp fit(operand, sizes) do
+    with {finer, _strides} <- View.refine(operand.view, sizes), do: {operand, finer}
   end
 
   # The reduced axes come together, before the kept ones that are innermost.

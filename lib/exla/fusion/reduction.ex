@@ -52,10 +52,7 @@ defmodule EXLA.Fusion.Reduction do
 
   # The view and finer sizes, if the kernel can read it at a good speed. The shallowest always fits.
   defp fit(view, sizes, call) do
-    so_far = %{view | factors: Enum.map(sizes, &{&1, 0})}
-
-    with [_ | _] = finer <- View.batch([so_far, view], Enum.product(sizes)),
-         [_ | _] = strides <- View.strides(view, finer),
+    with {finer, strides} <- View.refine(view, sizes),
          true <- List.last(strides) <= 1,
          true <- finer == sizes or worth_cutting?(finer, call) do
       {view, finer}

@@ -109,6 +109,17 @@ defmodule EXLA.Fusion.View do
       do: Enum.map(pairs, fn {cut, before} -> div(cut, before) end)
   end
 
+  @doc "These sizes, cut so that the view has a stride for each, and those strides."
+  @spec refine(t(), [pos_integer()]) :: {[pos_integer()], [stride()]} | nil
+  def refine(view, sizes) do
+    so_far = %{view | factors: Enum.map(sizes, &{&1, 0})}
+
+    with [_ | _] = finer <- batch([so_far, view], Enum.product(sizes)),
+         [_ | _] = strides <- strides(view, finer),
+         do: {finer, strides},
+         else: (_other -> nil)
+  end
+
   @doc "The view into the source of `inner`, which is a view of the source of `view`."
   @spec compose(t(), t()) :: t() | nil
   def compose(view, inner) do

@@ -30,6 +30,7 @@ defmodule EXLA.Fusion.Loop.Cone do
 
   @most_steps 40
   @most_repeated 8
+  @moves Operations.with_trait(:moves)
   @inexact Operations.with_trait(:inexact)
 
   @spec scope(Graph.t(), Target.t()) :: scope()
@@ -80,7 +81,7 @@ defmodule EXLA.Fusion.Loop.Cone do
   defp step(value, %{graph: graph, region: region} = scope) do
     with {^region, _place} <- scope.places[value.id],
          operation = Graph.producer(graph, value),
-         false <- root?(operation, graph),
+         false <- square_root?(operation, graph),
          name when name != nil <- Step.name(operation),
          true <- scope.patient? or Step.quick?(operation, scope.target),
          do: {operation, name},
@@ -88,8 +89,10 @@ defmodule EXLA.Fusion.Loop.Cone do
   end
 
   # XLA makes a square root of this power.
-  defp root?(%{name: :power, operands: [_base, y]}, graph), do: Graph.splat(graph, y) == 0.5
-  defp root?(_other, _graph), do: false
+  defp square_root?(%{name: :power, operands: [_base, y]}, graph),
+    do: Graph.splat(graph, y) == 0.5
+
+  defp square_root?(_other, _graph), do: false
 
   defp worth_repeating?(value, scope) do
     case sources([value], @most_repeated, [], scope) do
@@ -126,7 +129,7 @@ defmodule EXLA.Fusion.Loop.Cone do
 
   defp product?(value, graph) do
     case Graph.producer(graph, value) do
-      %{name: name, operands: [x]} when name in ~w(negate reshape broadcast_in_dim transpose)a ->
+      %{name: name, operands: [x]} when name == :negate or name in @moves ->
         product?(x, graph)
 
       producer ->

@@ -11,6 +11,7 @@ defmodule EXLA.Fusion.Loop.Step do
   @halves [f: 16, bf: 16]
   @integers for kind <- [:s, :u], bits <- [8, 16, 32, 64], do: {kind, bits}
   @truth {:pred, 8}
+  @moves Operations.with_trait(:moves)
 
   # A step has the name of the eager step for the same operation.
   @names for %{name: name, nx: all} <- Operations.arithmetic(),
@@ -70,7 +71,7 @@ defmodule EXLA.Fusion.Loop.Step do
   end
 
   defp name(move, _type, %{operands: [x], results: [result]} = operation)
-       when move in [:reshape, :broadcast_in_dim, :transpose],
+       when move in @moves,
        do: if(View.through(View.new(result), operation) == View.new(x), do: :same)
 
   defp name(:convert, from, %{results: [result]}), do: conversion(from, Value.type(result))

@@ -38,10 +38,10 @@ defmodule EXLA.Passes.Reductions.Reduce do
     with {monoid, axes, how} <- reduction(operation, graph),
          true <- Step.holds?(x) and Value.size(result) in 1..(Value.size(x) - 1)//1,
          true <- Monoid.large?(monoid, x, scope.target),
-         cone = cone(x, result, scope),
+         {cone, written} = cone(x, result, scope),
          most = Target.least(scope.target, unrolled(cone, monoid, how, graph), 0),
          true <- Enum.product(Value.sizes!(x, axes)) > most,
-         true <- worth_writing?(Cone.written_for_it(cone, graph), x, monoid, axes, graph) do
+         true <- worth_writing?(written, x, monoid, axes, graph) do
       Loop.emit(cone, result, {axes, [operation: Atom.to_string(monoid)] ++ how}, graph)
     end
   end
@@ -62,13 +62,12 @@ defmodule EXLA.Passes.Reductions.Reduce do
   # Slow steps are worth taking if what they lead to would otherwise outweigh all that they read.
   defp cone(x, result, %{graph: graph} = scope) do
     quick = Cone.of(x, result, scope)
-
-    patient =
-      Cone.written_for_it(quick, graph) != [] and Cone.of(x, result, %{scope | patient?: true})
+    written = Cone.written_for_it(quick, graph)
+    patient = written != [] and Cone.of(x, result, %{scope | patient?: true})
 
     if patient && 4 * Cone.bytes(patient, graph) < Cone.bytes(quick, graph),
-      do: patient,
-      else: quick
+      do: {patient, Cone.written_for_it(patient, graph)},
+      else: {quick, written}
   end
 
   # How many terms of each result XLA takes more quickly, with its vectors across the results.
