@@ -27,7 +27,8 @@ defmodule EXLA.Direct.Steps do
   @per_step 200
   @halves [{:f, 16}, {:bf, 16}]
 
-  defguard is_number_type(type) when is_integer_type(type) or type in [{:f, 32}, {:f, 64}]
+  defguard is_number_type(type)
+           when (is_integer_type(type) and elem(type, 1) >= 8) or type in [{:f, 32}, {:f, 64}]
 
   @doc "A step on `operands` that adds `work` of its own."
   @spec new(NIF.step(), Typespec.type(), Typespec.shape(), [t()], non_neg_integer()) :: t()

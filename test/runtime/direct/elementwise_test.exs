@@ -113,6 +113,11 @@ defmodule EXLA.Direct.ElementwiseTest do
       assert direct(:as_type, Typespec.tensor(to, {2}), [x]) == nil
     end
 
+    for name <- [:add, :subtract, :multiply], type <- [{:u, 4}, {:s, 2}] do
+      x = buffer([1, 0, 1, 1], Typespec.tensor(type, {4}))
+      assert direct(name, x.typespec, [x, x]) == nil
+    end
+
     assert direct(:negate, f32({0}), [buffer([], f32({0}))]) == nil
   end
 end
