@@ -56,6 +56,27 @@ defmodule EXLA.NxCallbackTest do
     assert reports() == [input]
   end
 
+  defnp steady(x) do
+    {total, _x, _step} =
+      while {total = 0.0, x, step = 0}, step < 3 do
+        {watch(total + Nx.sum(x * x), :total), x, step + 1}
+      end
+
+    total
+  end
+
+  test "a hook stays in a loop from which a reduction is taken out" do
+    test = self()
+
+    total =
+      EXLA.jit_apply(&steady/1, [Nx.broadcast(1.0, {5000})],
+        hooks: %{total: &send(test, numbers(&1))}
+      )
+
+    assert numbers(total) == [15_000.0]
+    assert Process.info(self(), :messages) == {:messages, [[5000.0], [10_000.0], [15_000.0]]}
+  end
+
   defnp(printing(x), do: print_value(x + 1, label: "seen"))
 
   test "print_value prints for the caller" do

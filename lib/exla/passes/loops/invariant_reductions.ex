@@ -25,7 +25,9 @@ defmodule EXLA.Passes.Loops.InvariantReductions do
           do: result
 
     if steady != [] and Loop.steps(loop, graph) not in 0..1 do
-      before = Pass.inline(Graph.part(body, [], steady), [])
+      # A part keeps all effects, and those have to stay in the loop.
+      pure = %{body | operations: Enum.reject(body.operations, &Operation.effects?/1)}
+      before = Pass.inline(Graph.part(pure, [], steady), [])
       replaced = Map.new(Enum.zip_with(steady, before, &{&1.id, &2}))
       Pass.again(loop, regions: [condition, Pass.replace_in(body, replaced)])
     end
