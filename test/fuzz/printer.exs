@@ -58,8 +58,8 @@ defmodule EXLA.Fuzz.Printer do
     {i, initial} = {term(counter), Enum.zip_with(carried, state, &"#{term(&1)} = #{term(&2)}")}
 
     """
-    while {#{i} = #{term(first)}, limit = #{term(limit)}, {#{Enum.join(initial, ", ")}}}, Nx.#{comparison}(#{i}, limit) do
-      #{steps(inner)}{#{i} + #{stride}, limit, {#{list(inner.results)}}}
+    while {#{i} = #{term(first)}, #{i}_limit = #{term(limit)}, {#{Enum.join(initial, ", ")}}}, Nx.#{comparison}(#{i}, #{i}_limit) do
+      #{steps(inner)}{#{i} + #{stride}, #{i}_limit, {#{list(inner.results)}}}
     end\
     """
   end
