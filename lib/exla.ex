@@ -36,7 +36,8 @@ defmodule EXLA do
 
     * `:debug` - logs the time of each step, and why a function is compiled again, at the debug level
 
-    * `:debug_nans` - raises at the first operation that [makes a NaN](debugging.md#finding-a-nan)
+    * `:debug_nans` - raises at the first argument that holds a NaN, or the first operation that
+      [makes one](debugging.md#finding-a-nan)
 
   `:disabled_passes` is also a key of the [configuration](configuration.md), over which the option wins.
   A bad value raises an `ArgumentError`. Other libraries pass options of their own, so an unknown one
@@ -53,17 +54,17 @@ defmodule EXLA do
   @before_compile EXLA.UnknownCallbacks
 
   alias EXLA.Defn.{
+    Call,
     Compiler,
     Options,
     Profiler,
     Program,
     QuantizedArguments,
-    Runner,
     Sharding,
     Tracer
   }
 
-  alias EXLA.{Backend, DryRun, Target}
+  alias EXLA.{Backend, DryRun, Profile, Target}
 
   @doc """
   `Nx.Defn.jit/2` with this compiler.
@@ -130,7 +131,26 @@ defmodule EXLA do
   defdelegate quantize(container, format), to: Backend.Quantization, as: :run
 
   @doc """
-  Runs `fun`, and returns an `EXLA.Profile` of where the time went, which also holds its result.
+  Calls `fun` once, and returns an `EXLA.Profile` of all that EXLA has computed meanwhile, which also holds its result.
+
+      iex> x = Nx.iota({100, 100}, type: :f32, backend: EXLA.Backend)
+      iex> profile = EXLA.profile(fn -> x |> Nx.dot(x) |> Nx.shape() end)
+      iex> {profile.result, Enum.any?(profile.operations, &(&1.name == :dot))}
+      {{100, 100}, true}
+
+  That covers every process of the node, so it takes a serving, a training loop and eager code.
+  A compiled function is traced and compiled once more, the first time that it is profiled.
+  """
+  @spec profile((-> term())) :: Profile.t()
+  def profile(fun) when is_function(fun, 0), do: Profile.Recorder.record(fun)
+
+  def profile(other) do
+    raise ArgumentError,
+          "expected a function of no arguments, or else its arguments in a list, got: #{inspect(other)}"
+  end
+
+  @doc """
+  Compiles and runs `fun`, and returns an `EXLA.Profile` of where the time went, which also holds its result.
 
       iex> profile = EXLA.profile(&Nx.dot(&1, &1), [Nx.iota({100, 100}, type: :f32)])
       iex> Nx.shape(profile.result)
@@ -138,12 +158,19 @@ defmodule EXLA do
 
   It takes the options of `jit/2`, and as `:trace` the path of a file to write for Perfetto. The function is
   compiled afresh and run six times, with its hooks. No argument is donated.
+
+  `profile(fun, trace: path)` is `profile/1` with such a file.
   """
-  @spec profile(function(), [term()], keyword()) :: EXLA.Profile.t()
-  def profile(fun, args, opts \\ []) do
+  @spec profile(function(), [term()], keyword()) :: Profile.t()
+  def profile(fun, args, opts \\ [])
+
+  def profile(fun, [trace: path], []) when is_function(fun, 0),
+    do: tap(profile(fun), &Profile.write_trace(&1, path))
+
+  def profile(fun, args, opts) do
     {path, opts} = Keyword.pop(opts, :trace)
     profile = Tracer.with_trace(fun, args, opts, &Profiler.run/4)
-    if path, do: EXLA.Profile.write_trace(profile, path)
+    if path, do: Profile.write_trace(profile, path)
     profile
   end
 
@@ -271,25 +298,16 @@ defmodule EXLA do
   @impl true
   def __jit__(key, vars, trace, args_list, opts) do
     options = Options.new!(opts)
-    run_each(args_list, Compiler.fetch(key, vars, trace, options), {key, vars, trace}, options)
+    Call.run(args_list, Compiler.fetch(key, vars, trace, options), {key, vars, trace}, options)
   end
 
   @impl true
   def __compile__(key, vars, trace, opts) do
     options = Options.new!(opts)
     {program, _executable} = compiled = Compiler.fetch(key, vars, trace, options)
-    # Only a function that may have to be compiled again is kept alive.
-    source = if program.matrices != [], do: {key, vars, trace}
-    &run_each(&1, compiled, source, options)
+    source = Call.source(program, {key, vars, trace}, options)
+    &Call.run(&1, compiled, source, options)
   end
-
-  defp run_each([args | rest], compiled, source, options) do
-    {chosen, args} = QuantizedArguments.choose(compiled, source, args, options)
-    result = Runner.run(chosen, args, options)
-    [Backend.to_tensors(result) | run_each(rest, compiled, source, options)]
-  end
-
-  defp run_each([], _compiled, _source, _options), do: []
 
   @impl true
   def __shard_jit__(key, mesh, vars, trace, args_list, opts) do
@@ -297,10 +315,7 @@ defmodule EXLA do
     {vars, options} = Sharding.prepare(vars, mesh, opts[:input_shardings], options)
     Sharding.check_partitions!(args_list, options)
 
-    key
-    |> Compiler.fetch(vars, trace, options)
-    |> Runner.run_sharded(args_list, options)
-    |> Enum.map(&Backend.to_tensors/1)
+    Call.run_sharded(args_list, Compiler.fetch(key, vars, trace, options), options)
   end
 
   @impl true

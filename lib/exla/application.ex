@@ -13,7 +13,7 @@ defmodule EXLA.Application do
     EXLA.Executable.DiskCache.init()
     EXLA.Executable.CallbackDepth.init()
 
-    Supervisor.start_link([EXLA.Client.Registry, EXLA.Cache, EXLA.Reloads],
+    Supervisor.start_link([EXLA.Client.Registry, EXLA.Cache, EXLA.Reloads, EXLA.Profile.Recorder],
       strategy: :one_for_one,
       name: EXLA.Supervisor
     )

@@ -21,6 +21,7 @@ defmodule EXLA.Backend do
 
   alias EXLA.{Compat, DeviceBuffer, Placement, Pointer, Quantized, Remote, Settings, Tensors}
   alias EXLA.Backend.{Arguments, Eager, SmallBlocks}
+  alias EXLA.Defn.Nodes
   alias Nx.Tensor, as: T
 
   @enforce_keys [:buffer]
@@ -165,17 +166,25 @@ defmodule EXLA.Backend do
   @impl true
   def reduce(out, tensor, initial, opts, fun) do
     out = Tensors.template(out)
-    trace(fn [x, acc] -> Nx.Defn.Expr.reduce(out, x, acc, opts, fun) end, [tensor, initial])
+
+    trace(:reduce, fn [x, acc] -> Nx.Defn.Expr.reduce(out, x, acc, opts, fun) end, [
+      tensor,
+      initial
+    ])
   end
 
   @impl true
   def window_reduce(out, tensor, initial, window, opts, fun) do
     out = Tensors.template(out)
 
-    trace(fn [x, acc] -> Nx.Defn.Expr.window_reduce(out, x, acc, window, opts, fun) end, [
-      tensor,
-      initial
-    ])
+    trace(
+      :window_reduce,
+      fn [x, acc] -> Nx.Defn.Expr.window_reduce(out, x, acc, window, opts, fun) end,
+      [
+        tensor,
+        initial
+      ]
+    )
   end
 
   @impl true
@@ -184,10 +193,20 @@ defmodule EXLA.Backend do
     operands = operands(tensors)
 
     case SmallBlocks.run(block, out, args, operands) do
-      nil -> trace(&Nx.Defn.Expr.block(block, nil, &1 ++ opts, fun), tensors, operands)
+      nil ->
+        trace(
+          Nodes.block_name(block),
+          &Nx.Defn.Expr.block(block, nil, &1 ++ opts, fun),
+          tensors,
+          operands
+        )
+
       # Its constants must mix with the operands, whatever the default backend is.
-      :default -> Nx.with_default_backend(Nx.BinaryBackend, fn -> apply(fun, [block | args]) end)
-      buffers -> Tensors.fill(out, buffers, &with_buffer(Compat.not_donatable(&1), &2))
+      :default ->
+        Nx.with_default_backend(Nx.BinaryBackend, fn -> apply(fun, [block | args]) end)
+
+      buffers ->
+        Tensors.fill(out, buffers, &with_buffer(Compat.not_donatable(&1), &2))
     end
   end
 
@@ -211,10 +230,10 @@ defmodule EXLA.Backend do
   defp operands([first | rest]), do: [operands(first) | operands(rest)]
   defp operands(static), do: static
 
-  defp trace(fun, tensors), do: trace(fun, tensors, operands(tensors))
+  defp trace(name, fun, tensors), do: trace(name, fun, tensors, operands(tensors))
 
-  defp trace(fun, tensors, operands),
-    do: fun |> Eager.trace(Enum.map(tensors, &Tensors.template/1), operands) |> to_tensors()
+  defp trace(name, fun, tensors, operands),
+    do: to_tensors(Eager.trace(name, fun, Enum.map(tensors, &Tensors.template/1), operands))
 
   ## Taken for the compiler
 

@@ -9,7 +9,6 @@ defmodule EXLA.Fusion do
   alias EXLA.Fusion.{Call, Group, View}
   alias EXLA.{Graph, Pass}
   alias EXLA.Graph.Operation
-  alias EXLA.StableHLO.Builder
 
   @type plan :: (Operation.t(), Group.scope() -> Call.t() | nil | false)
 
@@ -17,15 +16,14 @@ defmodule EXLA.Fusion do
   @spec run(Graph.t(), Operation.name(), module(), plan()) :: Graph.t()
   def run(graph, seed, pass, plan) do
     calls = if seed in graph.names, do: calls(graph.body, false, graph, seed, plan), else: []
-    calls = Map.new(calls, fn {_source, call} = pair -> {Call.root(call).id, pair} end)
+    calls = Map.new(calls, &{Call.root(&1).id, &1})
     names = for {id, _call} <- calls, uniq: true, do: graph.producers[id].name
 
     # A view into another call's operations would keep them alive.
     outside = %{graph | producers: Map.drop(graph.producers, Map.keys(calls))}
 
     Pass.rewrite_each(graph, names, pass, fn %{results: [first | _]}, _graph ->
-      with {source, call} <- calls[first.id],
-           do: Builder.from(source, fn -> Call.emit(call, outside) end)
+      if call = calls[first.id], do: Call.emit(call, outside)
     end)
   end
 
@@ -51,7 +49,7 @@ defmodule EXLA.Fusion do
   defp claim(%{results: [result]} = seed, scope, plan) do
     if call = is_map_key(scope.free, result.id) && plan.(seed, scope) do
       taken = for %{results: [result]} <- call.replaces, do: result.id
-      {[{seed.source, call}], %{scope | free: Map.drop(scope.free, taken)}}
+      {[call], %{scope | free: Map.drop(scope.free, taken)}}
     else
       {[], scope}
     end

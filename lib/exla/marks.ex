@@ -3,21 +3,27 @@ defmodule EXLA.Marks do
   # Puts calls into a program that note the time, for a profile. The CPU plugin has no profiler.
   #
   # A mark waits for some values, and is charged with the time since the mark before. They stand
-  # only around the operations that XLA fuses with no other, so the program stays nearly as it was.
+  # only where XLA writes a value to memory anyway, so the program stays nearly as it was.
+  #
+  # XLA starts whatever is ready, and its time would go to whichever mark came next. So work also waits
+  # for the mark before it: our kernels take its token, and any other large work passes a gate.
 
-  alias EXLA.{Graph, Typespec}
-  alias EXLA.Graph.{Operation, Region, Work}
-  alias EXLA.StableHLO.{Builder, Kernels, Value}
+  alias EXLA.{Graph, Operations, Typespec}
+  alias EXLA.Graph.{Operation, Region, Source, Work}
+  alias EXLA.StableHLO.{Builder, Constants, Elementwise, Kernels, Value}
 
   @typedoc "What a mark has waited for, and the kernel of ours that computed it, if any did."
-  @type label :: {Operation.source() | nil, kernel :: String.t() | nil}
+  @type label :: {Source.t() | nil, kernel :: String.t() | nil}
 
-  @unfused EXLA.Operations.with_trait(:unfused)
+  @unfused Operations.with_trait(:unfused)
+  @costly Operations.with_trait(:costly)
   # Waiting for one of these would make XLA compute what it otherwise only looks through.
-  @views [:constant, :optimization_barrier | EXLA.Operations.with_trait(:moves)]
+  @views [:constant, :iota, :optimization_barrier | Operations.with_trait(:moves)]
 
   # A mark would take longer than a step of a loop whose operations are all smaller.
   @least_work 2000
+  # Less takes a few microseconds, and may share a row.
+  @least_alone 30_000
 
   @doc "The marked program, and the label of each mark. Mark 0 is the start, and has none."
   @spec insert(Graph.t()) :: {Graph.t(), %{pos_integer() => label()}}
@@ -26,27 +32,26 @@ defmodule EXLA.Marks do
     {Graph.new(body, next_id), labels}
   end
 
+  # Operations are `pending` until something needs them, and are then placed before their mark.
   defp region(region, labels, graph) do
     token = Builder.op(:after_all, [], Typespec.token())
-    token = if region == graph.body, do: call(0, [token]), else: token
+    [token, passed] = if region == graph.body, do: call(0, [token]), else: [token, nil]
 
     start = %{
       done: Enum.reverse(Builder.take_operations()),
       token: token,
+      passed: passed,
       labels: labels,
-      pending: %{}
+      pending: %{},
+      graph: graph
     }
 
-    state =
-      region.operations
-      |> Enum.reduce(start, &visit(&1, &2, graph))
-      |> settle(region.results, graph)
-
+    state = region.operations |> Enum.reduce(start, &visit/2) |> settle(region.results, true)
     {%{region | operations: Enum.reverse(state.done)}, state.labels}
   end
 
-  defp visit(%{name: name} = operation, state, graph) when name in @unfused do
-    state = settle(state, Operation.inputs(operation), graph)
+  defp visit(%{name: name} = operation, %{graph: graph} = state) when name in @unfused do
+    state = settle(state, Operation.inputs(operation), name in [:custom_call, :scatter, :sort])
 
     {regions, labels} =
       Enum.map_reduce(operation.regions, state.labels, fn inner, labels ->
@@ -55,60 +60,140 @@ defmodule EXLA.Marks do
           else: {inner, labels}
       end)
 
-    # Our kernels ignore a token, which has them take turns.
     kernel = Operation.kernel(operation)
-    operands = if kernel, do: operation.operands ++ [state.token], else: operation.operands
-    done = [%{operation | operands: operands, regions: regions} | state.done]
-    mark(%{state | done: done, labels: labels}, operation.results, {operation.source, kernel})
+    label = {Source.of(operation), kernel}
+    operation = %{operation | regions: regions}
+
+    operation =
+      cond do
+        kernel -> %{operation | operands: operation.operands ++ [state.token]}
+        name in [:while, :if, :custom_call] or not large?([operation], graph) -> operation
+        true -> gate(operation, state)
+      end
+
+    mark(add(%{state | labels: labels}, operation), operation.results, label)
   end
 
-  defp visit(operation, state, _graph) do
-    pending = Enum.into(operation.results, state.pending, &{&1.id, operation})
-    %{state | done: [operation | state.done], pending: pending}
+  defp visit(operation, state) do
+    state = %{state | pending: Enum.into(operation.results, state.pending, &{&1.id, operation})}
+
+    if Operation.effects?(operation) or
+         (operation.name in @costly and large?([operation], state.graph)),
+       do: settle(state, Enum.take(operation.results, 1), false),
+       else: state
   end
 
   defp small?(region, graph),
     do: Region.all?(region, &(&1.name in [:while, :if] or Work.of(&1, graph) < @least_work))
 
-  # Marks the fused work that leads to `values`, under the name of its largest operation.
-  defp settle(state, values, graph) do
-    {found, pending} = Enum.map_reduce(values, state.pending, &claim([&1], &2, []))
-    computed = for {value, [_ | _]} <- Enum.zip(values, found), do: value
-    state = %{state | pending: pending}
+  defp large?(operations, graph), do: Enum.any?(operations, &(Work.of(&1, graph) >= @least_alone))
 
-    case Enum.concat(found) do
-      [] ->
-        state
+  # Places and marks the fused work that leads to `values`. If they are `stored?`, to move one is work too.
+  defp settle(state, values, stored?) do
+    {groups, pending} =
+      Enum.map_reduce(values, state.pending, fn value, pending ->
+        {operations, pending} = claim(value, {[], pending})
+        work = Enum.reject(operations, &(&1.name in @views)) ++ copy(operations, stored?)
+        {%{values: [value], operations: Enum.reverse(operations), work: work}, pending}
+      end)
 
-      operations ->
-        mark(state, computed, {Enum.max_by(operations, &Work.of(&1, graph)).source, nil})
+    groups
+    |> Enum.chunk_by(&(large?(&1.work, state.graph) && &1.values))
+    |> Enum.reduce(%{state | pending: pending}, &place/2)
+  end
+
+  defp copy([%{name: :reshape} | earlier], true), do: copy(earlier, true)
+
+  defp copy([%{name: name} = last | _], true) when name in [:transpose, :broadcast_in_dim],
+    do: [last]
+
+  defp copy(_operations, _stored?), do: []
+
+  defp claim(%Value{id: id}, {found, pending}) do
+    case pending do
+      %{^id => operation} ->
+        pending = Map.drop(pending, Enum.map(operation.results, & &1.id))
+        {found, pending} = Enum.reduce(Operation.inputs(operation), {found, pending}, &claim/2)
+        {[operation | found], pending}
+
+      %{} ->
+        {found, pending}
     end
   end
 
-  defp claim([], pending, found), do: {found, pending}
+  defp place(groups, %{graph: graph} = state) do
+    work = Enum.flat_map(groups, & &1.work)
+    gated = if large?(work, graph), do: MapSet.new(work, & &1.results), else: MapSet.new()
 
-  defp claim([%Value{id: id} | rest], pending, found) do
-    case Map.pop(pending, id) do
-      {nil, pending} ->
-        claim(rest, pending, found)
+    {state, _behind} =
+      for group <- groups, operation <- group.operations, reduce: {state, MapSet.new()} do
+        {state, behind} ->
+          behind? = Enum.any?(operation.operands, &(&1 in behind))
+          placed = if operation.results in gated and not behind?, do: gate(operation, state)
 
-      {%{name: name} = view, pending} when name in @views ->
-        claim(view.operands ++ rest, pending, found)
+          behind =
+            if behind? or placed not in [nil, operation],
+              do: Enum.into(operation.results, behind),
+              else: behind
 
-      {operation, pending} ->
-        claim(operation.operands ++ rest, pending, [operation | found])
+          {add(state, placed || operation), behind}
+      end
+
+    computed = for %{work: [_ | _], values: [value]} <- groups, do: value
+    if work == [], do: state, else: mark(state, computed, {Source.heaviest(work, graph), nil})
+  end
+
+  # A mark's result is always true. XLA fuses a `select` on it, and so has to wait for it.
+  defp gate(operation, %{passed: nil}), do: operation
+
+  defp gate(%{operands: operands} = operation, %{passed: passed, graph: graph}) do
+    gates =
+      for {%{typespec: %{type: {_, bits}}}, _index} = gate <- Enum.with_index(operands),
+          bits >= 8,
+          do: gate
+
+    cheapest = fn {x, _index} -> {Graph.constant?(graph, x), Value.size(x)} end
+
+    case Enum.min_by(gates, cheapest, fn -> nil end) do
+      nil ->
+        operation
+
+      {x, index} ->
+        %{
+          operation
+          | operands:
+              List.replace_at(operands, index, Elementwise.select(passed, x, unlike(x, graph)))
+        }
     end
   end
+
+  # A choice between equals would be dropped.
+  defp unlike(x, graph) do
+    case {Value.type(x), Graph.splat(graph, x)} do
+      {{:pred, _bits} = type, truth} -> Constants.constant(truth == false, type)
+      {type, number} -> Constants.constant(if(number == 0, do: 1, else: 0), type)
+    end
+  end
+
+  defp add(state, operation),
+    do: %{state | done: [operation | Enum.reverse(Builder.take_operations(), state.done)]}
 
   defp mark(state, values, label) do
     number = map_size(state.labels) + 1
-    token = call(number, values ++ [state.token])
+    [token, passed] = call(number, values ++ [state.token])
     done = Enum.reverse(Builder.take_operations(), state.done)
-    %{state | done: done, token: token, labels: Map.put(state.labels, number, label)}
+
+    %{
+      state
+      | done: done,
+        token: token,
+        passed: passed,
+        labels: Map.put(state.labels, number, label)
+    }
   end
 
   defp call(number, operands) do
-    opts = [config: [mark: number], side_effect: true]
-    hd(Kernels.runtime("exla_mark", operands, [Typespec.token()], opts))
+    results = [Typespec.token(), Typespec.tensor({:pred, 8}, {})]
+    Kernels.runtime("exla_mark", operands, results, config: [mark: number], side_effect: true)
   end
 end

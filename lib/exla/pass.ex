@@ -7,7 +7,7 @@ defmodule EXLA.Pass do
   # place of the results, which it builds as any program is built.
 
   alias EXLA.Graph
-  alias EXLA.Graph.{Operation, Region}
+  alias EXLA.Graph.{Operation, Region, Source}
   alias EXLA.StableHLO.{Builder, Value}
 
   @typedoc """
@@ -85,11 +85,22 @@ defmodule EXLA.Pass do
 
     if pairs = operation.name in context.names && ask(operation, context) do
       {old, new} = Enum.unzip(pairs)
-      added = Enum.map(Builder.take_operations(), &replace_within(&1, replaced))
+      added = credit(Builder.take_operations(), operation, pairs, context.graph)
+      added = Enum.map(added, &replace_within(&1, replaced))
       {Enum.reverse(added, done), bind(replaced, old, replace(new, replaced))}
     else
       {[replace_operands(operation, replaced) | done], replaced}
     end
+  end
+
+  # In a profile, a fused call has the name of its heaviest part, which is seldom its last.
+  defp credit(added, %{source: nil}, _pairs, _graph), do: added
+
+  defp credit(added, %{source: last}, pairs, graph) do
+    {old, new} = Enum.unzip(pairs)
+    inputs = new ++ Enum.flat_map(added, &Operation.inputs/1)
+    source = old |> Source.replaced(inputs, graph) |> Source.heaviest(graph)
+    for new <- added, do: if(new.source == last, do: %{new | source: source}, else: new)
   end
 
   defp visit_regions(%{regions: []} = operation, replaced, _context), do: {operation, replaced}

@@ -86,6 +86,13 @@ defmodule EXLA.Placement do
 
   def input!(%BinaryBuffer{} = buffer, _place), do: buffer
 
+  @doc "As `input!/2`, and a binary is placed there too."
+  @spec on_device!(Executable.input(), t()) :: DeviceBuffer.t()
+  def on_device!(%BinaryBuffer{data: data, typespec: typespec}, {client, device_id}),
+    do: DeviceBuffer.place_on_device(data, typespec, client, device_id)
+
+  def on_device!(buffer, place), do: input!(buffer, place)
+
   @spec at?(DeviceBuffer.t(), t()) :: boolean()
   def at?(%DeviceBuffer{ref: ref, client_name: name, device_id: id}, {%{name: name}, id}),
     do: node(ref) == node()

@@ -1,16 +1,24 @@
 defmodule EXLA.Profile do
   @moduledoc """
-  Where the time of one call went. `EXLA.profile/3` returns it, and it inspects as a table.
+  Where the time went. `EXLA.profile/1` and `EXLA.profile/3` return it, and it inspects as tables,
+  whose length `inspect/2` takes as its `:limit`. See [Debugging](debugging.md#profiling).
 
-  Times are in microseconds. `:operations` has the costliest first, with those of one name and the
-  same shapes added up. `:events` has each in its turn, up to 100,000 of them. `:peak_memory` is the
-  bytes of the run's arguments, results and temporaries. See [Debugging](debugging.md#profiling).
+  Times are in microseconds, and lists have the costliest first.
+
+    * `:operations` adds up those of one name and the same shapes
+    * `:layers` adds up those of one layer of a model
+    * `:steps` and `:events` have each step and each operation in its turn, up to 100,000 of either
+    * `:peak_memory` is the bytes of a run's arguments, results and temporaries, at the most
+    * `:elapsed` is the whole time of `EXLA.profile/1`, less that of preparing programs for it
   """
 
+  alias EXLA.Profile.{Table, Trace}
   alias EXLA.Typespec
 
-  @enforce_keys ~w(result tracing compiling transfers running peak_memory operations events)a
-  defstruct @enforce_keys
+  @steps [:tracing, :compiling, :transfers, :running]
+
+  @enforce_keys @steps ++ ~w(result peak_memory operations layers steps events)a
+  defstruct @enforce_keys ++ [:elapsed]
 
   @typedoc "An operation of Nx. `:kernel` names the one of EXLA's that computed it, if any did."
   @type operation :: %{
@@ -20,20 +28,50 @@ defmodule EXLA.Profile do
           :kernel => String.t() | nil,
           :time => float(),
           optional(:count) => pos_integer(),
-          optional(:start) => float()
+          optional(:layer) => String.t() | nil,
+          optional(:start) => float(),
+          optional(:process) => pid()
         }
+  @typedoc "`:operation` is the name of the costliest in it. What is in no layer has the `:name` `nil`."
+  @type layer :: %{name: String.t() | nil, time: float(), count: pos_integer(), operation: atom()}
+  @type step :: %{name: atom(), start: number(), time: number(), process: pid()}
   @type t :: %__MODULE__{
           result: term(),
           tracing: non_neg_integer(),
           compiling: non_neg_integer(),
           transfers: non_neg_integer(),
           running: non_neg_integer(),
+          elapsed: non_neg_integer() | nil,
           peak_memory: non_neg_integer(),
           operations: [operation()],
+          layers: [layer()],
+          steps: [step()],
           events: [operation()]
         }
 
-  @shown 12
+  @doc false
+  @spec new(keyword(), [operation()]) :: t()
+  def new(fields, totals) do
+    operations = add_up(totals, &Map.take(&1, [:name, :operands, :results, :kernel]))
+
+    layers =
+      for {name, own} <- Enum.group_by(totals, & &1.layer) do
+        [%{name: costliest} | _] = add_up(own, &Map.take(&1, [:name]))
+        sum(%{name: name, operation: costliest}, own)
+      end
+
+    struct!(__MODULE__, [operations: operations, layers: by_time(layers)] ++ fields)
+  end
+
+  defp add_up(totals, key),
+    do: by_time(for {row, own} <- Enum.group_by(totals, key), do: sum(row, own))
+
+  defp sum(row, parts) do
+    total = fn field -> Enum.sum(Enum.map(parts, &Map.fetch!(&1, field))) end
+    Map.merge(row, %{count: total.(:count), time: total.(:time)})
+  end
+
+  defp by_time(rows), do: Enum.sort_by(rows, & &1.time, :desc)
 
   @doc ~S"""
   Writes the steps and the operations to a file that Perfetto opens, in Chrome's trace format.
@@ -44,93 +82,14 @@ defmodule EXLA.Profile do
       {true, :ok}
   """
   @spec write_trace(t(), Path.t()) :: :ok
-  def write_trace(%__MODULE__{} = profile, path) do
-    {steps, run_start} =
-      Enum.map_reduce([:tracing, :compiling, :transfers], 0, fn step, start ->
-        {event(step, start, Map.fetch!(profile, step), ""), start + Map.fetch!(profile, step)}
-      end)
-
-    operations =
-      for op <- profile.events, do: event(op.name, run_start + op.start, op.time, shapes(op))
-
-    run = event(:running, run_start, max(profile.running, ceil(total(profile)) + 1), "")
-
-    File.write!(path, [
-      ~s({"traceEvents":[\n),
-      Enum.intersperse(steps ++ [run | operations], ",\n"),
-      "\n]}\n"
-    ])
-  end
-
-  defp event(name, start, time, shapes) do
-    ~s({"name":"#{name}","ph":"X","pid":1,"tid":1,"ts":#{decimal(start, 3)},) <>
-      ~s("dur":#{decimal(time, 3)},"args":{"shapes":"#{shapes}"}})
-  end
-
-  @doc false
-  @spec table(t()) :: String.t()
-  def table(%__MODULE__{} = profile) do
-    steps =
-      for step <- [:tracing, :compiling, :transfers, :running],
-          do: ["#{step}", duration(Map.fetch!(profile, step))]
-
-    memory = ["peak memory", "#{decimal(profile.peak_memory / 1024 ** 2, 2)} MiB"]
-    Enum.join([columns(steps ++ [memory], 2) | operations(profile)], "\n\n")
-  end
-
-  defp operations(%{operations: []}), do: []
-
-  defp operations(profile) do
-    {shown, others} = Enum.split(profile.operations, @shown)
-    total = total(profile)
-    row = &[&1, duration(&2), "#{decimal(100 * &2 / max(total, 0.001), 1)}%" | &3]
-    rows = for op <- shown, do: row.(name(op), op.time, ["#{op.count}", shapes(op)])
-
-    rest =
-      for [_ | _] <- [others],
-          do: row.("#{length(others)} others", total(%{operations: others}), [])
-
-    [
-      columns([~w(operation time share calls shapes) | rows ++ rest], 4),
-      "The operations add up to #{duration(total)}, " <>
-        "which is #{decimal(total / max(profile.running, 1), 2)} times an ordinary run."
-    ]
-  end
-
-  defp total(%{operations: operations}), do: Enum.sum(Enum.map(operations, & &1.time))
-
-  defp name(%{name: name, kernel: nil}), do: "#{name}"
-  defp name(%{name: name, kernel: kernel}), do: "#{name} (#{kernel})"
-
-  defp shapes(%{operands: operands, results: results}) do
-    {shown, more} = Enum.split(operands, 3)
-    operands = Enum.join(if(more == [], do: shown, else: shown ++ ["..."]), ", ")
-    Enum.join(Enum.reject([operands, Enum.join(results, ", ")], &(&1 == "")), " -> ")
-  end
-
-  # The first column is aligned on the left, and the others up to `aligned` on the right.
-  defp columns(rows, aligned) do
-    width = fn index -> Enum.max(for row <- rows, do: String.length(Enum.at(row, index, ""))) end
-
-    Enum.map_join(rows, "\n", fn row ->
-      row
-      |> Enum.with_index(fn
-        cell, 0 -> String.pad_trailing(cell, width.(0))
-        cell, index when index < aligned -> String.pad_leading(cell, width.(index))
-        cell, _index -> cell
-      end)
-      |> Enum.join("  ")
-    end)
-  end
-
-  defp duration(microseconds) when microseconds < 1000, do: "#{decimal(microseconds, 1)} µs"
-  defp duration(microseconds), do: "#{decimal(microseconds / 1000, 1)} ms"
-
-  defp decimal(number, decimals), do: :erlang.float_to_binary(number / 1, decimals: decimals)
+  def write_trace(%__MODULE__{} = profile, path),
+    do: File.write!(path, Trace.json(profile.steps, profile.events))
 
   defimpl Inspect do
     @spec inspect(EXLA.Profile.t(), Inspect.Opts.t()) :: String.t()
-    def inspect(profile, _opts),
-      do: "#EXLA.Profile<\n#{String.replace(EXLA.Profile.table(profile), ~r/^(?=.)/m, "  ")}\n>"
+    def inspect(profile, opts) do
+      limit = if opts.limit != %Inspect.Opts{}.limit, do: opts.limit
+      "#EXLA.Profile<\n#{String.replace(Table.text(profile, limit), ~r/^(?=.)/m, "  ")}\n>"
+    end
   end
 end

@@ -39,7 +39,7 @@ fn is_going(call: &Call) -> Result<bool> {
     Ok(Run::find(call.launch_id()?).is_some_and(|run| !run.is_abandoned()))
 }
 
-/// Notes the time at which its operands were ready.
+/// Notes the time at which its operands were ready. It gives a truth, for later work to wait for.
 struct Mark;
 
 impl Handler for Mark {
@@ -48,6 +48,8 @@ impl Handler for Mark {
     fn call(call: &Call) -> Result<()> {
         let run = Run::find(call.launch_id()?).ok_or_else(Run::cancelled)?;
         run.timeline.lock().pass(call.integer("mark")?);
+        let (_waited_for, [passed]) = call.all_host_buffers()?;
+        passed.bytes.fill(1);
         Ok(())
     }
 }

@@ -8,6 +8,34 @@ defmodule EXLA.Libraries.AxonTest do
   @moduletag :axon
   @moduletag :capture_log
 
+  describe "a loop" do
+    defp train(rows, opts) do
+      batches = for row <- rows, do: {Nx.f32([row]), Nx.f32([[1]])}
+
+      Axon.input("x")
+      |> Axon.layer_norm(name: "first")
+      |> Axon.dense(4, name: "hidden")
+      |> Axon.layer_norm(name: "second")
+      |> Axon.dense(1, name: "out")
+      |> Axon.Loop.trainer(:mean_squared_error, :sgd, log: 0, seed: 1)
+      |> Axon.Loop.run(batches, Axon.ModelState.empty(), [compiler: EXLA] ++ opts)
+    end
+
+    test "with debug_nans raises for a NaN in its data" do
+      assert_raise RuntimeError, ~r/^elem\(arg1, 0\) holds a NaN.* at \[0, 1\]/, fn ->
+        train([[1, 2], [3, :nan]], debug_nans: true)
+      end
+    end
+
+    test "with debug_nans names the layer that makes one" do
+      assert_raise RuntimeError,
+                   ~r/:layer_norm, near arg3.model_state.data\["first"\].*came first/s,
+                   fn ->
+                     train([[1, 2], [3, :infinity]], debug_nans: true)
+                   end
+    end
+  end
+
   describe "ten steps of training end with PyTorch's parameters for" do
     test "a perceptron, with Adam" do
       Axon.input("x")

@@ -1,10 +1,11 @@
 defmodule EXLA.Libraries.BumblebeeTest do
-  use EXLA.LibraryCase, async: true
+  # A profile would have the runs of other tests take its marks.
+  use EXLA.LibraryCase, async: false
 
   alias EXLA.Test.Pretrained
 
   @compile {:no_warn_undefined,
-            [Bumblebee, Bumblebee.Text, Bumblebee.Vision, Jason, Nx, Nx.Serving]}
+            [Bumblebee, EXLA, Bumblebee.Text, Bumblebee.Vision, Jason, Nx, Nx.Serving]}
   @moduletag :bumblebee
 
   test "a serving in a process embeds padded sentences as ONNX Runtime does", %{test: name} do
@@ -73,11 +74,38 @@ defmodule EXLA.Libraries.BumblebeeTest do
     end
   end
 
-  defp generation(opts, settings \\ []) do
+  test "a profile of a running serving has its layers, and the same text", %{test: name} do
+    %{"prompts" => [prompt | _], "completions" => [completion | _]} = recorded(:smollm)
+    serving = generation(stream: true, compile: [batch_size: 1, sequence_length: 16])
+    start_supervised!({Nx.Serving, serving: serving, name: name})
+
+    profile = EXLA.profile(fn -> Enum.join(Nx.Serving.batched_run(name, prompt)) end)
+    assert profile.result == completion
+
+    assert %{operation: :dot} =
+             Enum.find(profile.layers, &(&1.name == "decoder.blocks.29.ffn.output"))
+  end
+
+  test "debug_nans changes no text, and names the layer of a NaN in generation" do
+    %{"prompts" => [prompt | _], "completions" => [completion | _]} = recorded(:smollm)
+    opts = [defn_options: [compiler: EXLA, debug_nans: true]]
+    assert %{results: [%{text: ^completion}]} = Nx.Serving.run(generation(opts), prompt)
+
+    model = Pretrained.load(:smollm)
+
+    model =
+      update_in(model.params.data["decoder.blocks.7.output_norm"]["weight"], &Nx.divide(&1, 0))
+
+    assert_raise RuntimeError,
+                 ~r/^dot made a NaN.*:dense, near .*blocks.7.ffn.*first: arg1.data\["decoder.blocks.7.output_norm"\]\["weight"\] holds it/s,
+                 fn -> Nx.Serving.run(generation(opts, [], model), prompt) end
+  end
+
+  defp generation(opts, settings \\ [], model \\ Pretrained.load(:smollm)) do
     {:ok, tokenizer} = Bumblebee.load_tokenizer(Pretrained.repository(:smollm))
     {:ok, config} = Bumblebee.load_generation_config(Pretrained.repository(:smollm))
     config = Bumblebee.configure(config, [max_new_tokens: 12] ++ settings)
-    opts = [defn_options: [compiler: EXLA]] ++ opts
-    Bumblebee.Text.generation(Pretrained.load(:smollm), tokenizer, config, opts)
+    opts = Keyword.put_new(opts, :defn_options, compiler: EXLA)
+    Bumblebee.Text.generation(model, tokenizer, config, opts)
   end
 end

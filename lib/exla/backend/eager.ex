@@ -5,7 +5,8 @@ defmodule EXLA.Backend.Eager do
   alias EXLA.{Cache, DeviceBuffer, Direct, Executable, Ops, Placement, Typespec}
   alias EXLA.Backend.Arguments
   alias EXLA.Client.Plugin
-  alias EXLA.Defn.{Compiler, Options, Program, Runner, Tracer}
+  alias EXLA.Defn.{Compiler, Options, Profiler, Program, Runner, Tracer}
+  alias EXLA.Profile.Recorder
   alias Nx.Tensor, as: T
 
   # XLA's time to compile a join grows faster than the number of its operands.
@@ -22,8 +23,23 @@ defmodule EXLA.Backend.Eager do
 
   @doc "The result of an operation, if it is to be had without compiling."
   @spec direct(atom(), Typespec.t(), Arguments.t(), Placement.t()) :: DeviceBuffer.t() | nil
-  def direct(name, out, args, {client, _device_id} = place),
-    do: if(Direct.enabled?(client), do: Direct.run(name, out, args, place))
+  def direct(name, out, args, {client, _device_id} = place) do
+    cond do
+      not Direct.enabled?(client) ->
+        nil
+
+      Recorder.on?() ->
+        profile(name, out, args, "direct", fn -> Direct.run(name, out, args, place) end)
+
+      true ->
+        Direct.run(name, out, args, place)
+    end
+  end
+
+  defp profile(name, out, args, kernel, run) do
+    operands = Enum.map(elem(Arguments.split(args), 1), & &1.typespec)
+    Profiler.eager(%{name: name, operands: operands, results: [out], kernel: kernel}, run)
+  end
 
   defp compiled({backend, name} = operation, out, [parts, axis], place)
        when name in [:concatenate, :stack] and length(parts) > @most_joined do
@@ -54,13 +70,26 @@ defmodule EXLA.Backend.Eager do
     key = {name, setup, out.type, out.shape, pattern}
     {_status, executable} = Cache.fetch(key, compile, &Executable.footprint/1)
 
-    [[buffer]] = Executable.run(%{executable | client: client}, [inputs], device_id: device_id)
+    executable = %{executable | client: client}
+
+    [[buffer]] =
+      if Recorder.on?() do
+        run = fn ->
+          Executable.await(Executable.run_async(executable, [inputs], device_id: device_id))
+        end
+
+        profile(name, out, args, "eager", run)
+      else
+        Executable.run(executable, [inputs], device_id: device_id)
+      end
+
     buffer
   end
 
   @doc "Runs an operation that holds a function, and so has to be traced the first time."
-  @spec trace(([T.t()] -> Nx.Container.t()), [T.t()], [Executable.input()]) :: Runner.result()
-  def trace(fun, templates, operands) do
+  @spec trace(atom(), ([T.t()] -> Nx.Container.t()), [T.t()], [Executable.input()]) ::
+          Runner.result()
+  def trace(name, fun, templates, operands) do
     {client, device_id} = Placement.choose(operands)
     options = Options.defaults!(client, device_id)
 
@@ -73,7 +102,14 @@ defmodule EXLA.Backend.Eager do
         Tracer.with_trace(&fun.(Tuple.to_list(&1)), [List.to_tuple(templates)], [], build)
       end)
 
-    Runner.run(compiled, Enum.map(operands, &fn -> &1 end), options)
+    arguments = Enum.map(operands, &fn -> &1 end)
+
+    if Recorder.on?() do
+      label = %{name: name, operands: Enum.map(operands, & &1.typespec), kernel: "eager"}
+      Profiler.whole(compiled, label, &Runner.run(compiled, arguments, options, &1))
+    else
+      Runner.run(compiled, arguments, options)
+    end
   end
 
   defp compile({backend, name}, out, pattern, inputs, {client, device_id}) do

@@ -3,7 +3,7 @@ defmodule EXLA.Defn.Callback do
   # What a compiled function asks of the host. It is cached with the program, so it holds
   # templates and no expressions. The hooks and the arguments of a run are bound to it later.
 
-  alias EXLA.{BinaryBuffer, Compat, Tensors}
+  alias EXLA.{BinaryBuffer, Compat, DeviceBuffer, Tensors}
   alias EXLA.Defn.{Nans, Nodes}
   alias Nx.Defn.{Composite, Expr}
   alias Nx.Tensor, as: T
@@ -42,11 +42,15 @@ defmodule EXLA.Defn.Callback do
     end
   end
 
-  def bind(:nan, _args, _hooks), do: &Nans.report/1
+  def bind(:nan, _args, _hooks), do: &Nans.alarm/1
 
   def bind({:input, index}, args, _hooks) do
     arg = elem(args, index)
-    fn [] -> [Tensors.operand(arg.())] end
+
+    fn [] ->
+      with %DeviceBuffer{typespec: typespec} = buffer <- Tensors.operand(arg.()),
+           do: BinaryBuffer.from_binary(DeviceBuffer.read(buffer), typespec)
+    end
   end
 
   defp tensors(template, operands), do: Tensors.fill(template, operands, &Tensors.with_binary/2)

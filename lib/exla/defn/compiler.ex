@@ -14,6 +14,9 @@ defmodule EXLA.Defn.Compiler do
   @typedoc "A program without its text, and its executable."
   @type compiled :: {Program.t(), Executable.t()}
 
+  @typedoc "The key, the variables and the tracing function that Nx gave the compiler."
+  @type source :: {term(), [Nx.Container.t()], function()}
+
   @spec fetch(term(), [Nx.Container.t()], function(), Options.t()) :: compiled()
   def fetch(key, vars, trace, %{cache: cache, debug: debug?} = options) do
     start = debug? && now()
@@ -54,6 +57,22 @@ defmodule EXLA.Defn.Compiler do
     end
   end
 
+  @doc "The function of a program once more, for the `:quantized` or the `:profile` of these options."
+  @spec variant(compiled(), source(), Options.t()) :: compiled()
+  def variant({program, executable}, {key, vars, trace}, options) do
+    cache =
+      cond do
+        not is_binary(options.cache) -> options.cache
+        options.profile -> true
+        true -> options.cache <> ".quantized"
+      end
+
+    options = %{options | client: Executable.local(executable).client, cache: cache}
+    compile = fn -> build(key, options, fn -> Program.build(vars, trace, options) end) end
+    variant = {:variant, program.id, options.quantized, options.profile}
+    elem(Cache.fetch(variant, compile, &weigh/1), 1)
+  end
+
   defp weigh({_program, executable}), do: Executable.footprint(executable)
 
   @spec cached?(term(), [Nx.Container.t()], Options.t()) :: boolean()
@@ -83,7 +102,8 @@ defmodule EXLA.Defn.Compiler do
       total_time: eval_time + compile_time
     }
 
-    :telemetry.execute([:exla, :compilation], times, %{key: key})
+    # A profile must not count what it causes itself.
+    unless options.profile, do: :telemetry.execute([:exla, :compilation], times, %{key: key})
 
     executable = %{executable | mesh: options.mesh, input_shardings: options.input_shardings}
     captured = Captured.settle(program.captured, {options.client, options.device_id})

@@ -5,7 +5,7 @@ defmodule EXLA.Defn.Lowering do
   import EXLA.Compat, only: [is_hook: 1]
 
   alias EXLA.{Compat, Ops, Tensors}
-  alias EXLA.Defn.{Blocks, LoopGradient, Nans, Nodes, Options, Plan}
+  alias EXLA.Defn.{Blocks, Layers, LoopGradient, Nans, Nodes, Options, Plan}
   alias EXLA.Ops.Types
   alias EXLA.StableHLO, as: HLO
   alias EXLA.StableHLO.{Builder, Value}
@@ -15,28 +15,23 @@ defmodule EXLA.Defn.Lowering do
   @typedoc "An input is a parameter of the program, or is asked for by name where it is first needed."
   @type input :: Value.t() | {:callback, String.t()}
 
-  @doc """
-  Returns the values of the plan's results, given its inputs by position. By the ids of their nodes, it
-  also takes the names of its callbacks, and the values that stand for tensors.
+  @typedoc """
+  The inputs by their positions. The others are by the ids of nodes: the names
+  of callbacks, the values that stand for tensors, and the layers for a profile.
   """
-  @spec run(
-          Plan.t(),
-          %{non_neg_integer() => input()},
-          %{reference() => String.t()},
-          %{reference() => Value.t()},
-          Options.t()
-        ) ::
-          [Value.t()]
-  def run(plan, inputs, callbacks, tensors, options) do
-    body(%{
-      plan: plan,
-      inputs: inputs,
-      parameters: inputs,
-      callbacks: callbacks,
-      scope: [],
-      values: tensors,
-      options: options
-    })
+  @type given :: %{
+          inputs: %{non_neg_integer() => input()},
+          callbacks: %{reference() => String.t()},
+          values: %{reference() => Value.t()},
+          layers: %{reference() => Layers.t()}
+        }
+
+  @doc "Returns the values of the plan's results."
+  @spec run(Plan.t(), given(), Options.t()) :: [Value.t()]
+  def run(plan, given, options) do
+    watch = if options.debug_nans, do: %Nans{}
+    state = %{plan: plan, parameters: given.inputs, scope: [], watch: watch, options: options}
+    body(Map.merge(given, state))
   end
 
   defp body(state), do: state |> steps() |> values(state.plan.results)
@@ -58,25 +53,40 @@ defmodule EXLA.Defn.Lowering do
         state
 
       %T{data: %Expr{id: id, op: op, args: args}} = node, state ->
-        put_in(state.values[id], observed(op, args, node, state))
+        state = watch(state, node)
+
+        put_in(
+          state.values[id],
+          Builder.from(source(node, state), fn -> lower(op, args, node, state) end)
+        )
     end)
+    |> settle()
   end
 
-  defp observed(op, args, node, %{options: %{profile: false, debug_nans: false}} = state),
-    do: lower(op, args, node, state)
+  defp source(_node, %{options: %{profile: false}}), do: nil
 
-  defp observed(op, args, node, state) do
-    name = Nodes.name(node)
-    operands = List.flatten(values(state, Nodes.operands(node)))
-    results = if match?({:tuple, _size}, node.type), do: [], else: [Tensors.typespec(node)]
-    source = if state.options.profile, do: {name, Enum.map(operands, & &1.typespec), results}
-    lowered = Builder.from(source, fn -> lower(op, args, node, state) end)
-
-    if state.options.debug_nans and operands != [],
-      do: Nans.check(name, operands, List.wrap(lowered))
-
-    lowered
+  defp source(node, state) do
+    %{
+      name: Nodes.name(node),
+      operands: Enum.map(Nodes.operands(node), &Tensors.typespec/1),
+      results: if(match?({:tuple, _size}, node.type), do: [], else: [Tensors.typespec(node)]),
+      layer: with(%Layers{name: name} <- state.layers[node.data.id], do: name)
+    }
   end
+
+  defp watch(%{watch: nil} = state, _node), do: state
+
+  defp watch(state, %T{data: %Expr{id: id, op: op}} = node) do
+    calls? = is_map_key(state.callbacks, id)
+    suspects = if is_hook(op) and not calls?, do: [], else: Nans.suspects(node)
+    state = %{state | watch: Nans.check(state.watch, values(state, suspects))}
+
+    # A NaN must not reach Elixir, or keep a loop from ending.
+    if calls? or op in [:while, :cond], do: settle(state), else: state
+  end
+
+  defp settle(%{watch: nil} = state), do: state
+  defp settle(state), do: %{state | watch: Nans.settle(state.watch)}
 
   defp value(_state, %T{data: %Expr{op: :constant, args: [number]}} = node) do
     scalar = with %Complex{re: re, im: im} <- number, do: {re, im}
@@ -115,6 +125,8 @@ defmodule EXLA.Defn.Lowering do
 
   defp lower(:while, [initial | _], node, state) do
     [condition | steps] = state.plan.bodies[node.data.id]
+    # A callback in a loop would make the time of its gradient quadratic.
+    state = if state.plan.gradient?, do: %{state | watch: nil}, else: state
     initial = values(state, Nodes.leaves(initial))
     types = Enum.map(initial, &Value.type/1)
     restore = &Enum.zip_with(&1, types, fn value, type -> Types.cast(value, type) end)
@@ -140,7 +152,7 @@ defmodule EXLA.Defn.Lowering do
     operands = values(state, Enum.take_while(inputs, &(not is_list(&1))))
 
     # A block may make a NaN and discard it, so it is checked as a whole.
-    inner = put_in(state.options.debug_nans, false)
+    inner = %{state | watch: nil}
     pack(Blocks.lower(node, operands, state.options) || body(plan, operands, inner), node)
   end
 
@@ -171,9 +183,7 @@ defmodule EXLA.Defn.Lowering do
   defp operand(%T{data: %Expr{op: :fun}}, node, state) do
     [plan] = state.plan.bodies[node.data.id]
 
-    &hd(
-      body(plan, [&1, &2], %{state | values: %{}, options: %{state.options | debug_nans: false}})
-    )
+    &hd(body(plan, [&1, &2], %{state | values: %{}, watch: nil}))
   end
 
   defp operand(%T{} = operand, _node, state), do: value(state, operand)

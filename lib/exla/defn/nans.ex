@@ -1,87 +1,84 @@
 defmodule EXLA.Defn.Nans do
   @moduledoc false
-  # The option `:debug_nans`. After each operation, a branch calls back if that has made a NaN.
-  # Callbacks happen in the program's order, so the first such operation is the one that raises.
+  # The option `:debug_nans`, as far as a program has it.
+  #
+  # To check each operation would keep them all from being fused, and a model from compiling. But a NaN
+  # spreads, so it is enough to look where one can vanish, and at the results. Only if one is seen
+  # there does `EXLA.Defn.Nans.Search` find out where it came from.
 
-  alias EXLA.{BinaryBuffer, Ops, Tensors, Typespec}
+  import EXLA.Compat, only: [is_hook: 1]
+
+  alias EXLA.Compat
+  alias EXLA.Defn.Nodes
   alias EXLA.StableHLO, as: HLO
   alias EXLA.StableHLO.Value
+  alias Nx.Defn.Expr
+  alias Nx.Tensor, as: T
+
+  defstruct seen?: nil, checked: MapSet.new()
+
+  @typedoc "Whether a NaN has been seen since the last alarm, and the values that have been looked at."
+  @type t :: %__MODULE__{seen?: Value.t() | nil, checked: MapSet.t(Value.t())}
 
   @callback_name "a NaN"
 
-  @doc "The callback that a checked program needs."
+  @doc "The callback that a watched program needs."
   @spec callback() :: {String.t(), :nan}
   def callback, do: {@callback_name, :nan}
 
-  @doc "Adds the check of one operation of Nx to the program."
-  @spec check(atom(), [Value.t()], [Value.t()]) :: :ok
-  def check(name, operands, results) do
-    Enum.each(Enum.filter(results, &float?/1), fn result ->
-      made? =
-        for operand <- operands, float?(operand), reduce: any_nan(result) do
-          made? -> HLO.bitwise_and(made?, HLO.bitwise_not(any_nan(operand)))
-        end
-
-      report = fn ->
-        text = Atom.to_string(name)
-        text = HLO.from_binary(text, Typespec.tensor({:u, 8}, {byte_size(text)}))
-        HLO.callback(@callback_name, [text, result | Enum.map(operands, &Ops.Types.stored/1)], [])
-      end
-
-      HLO.branch(made?, report, fn -> [] end)
-    end)
+  @doc "Calls a function that runs a watched program, and returns `:nan` if its alarm ends that."
+  @spec until_alarm((-> result)) :: {:ok, result} | :nan when result: term()
+  def until_alarm(run) do
+    {:ok, run.()}
+  catch
+    :throw, __MODULE__ -> :nan
   end
 
-  defp float?(value), do: elem(Value.type(value), 0) not in [:s, :u, :pred]
+  @doc "What that callback does."
+  @spec alarm([]) :: no_return()
+  def alarm([]), do: throw(__MODULE__)
+
+  @doc "The operands of a node in which a NaN could vanish, or leave for Elixir."
+  @spec suspects(T.t()) :: [T.t()]
+  def suspects(node) do
+    # The arguments are checked before the run.
+    for %T{data: %Expr{op: op, context: context}} = operand <- absorbed(node),
+        float?(operand) and op != :constant and {op, context} != {:parameter, :root},
+        do: operand
+  end
+
+  defp absorbed(%T{data: %Expr{op: op}} = node) when is_hook(op),
+    do: Nodes.leaves(Compat.hook(node).shown)
+
+  defp absorbed(%T{data: %Expr{op: op}} = node) when op in [:select, :runtime_call],
+    do: Nodes.operands(node)
+
+  defp absorbed(node), do: if(float?(node), do: [], else: Nodes.operands(node))
+
+  @spec float?(T.t()) :: boolean()
+  def float?(%T{type: {kind, _bits}}), do: kind not in [:s, :u, :tuple]
+
+  @doc "Adds the check of these values to the program."
+  @spec check(t(), [Value.t()]) :: t()
+  def check(watch, values) do
+    for value <- Enum.uniq(values), value not in watch.checked, reduce: watch do
+      %{seen?: seen?, checked: checked} ->
+        seen? = if seen?, do: HLO.bitwise_or(seen?, any_nan(value)), else: any_nan(value)
+        %__MODULE__{seen?: seen?, checked: MapSet.put(checked, value)}
+    end
+  end
 
   defp any_nan(x) do
     none = HLO.constant(false, {:pred, 8})
     HLO.reduce(HLO.compare(x, :ne, x), none, Value.axes(x), &HLO.bitwise_or/2)
   end
 
-  @doc "Raises, given what the program has called back with."
-  @spec report([BinaryBuffer.t()]) :: no_return()
-  def report([%BinaryBuffer{data: name}, result | operands]) do
-    flags = result |> tensor() |> Nx.is_nan() |> Nx.to_binary()
-    [{first, _length} | _] = all = :binary.matches(flags, <<1>>)
-    place = unravel(first, result.typespec.shape)
+  @doc "Adds a callback that ends the run if the checks so far have seen a NaN."
+  @spec settle(t()) :: t()
+  def settle(%__MODULE__{seen?: nil} = watch), do: watch
 
-    shown =
-      for {operand, index} <- Enum.with_index(operands, 1),
-          do: "\n  operand #{index}, #{operand.typespec}: #{show(operand, result, place)}"
-
-    raise "#{name} made a NaN from operands that have none, in #{length(all)} of the " <>
-            "#{byte_size(flags)} element(s) of its #{result.typespec}. " <>
-            "The first is at #{inspect(place, charlists: :as_lists)}#{shown}"
-  end
-
-  # The element that was broadcast to that place, if the shapes allow it, and the operand's range.
-  defp show(%{typespec: %{shape: shape}} = operand, result, place) do
-    x = tensor(operand)
-    dims = Tuple.to_list(shape)
-    sizes = Enum.take(Tuple.to_list(result.typespec.shape), -length(dims))
-
-    element =
-      if length(dims) == length(sizes) and Enum.all?(Enum.zip_with(dims, sizes, &(&1 in [1, &2]))) do
-        index = Enum.zip_with(Enum.take(place, -length(dims)), dims, &min(&1, &2 - 1))
-        "#{number(Enum.reduce(index, x, & &2[&1]))} there"
-      end
-
-    range =
-      if Nx.size(x) > 1 and not Nx.Type.complex?(x.type),
-        do: "from #{number(Nx.reduce_min(x))} to #{number(Nx.reduce_max(x))}"
-
-    [element, range] |> Enum.filter(& &1) |> Enum.join(", and ")
-  end
-
-  defp number(scalar), do: scalar |> Nx.to_number() |> inspect()
-
-  defp tensor(%BinaryBuffer{typespec: %{type: type, shape: shape}} = buffer),
-    do: Tensors.with_binary(Nx.template(shape, type), buffer)
-
-  defp unravel(offset, shape) do
-    dims = shape |> Tuple.to_list() |> Enum.reverse()
-    {reversed, 0} = Enum.map_reduce(dims, offset, &{rem(&2, &1), div(&2, &1)})
-    Enum.reverse(reversed)
+  def settle(watch) do
+    HLO.branch(watch.seen?, fn -> HLO.callback(@callback_name, [], []) end, fn -> [] end)
+    %{watch | seen?: nil}
   end
 end

@@ -127,10 +127,14 @@ defmodule EXLA.Defn.Nodes do
 
   @doc "What a node is called in Nx."
   @spec name(T.t()) :: atom()
-  def name(%T{data: %Expr{op: :block, args: [%module{} | _]}}),
+  def name(%T{data: %Expr{op: :block, args: [block | _]}}), do: block_name(block)
+  def name(%T{data: %Expr{op: op}}), do: op
+
+  @spec block_name(term()) :: atom()
+  def block_name(%module{}),
     do: module |> Module.split() |> List.last() |> Macro.underscore() |> String.to_atom()
 
-  def name(%T{data: %Expr{op: op}}), do: op
+  def block_name(_not_a_struct), do: :block
 
   @doc "What a node computes with. One that only steers or passes values on has none."
   @spec operands(T.t()) :: [T.t()]

@@ -10,22 +10,25 @@ defmodule EXLA.Defn.Plan do
   alias Nx.Defn.Expr
   alias Nx.Tensor, as: T
 
-  @enforce_keys [:results, :steps, :bodies, :inputs, :arguments, :callbacks, :tensors]
+  @enforce_keys ~w(results sorted steps bodies inputs arguments callbacks tensors gradient?)a
   defstruct @enforce_keys
 
   @typedoc """
   `inputs` are the positions of the function's arguments that are used, and `arguments` the
   positions of all by their ids. `callbacks` are the nodes that call the host, also from inner plans.
   `tensors` are likewise the nodes that hold data, each with whether it could be a parameter instead.
+  It is a `gradient?` if Nx has taken one in it, or in the plan around its loop.
   """
   @type t :: %__MODULE__{
           results: [T.t()],
+          sorted: Nodes.sorted(),
           steps: %{Scope.t() => [T.t()]},
           bodies: %{reference() => [t()]},
           inputs: MapSet.t(non_neg_integer()),
           arguments: %{reference() => non_neg_integer()},
           callbacks: [T.t()],
-          tensors: [{T.t(), reachable? :: boolean()}]
+          tensors: [{T.t(), reachable? :: boolean()}],
+          gradient?: boolean()
         }
 
   @doc "`kernel?` says whether a node is a block that one of our decompositions computes."
@@ -93,12 +96,14 @@ defmodule EXLA.Defn.Plan do
 
     %__MODULE__{
       results: results,
+      sorted: sorted,
       steps: place(draft, effects),
       bodies: bodies,
       inputs: Enum.reduce(inner, MapSet.new(own), &MapSet.union/2),
       arguments: context.arguments,
       callbacks: Enum.flat_map(effects, &callbacks(&1, bodies, context)),
-      tensors: Enum.flat_map(sorted, &tensors(elem(&1, 0), bodies))
+      tensors: Enum.flat_map(sorted, &tensors(elem(&1, 0), bodies)),
+      gradient?: context.gradient?
     }
   end
 

@@ -1,106 +1,143 @@
 defmodule EXLA.Defn.Profiler do
   @moduledoc false
-  # Times the steps of one call, and then the operations of a copy of its program that has marks.
+  # Times what runs for a profile. A function's operations are timed in a copy of its program that has marks.
 
-  alias EXLA.{Backend, Compat, DeviceBuffer, Executable, Placement, Profile, Tensors}
+  alias EXLA.{Backend, Compat, Executable, Placement, Profile, Tensors}
   alias EXLA.Defn.{Compiler, Options, Program, QuantizedArguments, Runner}
+  alias EXLA.Profile.{Recorder, Recording}
   alias Nx.Defn.Composite
 
   @rounds 3
+  @unnamed %{name: :program, operands: [], results: [], kernel: nil, layer: nil}
 
-  @doc "`opts` has the call's `:arguments`, as `EXLA.Defn.Tracer` gives them."
+  @doc "For `EXLA.profile/3`. `opts` has the call's `:arguments`, as `EXLA.Defn.Tracer` gives them."
   @spec run(term(), [Nx.Container.t()], function(), keyword()) :: Profile.t()
   def run(key, vars, trace, opts) do
-    options = %{Options.new!(opts) | cache: false}
+    recording = Recording.new()
+    options = %{Options.new!(opts) | cache: false, debug_nans: false}
     # The arguments have to last for several runs.
     vars = Enum.map(vars, fn var -> Composite.traverse(var, &Compat.not_donatable/1) end)
+    build = &Program.build(vars, trace, &1)
 
-    {tracing, program} = :timer.tc(fn -> Program.build(vars, trace, options) end)
+    {tracing, program} = Recording.measure(:tracing, fn -> build.(options) end)
     {options, arguments} = QuantizedArguments.find(program, opts[:arguments], options)
-    program = if options.quantized == %{}, do: program, else: Program.build(vars, trace, options)
-    {compiling, compiled} = :timer.tc(fn -> Compiler.build(key, options, fn -> program end) end)
-    {transfers, arguments} = :timer.tc(fn -> place(arguments, program.inputs, options) end)
+    program = if options.quantized == %{}, do: program, else: build.(options)
 
-    marked = options.target.kernels? && compile_marked(key, vars, trace, options)
+    {compiling, compiled} =
+      Recording.measure(:compiling, fn -> Compiler.build(key, options, fn -> program end) end)
+
+    {transfers, arguments} =
+      Recording.measure(:transfers, fn -> place(arguments, program, options) end)
+
+    marked =
+      if options.target.kernels? do
+        options = %{options | profile: true}
+        marked = Compiler.build(key, options, fn -> build.(options) end)
+
+        Enum.min_by(
+          Enum.map(1..@rounds, fn _ -> elem(marked(marked, arguments, options), 0) end),
+          & &1.time
+        )
+      end
 
     # The fastest run of each counts. The first faults its memory in, and weights are packed in the second.
-    run = fn -> :timer.tc(fn -> Runner.run(compiled, arguments, options) end) end
-    earlier = for _ <- 2..@rounds, do: elem(run.(), 0)
+    run = fn ->
+      Recording.measure(:running, fn -> Runner.run(compiled, arguments, options) end)
+    end
+
+    earlier = for _round <- 2..@rounds, do: elem(run.(), 0)
     {last, result} = run.()
-    timelines = marked && for(_ <- 1..@rounds, do: timeline(marked, arguments, options))
+    plain = Enum.min_by([last | earlier], & &1.time)
+    running = marked || plain
 
-    {operations, events} =
-      if marked,
-        do: operations(elem(marked, 0).marks, Enum.min_by(timelines, &span/1)),
-        else: {[], []}
-
-    %Profile{
+    # The trace leaves out the runs in between.
+    [tracing, compiling, transfers, %{running | start: transfers.start + transfers.time}]
+    |> Enum.reduce(recording, &Recording.add(&2, &1))
+    |> Recording.finish(
       result: Backend.to_tensors(result),
-      tracing: tracing,
-      compiling: compiling,
-      transfers: transfers,
-      running: Enum.min([last | earlier]),
-      peak_memory: Executable.memory_analysis(elem(compiled, 1)).peak,
-      operations: operations,
-      events: events
-    }
+      running: round(plain.time),
+      peak_memory: peak(compiled)
+    )
   end
 
-  defp place(arguments, used, %{client: client, device_id: device_id}) do
-    used = MapSet.new(used)
+  defp place(arguments, program, %{client: client, device_id: device_id}) do
+    used = MapSet.new(program.inputs)
 
-    for {argument, index} <- Enum.with_index(arguments) do
+    Enum.with_index(arguments, fn argument, index ->
       if index in used do
-        buffer =
-          case Tensors.operand(argument.()) do
-            %DeviceBuffer{} = buffer ->
-              Placement.input!(buffer, {client, device_id})
-
-            %{data: data, typespec: typespec} ->
-              DeviceBuffer.place_on_device(data, typespec, client, device_id)
-          end
-
+        place = fn -> Placement.on_device!(Tensors.operand(argument.()), {client, device_id}) end
+        buffer = Runner.naming(fn -> Program.name(program, index) end, place)
         fn -> buffer end
       else
         argument
       end
-    end
+    end)
   end
 
-  defp compile_marked(key, vars, trace, options),
-    do:
-      Compiler.build(key, options, fn ->
-        Program.build(vars, trace, %{options | profile: true})
-      end)
+  @doc "Runs a compiled function while `EXLA.profile/1` records."
+  @spec call(Compiler.compiled(), Compiler.source() | nil, [Runner.argument()], Options.t()) ::
+          Runner.result()
+  def call(compiled, source, arguments, %{target: %{kernels?: true}} = options)
+      when source != nil do
+    options = %{options | profile: true}
 
-  defp timeline(marked, arguments, options) do
+    {preparing, marked} =
+      Recording.measure(:preparing, fn -> Compiler.variant(compiled, source, options) end)
+
+    Recorder.note(preparing)
+    {running, result} = marked(marked, arguments, options)
+    # Marks keep some values for longer.
+    ordinary = if options.quantized == %{}, do: compiled, else: marked
+    Recorder.note(Map.put(running, :peak_memory, peak(ordinary)))
+    result
+  end
+
+  def call(compiled, source, arguments, options) do
+    compiled =
+      if options.quantized == %{}, do: compiled, else: Compiler.variant(compiled, source, options)
+
+    whole(compiled, %{}, &Runner.run(compiled, arguments, options, &1))
+  end
+
+  @doc "Records a run as one operation. `run` is given an observer, so that it waits for the device."
+  @spec whole(Compiler.compiled(), map(), (function() -> result)) :: result when result: term()
+  def whole({_program, executable} = compiled, label, run) do
+    label = @unnamed |> Map.put(:results, executable.output_typespecs) |> Map.merge(label)
+    {running, result} = Recording.measure(:running, fn -> run.(& &1) end)
+    Recorder.note(running |> Recording.whole(label) |> Map.put(:peak_memory, peak(compiled)))
+    result
+  end
+
+  @doc "Records an eager operation, unless `run` declines it with `nil`."
+  @spec eager(map(), (-> result)) :: result when result: term()
+  def eager(label, run) do
+    {running, result} = Recording.measure(:running, run)
+    if result, do: Recorder.note(Recording.whole(running, Map.merge(@unnamed, label)))
+    result
+  end
+
+  defp peak({_program, executable}), do: Executable.memory_analysis(executable).peak
+
+  defp marked({%{marks: marks}, _executable} = compiled, arguments, options) do
     ref = make_ref()
-    Runner.run(marked, arguments, options, &send(self(), {ref, Executable.Run.timeline(&1)}))
-    receive do: ({^ref, timeline} -> timeline)
-  end
+    observer = &send(self(), {ref, &1})
 
-  defp span({totals, _passed}), do: Enum.sum(for {_mark, {_count, time}} <- totals, do: time)
+    {running, result} =
+      Recording.measure(:running, fn -> Runner.run(compiled, arguments, options, observer) end)
 
-  defp operations(marks, {totals, passed}) do
-    operations =
-      for({mark, total} <- totals, mark != 0, do: {describe(marks[mark]), total})
-      |> Enum.group_by(&elem(&1, 0), &elem(&1, 1))
-      |> Enum.map(fn {operation, totals} ->
-        {counts, nanoseconds} = Enum.unzip(totals)
-        Map.merge(operation, %{count: Enum.sum(counts), time: Enum.sum(nanoseconds) / 1000})
-      end)
+    {totals, passed} = receive do: ({^ref, run} -> Executable.Run.timeline(run))
+    labels = Map.new(marks, fn {mark, {source, kernel}} -> {mark, label(source, kernel)} end)
+
+    totals =
+      for {mark, {count, time}} <- totals, mark != 0, do: {labels[mark], count, time / 1000}
 
     events =
       for [{_before, start}, {mark, finish}] <- Enum.chunk_every(passed, 2, 1, :discard),
           mark != 0,
-          do:
-            Map.merge(describe(marks[mark]), %{start: start / 1000, time: (finish - start) / 1000})
+          do: {labels[mark], start / 1000, (finish - start) / 1000}
 
-    {Enum.sort_by(operations, & &1.time, :desc), events}
+    {Map.merge(running, %{totals: totals, events: events}), result}
   end
 
-  defp describe({source, kernel}) do
-    {name, operands, results} = source || {:other, [], []}
-    %{name: name, operands: operands, results: results, kernel: kernel}
-  end
+  defp label(source, kernel), do: Map.put(source || %{@unnamed | name: :other}, :kernel, kernel)
 end

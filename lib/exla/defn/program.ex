@@ -3,13 +3,14 @@ defmodule EXLA.Defn.Program do
   # A traced function as StableHLO, with what it takes to call it.
 
   alias EXLA.{Captured, Compat, Marks, Panels, Pipeline, Quantized, StableHLO, Tensors}
-  alias EXLA.Defn.{Blocks, Callback, Effects, Lowering, Nans, Options, Plan}
+  alias EXLA.Defn.{Blocks, Callback, Effects, Layers, Lowering, Nans, Options, Paths, Plan}
   alias Nx.Defn.Composite
 
   @enforce_keys [:text]
   defstruct [
     :text,
     :id,
+    :paths,
     inputs: [],
     matrices: [],
     returned: %{},
@@ -23,11 +24,13 @@ defmodule EXLA.Defn.Program do
   @typedoc """
   `inputs` are the indices of the arguments that it takes, after which it takes the `captured` data.
   It is `private?` if its text holds a tensor's data all the same. `output` holds templates.
+  `paths` are those of the arguments, as a binary so that the cache need not copy them for each call.
   `matrices` are the inputs that could be quantized. One that is, and is `returned` as it came, stays so.
   """
   @type t :: %__MODULE__{
           text: String.t() | nil,
           id: reference() | nil,
+          paths: binary() | nil,
           inputs: [non_neg_integer()],
           matrices: [non_neg_integer()],
           returned: %{(result :: non_neg_integer()) => Panels.t()},
@@ -38,12 +41,19 @@ defmodule EXLA.Defn.Program do
           marks: %{pos_integer() => Marks.label()}
         }
 
+  @doc "Traces a function, and returns its result and the plan for that."
+  @spec plan([Nx.Container.t()], function(), Options.t()) :: {Nx.Container.t(), Plan.t()}
+  def plan(vars, trace, options) do
+    output = Effects.trace(fn -> trace.(vars) end)
+    [results, parameters] = Enum.map([[output], vars], &Composite.flatten_list/1)
+    {output, Plan.build(results, parameters, options.hooks, &Blocks.decomposition?(&1, options))}
+  end
+
   @spec build([Nx.Container.t()], function(), Options.t()) :: t()
   def build(vars, trace, options) do
-    output = Effects.trace(fn -> trace.(vars) end)
+    {output, %{results: results} = plan} = plan(vars, trace, options)
     parameters = Composite.flatten_list(vars)
-    results = Composite.flatten_list([output])
-    plan = Plan.build(results, parameters, options.hooks, &Blocks.decomposition?(&1, options))
+    paths = Paths.of(vars)
 
     used =
       for {parameter, index} <- Enum.with_index(parameters),
@@ -69,13 +79,15 @@ defmodule EXLA.Defn.Program do
       widened =
         Map.merge(taken, options.quantized, fn _index, x, layout -> Panels.matrix(x, layout) end)
 
+      given = %{
+        inputs: Enum.into(lazy, widened, fn {index, name} -> {index, {:callback, name}} end),
+        callbacks: Map.new(calls, fn {node, name} -> {node.data.id, name} end),
+        values: Map.new(positions, fn {id, position} -> {id, elem(hidden, position)} end),
+        layers: if(options.profile, do: Layers.of(plan, paths), else: %{})
+      }
+
       plan
-      |> Lowering.run(
-        Enum.into(lazy, widened, fn {index, name} -> {index, {:callback, name}} end),
-        Map.new(calls, fn {node, name} -> {node.data.id, name} end),
-        Map.new(positions, fn {id, position} -> {id, elem(hidden, position)} end),
-        options
-      )
+      |> Lowering.run(given, options)
       |> Enum.with_index(&(taken[returned[&2]] || &1))
     end
 
@@ -84,8 +96,10 @@ defmodule EXLA.Defn.Program do
         for({index, name} <- lazy, do: {name, {:input, index}}) ++
         if(options.debug_nans, do: [Nans.callback()], else: [])
 
-    opts =
-      [donate: donations(used, results, returned)] ++ passes(options) ++ mesh(inputs, options)
+    # The search for a NaN needs the arguments again.
+    donations = donations(Enum.zip(used, inputs), results, returned, paths)
+    donate = if options.debug_nans, do: [], else: donations
+    opts = [donate: donate] ++ passes(options) ++ mesh(inputs, options)
 
     typespecs = Enum.zip_with(used, inputs, &typespec(&1, options.quantized[&2]))
     typespecs = typespecs ++ Enum.map(captured, & &1.typespec)
@@ -96,6 +110,7 @@ defmodule EXLA.Defn.Program do
       text: print.(graph),
       marks: marks,
       id: make_ref(),
+      paths: :erlang.term_to_binary(paths),
       inputs: inputs,
       matrices:
         for(
@@ -118,6 +133,15 @@ defmodule EXLA.Defn.Program do
   @spec single([EXLA.Typespec.t()], function(), Options.t()) :: t()
   def single(typespecs, lower, options),
     do: %__MODULE__{text: StableHLO.program(typespecs, lower, passes(options))}
+
+  @doc "The indices of the arguments that it takes, or asks for while it runs."
+  @spec used(t()) :: [non_neg_integer()]
+  def used(program),
+    do: program.inputs ++ for({_name, {:input, index}} <- program.callbacks, do: index)
+
+  @doc "What a message calls the argument of this index."
+  @spec name(t(), non_neg_integer()) :: String.t()
+  def name(%{paths: paths}, index), do: Paths.name(:erlang.binary_to_term(paths), index)
 
   defp typespec(parameter, nil), do: Tensors.typespec(parameter)
   defp typespec(_parameter, layout), do: Panels.typespec(layout)
@@ -179,7 +203,7 @@ defmodule EXLA.Defn.Program do
     do: options.lazy_transfers == :always and not Compat.donatable?(parameter)
 
   # Each donated parameter takes the first result of its typespec that is still free.
-  defp donations(parameters, results, returned) do
+  defp donations(parameters, results, returned, paths) do
     free =
       results
       |> Enum.with_index()
@@ -187,19 +211,20 @@ defmodule EXLA.Defn.Program do
       |> Enum.group_by(&Tensors.typespec(elem(&1, 0)), &elem(&1, 1))
 
     donated =
-      for {tensor, index} <- Enum.with_index(parameters),
+      for {{tensor, argument}, index} <- Enum.with_index(parameters),
           Compat.donatable?(tensor),
-          do: {Tensors.typespec(tensor), index}
+          do: {Tensors.typespec(tensor), argument, index}
 
     {pairs, _free} =
-      Enum.map_reduce(donated, free, fn {typespec, index}, free ->
+      Enum.map_reduce(donated, free, fn {typespec, argument, index}, free ->
         case free do
           %{^typespec => [result | rest]} ->
             {{index, result}, %{free | typespec => rest}}
 
           %{} ->
             raise ArgumentError,
-                  "a #{typespec} is donated, but there is no output with matching shape and type"
+                  "#{Paths.name(paths, argument)} is donated, but there is " <>
+                    "no output with matching shape and type for its #{typespec}"
         end
       end)
 

@@ -1,41 +1,42 @@
 defmodule EXLA.Defn.Recompilation do
   @moduledoc false
   # Says what has changed since a function's last compilation, for `:debug` and `:check_recompilation`.
-  # It remembers digests and short texts, so that no tensor is kept alive.
+  # Every compilation is noted, since one turns `:debug` on only after the first. It remembers
+  # digests and small terms, so that no tensor is kept alive.
 
   require Logger
 
   alias EXLA.{Cache, Closure, Reloads, Settings, Tensors}
-  alias EXLA.Defn.Options
+  alias EXLA.Defn.{Options, Paths}
   alias Nx.Defn.Composite
 
   @most_leaves 10_000
 
   @doc "Notes that `key` is about to be compiled."
   @spec note(term(), [Nx.Container.t()], Options.t()) :: :ok
-  def note(key, vars, options) do
+  def note(key, vars, options) when is_function(key) do
+    {code, captured} = split(key)
+
+    now = %{
+      arguments: arguments(vars),
+      captured: captured,
+      options: Options.key(options),
+      generation: Reloads.generation()
+    }
+
+    before = Cache.swap({:last_compiled, code}, now)
     limit = Settings.get!(:check_recompilation)
 
-    if is_function(key) and (options.debug or is_integer(limit)) do
-      {code, captured} = split(key)
+    if options.debug and before != nil,
+      do: Logger.debug("EXLA compiles #{inspect(key)} again: #{change(before, now)}")
 
-      now = %{
-        arguments: arguments(vars),
-        captured: captured,
-        options: Options.key(options),
-        generation: Reloads.generation()
-      }
-
-      change = change(Cache.swap({:last_compiled, code}, now), now)
-
-      if options.debug && change,
-        do: Logger.debug("EXLA compiles #{inspect(key)} again: #{change}")
-
-      if count({code, now.generation}, now.arguments) == limit, do: warn(key, limit, change)
-    end
+    if is_integer(limit) and count({code, now.generation}, now.arguments) == limit,
+      do: warn(key, limit, before && change(before, now))
 
     :ok
   end
+
+  def note(_key, _vars, _options), do: :ok
 
   defp count(code, arguments) do
     {_status, counter} =
@@ -52,22 +53,31 @@ defmodule EXLA.Defn.Recompilation do
     )
   end
 
-  # In IEx all functions have one code, and hold their clauses after what they capture.
+  # Nx and Axon wrap all functions alike, so those that a function captures are a part of its code.
   defp split(fun) do
-    case Map.new(Function.info(fun)) do
-      %{module: :erl_eval, env: [state]} when is_tuple(state) ->
-        clauses = elem(state, tuple_size(state) - 1)
-        {:erlang.phash2(clauses), leaves(Enum.filter(Tuple.to_list(state), &is_map/1), fun)}
+    if Closure.key(fun) do
+      {code, values} =
+        [fun]
+        |> Stream.unfold(&next_leaf/1)
+        |> Enum.take(@most_leaves)
+        |> Enum.split_with(&match?({:code, _code}, &1))
 
-      %{module: module, name: name, arity: arity, env: env} ->
-        {{module, name, arity}, leaves(env, fun)}
+      {Enum.uniq(code), Enum.map(values, &summary/1)}
+    else
+      {elem(open(fun), 0), :expression}
     end
   end
 
-  defp leaves(env, fun) do
-    if Closure.key(fun),
-      do: [env] |> Stream.unfold(&next_leaf/1) |> Enum.take(@most_leaves) |> Enum.map(&summary/1),
-      else: :expression
+  # In IEx all functions have one code, and hold their clauses after what they capture.
+  defp open(fun) do
+    case Map.new(Function.info(fun)) do
+      %{module: :erl_eval, env: [state]} when is_tuple(state) ->
+        clauses = elem(state, tuple_size(state) - 1)
+        {:erlang.phash2(clauses), Enum.filter(Tuple.to_list(state), &is_map/1)}
+
+      %{module: module, name: name, arity: arity, env: env} ->
+        {{module, name, arity}, env}
+    end
   end
 
   defp next_leaf([]), do: nil
@@ -81,19 +91,28 @@ defmodule EXLA.Defn.Recompilation do
   defp next_leaf([map | rest]) when is_map(map), do: next_leaf([Map.to_list(map) | rest])
 
   defp next_leaf([fun | rest]) when is_function(fun) do
-    info = Function.info(fun)
-    {{info[:module], info[:name]}, [info[:env] | rest]}
+    {code, captured} = open(fun)
+    {{:code, code}, [captured | rest]}
   end
 
   defp next_leaf([leaf | rest]), do: {leaf, rest}
 
   defp summary(%Nx.Tensor{} = tensor),
-    do: {:erlang.phash2(tensor), "a tensor #{describe(tensor)}"}
+    do: {:erlang.phash2(elem(Closure.key(tensor), 0)), "a tensor #{describe(tensor)}"}
 
-  defp summary(leaf), do: {:erlang.phash2(leaf), inspect(leaf, limit: 5, printable_limit: 40)}
+  defp summary(data) when is_bitstring(data),
+    do: {:erlang.phash2(Closure.identity(data)), inspect(data, limit: 5, printable_limit: 40)}
 
-  defp arguments(vars),
-    do: for(var <- vars, do: Enum.map(Composite.flatten_list([var]), &describe/1))
+  defp summary(leaf) when is_reference(leaf), do: {:erlang.phash2(leaf), inspect(leaf)}
+  defp summary(leaf), do: leaf
+
+  defp show({_digest, text}), do: text
+  defp show(leaf), do: inspect(leaf)
+
+  defp arguments(vars) do
+    paths = Paths.of(vars)
+    Enum.with_index(Composite.flatten_list(vars), &{Paths.name(paths, &2), describe(&1)})
+  end
 
   defp describe(%Nx.Tensor{names: names, vectorized_axes: axes} = tensor) do
     named = if Enum.any?(names), do: " named #{inspect(names)}"
@@ -101,12 +120,10 @@ defmodule EXLA.Defn.Recompilation do
     "#{Tensors.typespec(tensor)}#{named}#{vectorized}"
   end
 
-  defp change(nil, _first), do: nil
-
   defp change(%{arguments: same} = before, %{arguments: same} = now) do
     cond do
       now.captured == :expression -> "it captures a large expression, so it is never cached"
-      before.captured != now.captured -> capture_change(before.captured, now.captured)
+      before.captured !== now.captured -> capture_change(before.captured, now.captured)
       before.options != now.options -> "its options changed"
       before.generation != now.generation -> "a module was recompiled"
       true -> "it was not in the cache, though its arguments' shapes and its options are the same"
@@ -114,33 +131,28 @@ defmodule EXLA.Defn.Recompilation do
   end
 
   defp change(%{arguments: before}, %{arguments: now}) do
-    case first_difference(before, now) do
-      {n, [old], [new]} ->
-        "argument #{n} changed from #{old} to #{new}"
+    earlier = Map.new(before)
 
-      {n, old, new} when length(old) == length(new) ->
-        {tensor, old, new} = first_difference(old, new)
-        "tensor #{tensor} of argument #{n} changed from #{old} to #{new}"
+    case Enum.find(now, fn {name, new} -> earlier[name] != new end) do
+      {name, new} when is_map_key(earlier, name) ->
+        "#{name} changed from #{earlier[name]} to #{new}"
 
-      {n, old, new} ->
-        "argument #{n} changed from #{length(old)} tensor(s) to #{length(new)}"
+      {name, _new} ->
+        "#{name} is new"
+
+      nil when length(before) == length(now) ->
+        "the order of its tensors changed"
 
       nil ->
-        "the number of its arguments changed"
+        "#{elem(hd(before -- now), 0)} is gone"
     end
   end
 
   defp capture_change(before, now) do
-    case is_list(before) && first_difference(before, now) do
-      {_n, {_, same}, {_, same}} -> "a captured value changed, which is #{same}"
-      {_n, {_, old}, {_, new}} -> "a captured value changed from #{old} to #{new}"
+    case is_list(before) && Enum.find(Enum.zip(before, now), fn {old, new} -> old !== new end) do
+      {{_, same}, {_, same}} -> "a captured value changed, which is #{same}"
+      {old, new} -> "a captured value changed from #{show(old)} to #{show(new)}"
       _longer_or_shorter -> "a captured value changed"
     end
-  end
-
-  defp first_difference(before, now) do
-    Enum.find_value(Enum.with_index(Enum.zip(before, now), 1), fn {{old, new}, n} ->
-      if old != new, do: {n, old, new}
-    end)
   end
 end

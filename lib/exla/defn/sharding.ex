@@ -18,6 +18,10 @@ defmodule EXLA.Defn.Sharding do
     if Enum.any?(leaves, &Compat.donatable?/1),
       do: raise(ArgumentError, "donation is not currently supported with sharded execution")
 
+    if options.debug_nans,
+      do:
+        raise(ArgumentError, "a sharded function cannot have :debug_nans, which needs callbacks")
+
     grow = fn leaf, [sharding | rest] ->
       {resize(leaf, Sharding.whole(Tensors.typespec(leaf), sharding, shape)), rest}
     end

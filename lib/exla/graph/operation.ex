@@ -15,8 +15,6 @@ defmodule EXLA.Graph.Operation do
 
   @type name :: atom()
   @type attributes :: [{atom() | String.t(), term()}]
-  @typedoc "The operation of Nx that it stands for, with its operands and results. A profile asks for it."
-  @type source :: {atom(), [EXLA.Typespec.t()], [EXLA.Typespec.t()]}
   @typedoc "A kernel computes, and has a name for profiles. The runtime's handlers serve a run."
   @type ours :: {:kernel, String.t()} | :runtime | :exact
   @type t :: %__MODULE__{
@@ -25,7 +23,7 @@ defmodule EXLA.Graph.Operation do
           results: [Value.t()],
           attributes: attributes(),
           regions: [EXLA.Graph.Region.t()],
-          source: source() | nil
+          source: EXLA.Graph.Source.t() | nil
         }
 
   @doc "Whether it has to run even if its results are unused."

@@ -152,7 +152,7 @@ defmodule EXLA.StableHLO.Builder do
   end
 
   @doc "Gives the operations that `fun` adds this source, if there is one."
-  @spec from(Operation.source() | nil, (-> result)) :: result when result: term()
+  @spec from(Graph.Source.t() | nil, (-> result)) :: result when result: term()
   def from(nil, fun), do: fun.()
 
   def from(source, fun) do

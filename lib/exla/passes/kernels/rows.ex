@@ -8,7 +8,7 @@ defmodule EXLA.Passes.Kernels.Rows do
 
   alias EXLA.Fusion.{Cluster, Formula, Group, Levels, Reduction}
   alias EXLA.{Graph, Pass, Target}
-  alias EXLA.Graph.Region
+  alias EXLA.Graph.{Region, Source}
   alias EXLA.Pass.{Common, Monoid}
   alias EXLA.StableHLO.{Builder, Value}
 
@@ -79,8 +79,11 @@ defmodule EXLA.Passes.Kernels.Rows do
     clusters = Enum.map(Cluster.all(members, graph), &{&1, call(&1, graph, target)})
 
     case Enum.flat_map(clusters, &given_up(&1, members, graph)) do
-      [] -> for {cluster, call} <- clusters, do: {source(cluster), call}
-      more -> plan(region, Enum.into(more, left), graph, target)
+      [] ->
+        for {cluster, call} <- clusters, do: {Source.heaviest(cluster.operations, graph), call}
+
+      more ->
+        plan(region, Enum.into(more, left), graph, target)
     end
   end
 
@@ -112,9 +115,6 @@ defmodule EXLA.Passes.Kernels.Rows do
         elem(members[id].key, 2) == nil and not Monoid.affordable?(graph, result),
         do: id
   end
-
-  defp source(%{operations: operations}),
-    do: Enum.find(operations, List.last(operations), &(&1.name == :reduce)).source
 
   defp call(%{key: {_level, _size, matrix}, results: results} = cluster, graph, target) do
     with true <- length(results) <= @most_results and pays?(cluster, graph, target),

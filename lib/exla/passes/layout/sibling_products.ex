@@ -63,9 +63,17 @@ defmodule EXLA.Passes.Layout.SiblingProducts do
 
   defp joined(_earlier, _call, _ready?), do: nil
 
-  # A profile shows all the weights and results.
-  defp source({name, operands, results}, {_name, [_left | weights], more}),
-    do: {name, operands ++ weights, results ++ more}
+  # A profile shows all the weights and results, in the layer that holds them all.
+  defp source(%{} = first, %{operands: [_left | weights], results: more, layer: layer}) do
+    layer = first.layer && layer && common(first.layer, layer)
+    %{first | operands: first.operands ++ weights, results: first.results ++ more, layer: layer}
+  end
 
   defp source(first, _other), do: first
+
+  defp common(layer, other) do
+    pairs = Enum.zip(String.split(layer, "."), String.split(other, "."))
+    shared = Enum.take_while(pairs, fn {a, b} -> a == b end)
+    if shared == [], do: layer, else: Enum.map_join(shared, ".", &elem(&1, 0))
+  end
 end
