@@ -24,21 +24,28 @@ defmodule EXLA.MixProject do
       consolidate_protocols: Mix.env() != :test,
       prune_code_paths: not libraries?(),
       test_pattern: test_pattern(),
-      deps:
-        if(hex?(),
-          do: [
-            {:nx, "~> 0.13 or ~> 1.0"},
-            {:telemetry, "~> 0.4 or ~> 1.0"},
-            {:ex_doc, "~> 0.38", only: :docs}
-          ],
-          else: @nx_placeholder
-        )
+      deps: if(hex?(), do: deps(System.get_env()), else: @nx_placeholder)
     ]
   end
 
   def application do
     optional = if hex?(), do: [], else: [nx: :optional]
     [mod: {EXLA.Application, []}, extra_applications: [:logger] ++ optional]
+  end
+
+  # The variables are for testing. A library may ask for another Nx than the one that is under test.
+  defp deps(env) do
+    nx =
+      case env do
+        %{"EXLA_TEST_NX" => version} -> {:nx, version, override: true}
+        %{} -> {:nx, "~> 0.13 or ~> 1.0"}
+      end
+
+    libraries =
+      for name <- String.split(env["EXLA_TEST_LIBRARIES"] || ""),
+          do: {String.to_atom(name), ">= 0.0.0", only: :test}
+
+    [nx, {:telemetry, "~> 0.4 or ~> 1.0"}, {:ex_doc, "~> 0.38", only: :docs} | libraries]
   end
 
   defp package do

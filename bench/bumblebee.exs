@@ -3,8 +3,8 @@
 #
 #     bin/mix run bench/bumblebee.exs [table ...] [word ...] [--instructions set]
 #
-# The tables are encoders, generation, serving, memory, cases, quality, start and eager. With words, only the rows whose
-# names contain one of them are run.
+# The tables are encoders, generation, serving, memory, cases, quality, start, eager and tools. With words, only
+# the rows whose names contain one of them are run.
 # With --instructions avx2 or avx2_vnni, our kernels and OpenVINO use no more than that set.
 
 unless Code.ensure_loaded?(Bumblebee), do: Mix.raise("Bumblebee is not on the code path")
@@ -19,7 +19,7 @@ if set = options[:instructions] do
   System.put_env("ONEDNN_MAX_CPU_ISA", String.upcase(set))
 end
 
-all = ~w(encoders generation serving memory cases quality start eager)
+all = ~w(encoders generation serving memory cases quality start eager tools)
 {tables, words} = Enum.split_with(arguments, &(&1 in all))
 
 chosen =

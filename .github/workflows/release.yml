@@ -23,7 +23,7 @@ jobs:
 
   # No CPU plugin is published for macOS, so this builds one. It has never been run.
   macos:
-    runs-on: macos-14
+    runs-on: macos-15
     timeout-minutes: 360
     steps:
       - uses: actions/checkout@v4

@@ -51,5 +51,20 @@ later =
     Enum.min(for _call <- 1..3, do: :erlang.garbage_collect() && elem(:timer.tc(call), 0))
   end
 
-result = %{compiling: compiling, first: first, later: later, peak: peak, message: message}
+# How much of a call's time the rows of a profile account for.
+explained =
+  if mode == "plain" do
+    profile = fn -> EXLA.profile(call).operations |> Enum.map(& &1.time) |> Enum.sum() end
+    Enum.min(for _call <- 1..4, do: :erlang.garbage_collect() && profile.()) / later
+  end
+
+result = %{
+  explained: explained,
+  compiling: compiling,
+  first: first,
+  later: later,
+  peak: peak,
+  message: message
+}
+
 File.write!(file, :erlang.term_to_binary(result))

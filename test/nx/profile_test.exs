@@ -189,7 +189,7 @@ defmodule EXLA.ProfileTest do
   describe "a trace" do
     @describetag :tmp_dir
 
-    defp events(path), do: path |> File.read!() |> JSON.decode!() |> Map.fetch!("traceEvents")
+    defp events(path), do: path |> File.read!() |> :json.decode() |> Map.fetch!("traceEvents")
 
     test "has the operations one after another", %{tmp_dir: dir} do
       path = Path.join(dir, "trace.json")

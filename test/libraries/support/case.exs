@@ -28,6 +28,9 @@ defmodule EXLA.LibraryCase do
   @doc "Returns the tags of the libraries that cannot be tested here, and prints why."
   def unavailable do
     for tag <- [:axon, :bumblebee, :scholar], reason = obstacle(tag) do
+      if System.get_env("EXLA_TEST_LIBRARIES", "") =~ "#{tag}",
+        do: raise("EXLA_TEST_LIBRARIES names #{tag}, but #{reason}")
+
       IO.puts("Skipping the tests tagged #{inspect(tag)}: #{reason}")
       tag
     end
