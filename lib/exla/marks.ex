@@ -123,20 +123,17 @@ defmodule EXLA.Marks do
 
   defp place(groups, %{graph: graph} = state) do
     work = Enum.flat_map(groups, & &1.work)
-    gated = if large?(work, graph), do: MapSet.new(work, & &1.results), else: MapSet.new()
+
+    # A gate before small work would keep XLA from folding constants, which can change last bits.
+    large = MapSet.new(for operation <- work, large?([operation], graph), do: operation.results)
 
     {state, _behind} =
       for group <- groups, operation <- group.operations, reduce: {state, MapSet.new()} do
         {state, behind} ->
           behind? = Enum.any?(operation.operands, &(&1 in behind))
-          placed = if operation.results in gated and not behind?, do: gate(operation, state)
-
-          behind =
-            if behind? or placed not in [nil, operation],
-              do: Enum.into(operation.results, behind),
-              else: behind
-
-          {add(state, placed || operation), behind}
+          gate? = operation.results in large and not behind?
+          state = add(state, if(gate?, do: gate(operation, state), else: operation))
+          {state, if(behind? or gate?, do: Enum.into(operation.results, behind), else: behind)}
       end
 
     computed = for %{work: [_ | _], values: [value]} <- groups, do: value

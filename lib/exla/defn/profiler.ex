@@ -129,14 +129,14 @@ defmodule EXLA.Defn.Profiler do
     labels = Map.new(marks, fn {mark, {source, kernel}} -> {mark, label(source, kernel)} end)
 
     totals =
-      for {mark, {count, time}} <- totals, mark != 0, do: {labels[mark], count, time / 1000}
+      for {mark, {count, time}} <- totals, mark != 0, do: {mark, count, time / 1000}
 
     events =
       for [{_before, start}, {mark, finish}] <- Enum.chunk_every(passed, 2, 1, :discard),
           mark != 0,
-          do: {labels[mark], start / 1000, (finish - start) / 1000}
+          do: {mark, start / 1000, (finish - start) / 1000}
 
-    {Map.merge(running, %{totals: totals, events: events}), result}
+    {Map.merge(running, %{labels: labels, totals: totals, events: events}), result}
   end
 
   defp label(source, kernel), do: Map.put(source || %{@unnamed | name: :other}, :kernel, kernel)

@@ -55,14 +55,15 @@ defmodule EXLA.Defn.Recompilation do
 
   # Nx and Axon wrap all functions alike, so those that a function captures are a part of its code.
   defp split(fun) do
-    if Closure.key(fun) do
+    if whole = Closure.key(fun) do
       {code, values} =
         [fun]
         |> Stream.unfold(&next_leaf/1)
         |> Enum.take(@most_leaves)
         |> Enum.split_with(&match?({:code, _code}, &1))
 
-      {Enum.uniq(code), Enum.map(values, &summary/1)}
+      # The last stands for what lies beyond the leaves that are kept.
+      {Enum.uniq(code), Enum.map(values, &summary/1) ++ [{:erlang.phash2(elem(whole, 0)), nil}]}
     else
       {elem(open(fun), 0), :expression}
     end
@@ -150,6 +151,7 @@ defmodule EXLA.Defn.Recompilation do
 
   defp capture_change(before, now) do
     case is_list(before) && Enum.find(Enum.zip(before, now), fn {old, new} -> old !== new end) do
+      {old, new} when elem(old, 1) == nil or elem(new, 1) == nil -> "a captured value changed"
       {{_, same}, {_, same}} -> "a captured value changed, which is #{same}"
       {old, new} -> "a captured value changed from #{show(old)} to #{show(new)}"
       _longer_or_shorter -> "a captured value changed"

@@ -14,16 +14,17 @@ defmodule EXLA.Profile.Recording do
   @type label :: map()
 
   @typedoc """
-  One step. Its `:start` is `now/0`, and that of each of its `:events` counts from there.
-  `:totals` has how often each operation ran, and its time in all.
+  One step. Its `:start` is `now/0`, and that of each of its `:events` counts from there. `:totals` has how
+  often each operation ran, and its time in all. Both name it by its key in `:labels`, which is less to send.
   """
   @type entry :: %{
           :name => :tracing | :compiling | :transfers | :running | :preparing,
           :start => number(),
           :time => number(),
           :process => pid(),
-          optional(:totals) => [{label(), pos_integer(), float()}],
-          optional(:events) => [{label(), start :: float(), time :: float()}],
+          optional(:labels) => %{integer() => label()},
+          optional(:totals) => [{integer(), pos_integer(), float()}],
+          optional(:events) => [{integer(), start :: float(), time :: float()}],
           optional(:peak_memory) => non_neg_integer()
         }
 
@@ -33,7 +34,7 @@ defmodule EXLA.Profile.Recording do
           totals: %{label() => {pos_integer(), float()}},
           peak_memory: non_neg_integer(),
           steps: {non_neg_integer(), [Profile.step()]},
-          events: {non_neg_integer(), [Profile.operation()]}
+          events: {non_neg_integer(), [entry()]}
         }
 
   @spec new() :: t()
@@ -57,20 +58,18 @@ defmodule EXLA.Profile.Recording do
   @doc "A run that is all one operation."
   @spec whole(entry(), label()) :: entry()
   def whole(%{time: time} = run, label),
-    do: Map.merge(run, %{totals: [{label, 1, time}], events: [{label, 0.0, time}]})
+    do: Map.merge(run, %{labels: %{1 => label}, totals: [{1, 1, time}], events: [{1, 0.0, time}]})
 
   @spec add(t(), entry()) :: t()
   def add(recording, %{name: name, time: time, process: process} = entry) do
     start = max(entry.start - recording.origin, 0)
 
-    events =
-      Stream.map(entry[:events] || [], fn {label, offset, time} ->
-        Map.merge(label, %{start: start + offset, time: time, process: process})
-      end)
-
     totals =
-      for {label, count, time} <- entry[:totals] || [], reduce: recording.totals do
-        totals -> Map.update(totals, label, {count, time}, fn {n, t} -> {n + count, t + time} end)
+      for {key, count, time} <- entry[:totals] || [], reduce: recording.totals do
+        totals ->
+          Map.update(totals, entry.labels[key], {count, time}, fn {n, t} ->
+            {n + count, t + time}
+          end)
       end
 
     %{
@@ -78,14 +77,22 @@ defmodule EXLA.Profile.Recording do
       | times: Map.update(recording.times, name, time, &(&1 + time)),
         totals: totals,
         peak_memory: max(recording.peak_memory, entry[:peak_memory] || 0),
-        steps: keep(recording.steps, [%{name: name, start: start, time: time, process: process}]),
-        events: keep(recording.events, events)
+        steps:
+          keep(recording.steps, [%{name: name, start: start, time: time, process: process}], & &1),
+        events:
+          keep(
+            recording.events,
+            entry[:events] || [],
+            &[%{entry | start: start, totals: [], events: &1}]
+          )
     }
   end
 
-  defp keep({count, kept}, more) do
-    more = Enum.take(more, @most_events - count)
-    {count + length(more), Enum.reverse(more, kept)}
+  defp keep({count, kept}, more, wrap) do
+    case Enum.take(more, @most_events - count) do
+      [] -> {count, kept}
+      more -> {count + length(more), wrap.(more) ++ kept}
+    end
   end
 
   @doc "The microseconds of the steps of this name."
@@ -98,8 +105,17 @@ defmodule EXLA.Profile.Recording do
     times =
       for step <- ~w(tracing compiling transfers running)a, do: {step, time(recording, step)}
 
-    in_turn =
-      for key <- [:steps, :events], do: {key, Enum.reverse(elem(Map.fetch!(recording, key), 1))}
+    events =
+      for run <- Enum.reverse(elem(recording.events, 1)),
+          {key, start, time} <- run.events,
+          do:
+            Map.merge(run.labels[key], %{
+              start: run.start + start,
+              time: time,
+              process: run.process
+            })
+
+    in_turn = [steps: Enum.reverse(elem(recording.steps, 1)), events: events]
 
     totals =
       for {label, {count, time}} <- recording.totals,

@@ -6,23 +6,33 @@ defmodule EXLA.Profile.Trace do
 
   @spec json([map()], [map()]) :: iodata()
   def json(steps, operations) do
-    processes = Enum.uniq(for slice <- steps ++ operations, do: slice.process)
-    threads = Map.new(Enum.with_index(processes, 1))
+    slices = steps ++ operations
+    threads = slices |> Enum.map(& &1.process) |> Enum.uniq() |> Enum.with_index(1) |> Map.new()
 
-    details = &[shapes: Table.shapes(&1), kernel: &1.kernel, layer: &1.layer]
-    slices = Enum.map(steps, &{&1, []}) ++ Enum.map(operations, &{&1, details.(&1)})
-    events = for {slice, args} <- slices, do: event(slice, threads[slice.process], args)
+    # A loop repeats a few operations many times.
+    {events, _heads} =
+      Enum.map_reduce(slices, %{}, fn slice, heads ->
+        label = Map.drop(slice, [:start, :time])
+        heads = Map.put_new_lazy(heads, label, fn -> head(label, threads) end)
+        {[heads[label] | times(slice)], heads}
+      end)
+
     [~s({"traceEvents":[\n), Enum.intersperse(events, ",\n"), "\n]}\n"]
   end
 
-  # Both ends are rounded, or a slice could reach into the next.
-  defp event(%{name: name, start: start, time: time}, thread, args) do
-    from = round(start * 1000)
-    to = round((start + time) * 1000)
-    args = for {key, text} <- args, text, do: ~s("#{key}":#{string(text)})
+  defp head(label, threads) do
+    shapes = if is_map_key(label, :operands), do: Table.shapes(label)
+    details = [shapes: shapes, kernel: label[:kernel], layer: label[:layer]]
+    args = for {key, text} <- details, text, do: ~s("#{key}":#{string(text)})
 
-    ~s({"name":#{string("#{name}")},"ph":"X","pid":1,"tid":#{thread},"ts":#{microseconds(from)},) <>
-      ~s("dur":#{microseconds(to - from)},"args":{#{Enum.join(args, ",")}}})
+    ~s({"name":#{string("#{label.name}")},"ph":"X","pid":1,"tid":#{threads[label.process]},) <>
+      ~s("args":{#{Enum.join(args, ",")}},)
+  end
+
+  # Both ends are rounded, or a slice could reach into the next.
+  defp times(%{start: start, time: time}) do
+    from = round(start * 1000)
+    ~s("ts":#{microseconds(from)},"dur":#{microseconds(round((start + time) * 1000) - from)}})
   end
 
   defp microseconds(nanoseconds), do: :erlang.float_to_binary(nanoseconds / 1000, decimals: 3)
