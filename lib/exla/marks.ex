@@ -6,7 +6,7 @@ defmodule EXLA.Marks do
   # only where XLA writes a value to memory anyway, so the program stays nearly as it was.
   #
   # XLA starts whatever is ready, and its time would go to whichever mark came next. So work also waits
-  # for the mark before it: our kernels take its token, and any other large work passes a gate.
+  # for the mark before it: our own calls take its token, and any other large work passes a gate.
 
   alias EXLA.{Graph, Operations, Typespec}
   alias EXLA.Graph.{Operation, Region, Source, Work}
@@ -66,9 +66,14 @@ defmodule EXLA.Marks do
 
     operation =
       cond do
-        kernel -> %{operation | operands: operation.operands ++ [state.token]}
-        name in [:while, :if, :custom_call] or not large?([operation], graph) -> operation
-        true -> gate(operation, state)
+        name == :custom_call and not Operation.foreign?(operation) ->
+          %{operation | operands: operation.operands ++ [state.token]}
+
+        name in [:while, :if, :custom_call] or not large?([operation], graph) ->
+          operation
+
+        true ->
+          gate(operation, state)
       end
 
     mark(add(%{state | labels: labels}, operation), operation.results, label)

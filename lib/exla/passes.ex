@@ -31,7 +31,7 @@ defmodule EXLA.Passes do
       {:unused_state, Loops.UnusedState, :any},
       # A gradient that is only summed after the loop now passes through it.
       {:unchanged_state, Simplify.UnchangedState, :any},
-      {:invariant_reductions, Loops.InvariantReductions, :cpu_plugin?}
+      {:invariants, Loops.Invariants, :cpu_plugin?}
     ],
 
     # The first that fits takes a convolution. They leave dense ones and products for the next stage.

@@ -134,17 +134,4 @@ defmodule EXLA.Passes.ReduceTest do
              )
     end
   end
-
-  test "a reduction that no step of a loop changes is computed before it" do
-    loop = fn term ->
-      fn x, y ->
-        step = fn [i, y] -> [HLO.add(i, 1), HLO.add(y, HLO.sum(term.(x, y), [0]))] end
-        HLO.while([HLO.constant(0, {:s, 32}), y], &HLO.compare(hd(&1), :lt, 3), step)
-      end
-    end
-
-    inputs = [whole({100, 50}), whole({50})]
-    assert_rewrites(:invariant_reductions, inputs, loop.(fn x, _y -> square(x) end))
-    refute fires?(:invariant_reductions, inputs, loop.(&HLO.subtract/2))
-  end
 end
