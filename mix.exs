@@ -63,6 +63,8 @@ defmodule EXLA.MixProject do
     [
       main: "readme",
       extras: ["README.md" | Path.wildcard("docs/*.{md,livemd}")] ++ ["CHANGELOG.md", "LICENSE"],
+      # The README and the pages beside the charts reach them by different paths.
+      assets: %{"docs/charts" => "charts", "./docs/charts" => "docs/charts"},
       groups_for_extras: [
         Guides: ~r/getting-started|serving|training|debugging|deploying/,
         Reference: ~r/docs/

@@ -116,8 +116,8 @@ defmodule EXLA do
     do: Nx.Defn.shard_jit(fun, mesh, Keyword.put(opts, :compiler, EXLA))
 
   @doc """
-  Returns the container with its large matrices stored only as `:int8` or `:int4`, which takes about a
-  quarter or a seventh of the memory of f32.
+  Returns the container with its large matrices stored only as `:int8` or `:int4`, which takes about
+  25% or 14% of the memory of f32.
 
       iex> params = %{kernel: Nx.broadcast(0.5, {256, 256}), bias: Nx.broadcast(1.0, {256})}
       iex> %{kernel: kernel} = EXLA.quantize(params, :int8)
@@ -131,7 +131,7 @@ defmodule EXLA do
   defdelegate quantize(container, format), to: Backend.Quantization, as: :run
 
   @doc """
-  Calls `fun` once, and returns an `EXLA.Profile` of all that EXLA has computed meanwhile, which also holds its result.
+  Calls `fun` once, and returns an `EXLA.Profile` of all that EXLA has computed for Nx meanwhile, which also holds its result.
 
       iex> x = Nx.iota({100, 100}, type: :f32, backend: EXLA.Backend)
       iex> profile = EXLA.profile(fn -> x |> Nx.dot(x) |> Nx.shape() end)

@@ -1,3 +1,5 @@
+Code.require_file("../../bench/support/charts.exs", __DIR__)
+
 defmodule EXLA.DocsTest do
   use EXLA.Case, async: true
 
@@ -40,6 +42,14 @@ defmodule EXLA.DocsTest do
       code ->
         String.replace(code, inspect({:hf, hub}), fn _ -> inspect(Pretrained.repository(name)) end)
     end
+  end
+
+  test "the charts show the figures of their tables" do
+    assert [_overview, _ | _] = charts = Bench.Charts.of("docs/performance.md")
+    assert Enum.sort(Enum.map(charts, &elem(&1, 0))) == Path.wildcard("docs/charts/*")
+
+    for {path, svg} <- charts,
+        do: assert(File.read!(path) == svg, "#{path} needs bench/charts.exs")
   end
 
   test "each link and each path in them leads somewhere" do

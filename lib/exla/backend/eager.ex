@@ -94,7 +94,8 @@ defmodule EXLA.Backend.Eager do
     options = Options.defaults!(client, device_id)
 
     build = fn _key, vars, trace, _opts ->
-      Compiler.build(fun, options, fn -> Program.build(vars, trace, options) end)
+      # The tuple is ours, so a path into it would mean nothing to the caller.
+      Compiler.build(fun, options, fn -> %{Program.build(vars, trace, options) | paths: nil} end)
     end
 
     {_status, compiled} =

@@ -141,6 +141,7 @@ defmodule EXLA.Defn.Program do
 
   @doc "What a message calls the argument of this index."
   @spec name(t(), non_neg_integer()) :: String.t()
+  def name(%{paths: nil}, index), do: Paths.name(%{}, index)
   def name(%{paths: paths}, index), do: Paths.name(:erlang.binary_to_term(paths), index)
 
   defp typespec(parameter, nil), do: Tensors.typespec(parameter)
