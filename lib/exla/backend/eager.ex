@@ -5,7 +5,7 @@ defmodule EXLA.Backend.Eager do
   alias EXLA.{Cache, DeviceBuffer, Direct, Executable, Ops, Placement, Typespec}
   alias EXLA.Backend.Arguments
   alias EXLA.Client.Plugin
-  alias EXLA.Defn.{Compiler, Options, Profiler, Program, Runner, Tracer}
+  alias EXLA.Defn.{Compiler, Options, Program, Runner, TimedRun, Tracer}
   alias EXLA.Profile.Recorder
   alias Nx.Tensor, as: T
 
@@ -38,7 +38,7 @@ defmodule EXLA.Backend.Eager do
 
   defp profile(name, out, args, kernel, run) do
     operands = Enum.map(elem(Arguments.split(args), 1), & &1.typespec)
-    Profiler.eager(%{name: name, operands: operands, results: [out], kernel: kernel}, run)
+    TimedRun.eager(%{name: name, operands: operands, results: [out], kernel: kernel}, run)
   end
 
   defp compiled({backend, name} = operation, out, [parts, axis], place)
@@ -107,7 +107,7 @@ defmodule EXLA.Backend.Eager do
 
     if Recorder.on?() do
       label = %{name: name, operands: Enum.map(operands, & &1.typespec), kernel: "eager"}
-      Profiler.whole(compiled, label, &Runner.run(compiled, arguments, options, &1))
+      TimedRun.whole(compiled, label, &Runner.run(compiled, arguments, options, &1))
     else
       Runner.run(compiled, arguments, options)
     end

@@ -3,7 +3,7 @@ defmodule EXLA.Defn.Call do
   # One call of a compiled function. Its arguments, its options or a profile may need another program.
 
   alias EXLA.{Backend, Closure}
-  alias EXLA.Defn.{Compiler, Nans, Options, Profiler, Program, QuantizedArguments, Runner}
+  alias EXLA.Defn.{Compiler, Nans, Options, Program, QuantizedArguments, Runner, TimedRun}
   alias EXLA.Profile.Recorder
 
   @doc """
@@ -32,7 +32,7 @@ defmodule EXLA.Defn.Call do
 
     Backend.to_tensors(
       cond do
-        Recorder.on?() -> Profiler.call(compiled, source, args, options)
+        Recorder.on?() -> TimedRun.call(compiled, source, args, options)
         options.quantized == %{} -> Runner.run(compiled, args, options)
         true -> Runner.run(Compiler.variant(compiled, source, options), args, options)
       end
@@ -42,7 +42,7 @@ defmodule EXLA.Defn.Call do
   @spec run_sharded([[Runner.argument()]], Compiler.compiled(), Options.t()) :: [Nx.Container.t()]
   def run_sharded(args_list, compiled, options) do
     run = &Runner.run_sharded(compiled, args_list, options, &1)
-    results = if Recorder.on?(), do: Profiler.whole(compiled, %{}, run), else: run.(nil)
+    results = if Recorder.on?(), do: TimedRun.whole(compiled, %{}, run), else: run.(nil)
     Enum.map(results, &Backend.to_tensors/1)
   end
 end

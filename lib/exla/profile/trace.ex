@@ -4,7 +4,7 @@ defmodule EXLA.Profile.Trace do
 
   alias EXLA.Profile.Table
 
-  @spec json([map()], [map()]) :: iodata()
+  @spec json([map()], [map()]) :: iolist()
   def json(steps, operations) do
     slices = steps ++ operations
     threads = slices |> Enum.map(& &1.process) |> Enum.uniq() |> Enum.with_index(1) |> Map.new()

@@ -35,11 +35,13 @@ defmodule EXLA.Defn.Nans.Search do
          false <- Enum.any?(Composite.flatten_list([result]), &(flaw(flat(&1)) == :nan)) do
       result
     else
-      _nan -> Nx.with_default_backend(Nx.BinaryBackend, fn -> search(source, given, options) end)
+      _nan ->
+        # Nx puts a number on the default backend, and no expression may hold a tensor of ours.
+        Nx.with_default_backend(Nx.BinaryBackend, fn -> search(source, given, options) end)
+        raise Report.lost()
     end
   end
 
-  @spec search(Compiler.source(), map(), Options.t()) :: no_return()
   defp search({_key, vars, trace}, given, options) do
     {_output, plan} = Program.plan(vars, trace, options)
 
@@ -52,7 +54,6 @@ defmodule EXLA.Defn.Nans.Search do
     }
 
     body(plan, given, context)
-    raise Report.lost()
   end
 
   # A value is a tensor, with what made an infinity in it or else `nil`. That of a tuple is a list.
