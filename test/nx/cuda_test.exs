@@ -46,7 +46,7 @@ defmodule EXLA.Nx.CudaTest do
   end
 
   test "hooks, lazy transfers and the search for NaN compile" do
-    fun = &EXLA.NxCase.hook(Nx.transpose(Nx.log(&1)), :seen)
+    fun = &EXLA.NxCase.hook(Nx.transpose(Nx.greater(Nx.log(&1), 0)), :seen)
 
     for opts <- [[hooks: %{seen: & &1}], [lazy_transfers: :always], [debug_nans: true]],
         do:

@@ -223,7 +223,7 @@ defmodule EXLA.Executable.Run do
 
   defp wrap([], [], _client, _id), do: []
 
-  defp first_device!(%{device_id: own, client: client}, opts) do
+  defp first_device!(%{device_id: own, client: %Client{} = client}, opts) do
     case Keyword.get(opts, :device_id, own) do
       ^own ->
         max(own, 0)
