@@ -14,7 +14,7 @@ defmodule EXLA.Defn.Nans.Search do
   # So many operations of a loop take about half a second. After them, the loop is compiled.
   @patience 20_000
 
-  @doc "Returns what `run` makes of the arguments, or raises."
+  @doc "Returns what `run` makes of the arguments, or raises if they or the run have a NaN."
   @spec guard(Program.t(), Compiler.source(), [Runner.argument()], Options.t(), run) :: result
         when run: ([Runner.argument()] -> result), result: Nx.Container.t()
   def guard(program, source, arguments, options, run) do
