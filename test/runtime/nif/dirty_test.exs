@@ -83,6 +83,8 @@ defmodule EXLA.DirtyTest do
 
     task = Task.async(fn -> try do: repeatedly.(), rescue: (error -> error.message) end)
     true = dirty in places.(task.pid)
+    # A run is on its dirty scheduler before it holds its arguments.
+    await_work.()
     Client.stop(target())
     IO.write(Task.await(task, 60_000))
     """
