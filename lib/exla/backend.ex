@@ -21,7 +21,6 @@ defmodule EXLA.Backend do
 
   alias EXLA.{Compat, DeviceBuffer, Placement, Pointer, Quantized, Remote, Settings, Tensors}
   alias EXLA.Backend.{Arguments, Eager, SmallBlocks}
-  alias EXLA.Defn.Nodes
   alias Nx.Tensor, as: T
 
   @enforce_keys [:buffer]
@@ -166,25 +165,15 @@ defmodule EXLA.Backend do
   @impl true
   def reduce(out, tensor, initial, opts, fun) do
     out = Tensors.template(out)
-
-    trace(:reduce, fn [x, acc] -> Nx.Defn.Expr.reduce(out, x, acc, opts, fun) end, [
-      tensor,
-      initial
-    ])
+    reduce = fn [x, acc] -> Nx.Defn.Expr.reduce(out, x, acc, opts, fun) end
+    trace(:reduce, reduce, [tensor, initial])
   end
 
   @impl true
   def window_reduce(out, tensor, initial, window, opts, fun) do
     out = Tensors.template(out)
-
-    trace(
-      :window_reduce,
-      fn [x, acc] -> Nx.Defn.Expr.window_reduce(out, x, acc, window, opts, fun) end,
-      [
-        tensor,
-        initial
-      ]
-    )
+    reduce = fn [x, acc] -> Nx.Defn.Expr.window_reduce(out, x, acc, window, opts, fun) end
+    trace(:window_reduce, reduce, [tensor, initial])
   end
 
   @impl true
@@ -194,12 +183,7 @@ defmodule EXLA.Backend do
 
     case SmallBlocks.run(block, out, args, operands) do
       nil ->
-        trace(
-          Nodes.block_name(block),
-          &Nx.Defn.Expr.block(block, nil, &1 ++ opts, fun),
-          tensors,
-          operands
-        )
+        trace(block, &Nx.Defn.Expr.block(block, nil, &1 ++ opts, fun), tensors, operands)
 
       # Its constants must mix with the operands, whatever the default backend is.
       :default ->

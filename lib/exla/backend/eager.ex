@@ -5,7 +5,7 @@ defmodule EXLA.Backend.Eager do
   alias EXLA.{Cache, DeviceBuffer, Direct, Executable, Ops, Placement, Typespec}
   alias EXLA.Backend.Arguments
   alias EXLA.Client.Plugin
-  alias EXLA.Defn.{Compiler, Options, Program, Runner, TimedRun, Tracer}
+  alias EXLA.Defn.{Compiler, Nodes, Options, Program, Runner, TimedRun, Tracer}
   alias EXLA.Profile.Recorder
   alias Nx.Tensor, as: T
 
@@ -86,10 +86,10 @@ defmodule EXLA.Backend.Eager do
     buffer
   end
 
-  @doc "Runs an operation that holds a function, and so has to be traced the first time."
-  @spec trace(atom(), ([T.t()] -> Nx.Container.t()), [T.t()], [Executable.input()]) ::
+  @doc "Runs an operation that holds a function, and so has to be traced the first time. It is given by its name or its block."
+  @spec trace(atom() | struct(), ([T.t()] -> Nx.Container.t()), [T.t()], [Executable.input()]) ::
           Runner.result()
-  def trace(name, fun, templates, operands) do
+  def trace(operation, fun, templates, operands) do
     {client, device_id} = Placement.choose(operands)
     options = Options.defaults!(client, device_id)
 
@@ -106,6 +106,7 @@ defmodule EXLA.Backend.Eager do
     arguments = Enum.map(operands, &fn -> &1 end)
 
     if Recorder.on?() do
+      name = if is_atom(operation), do: operation, else: Nodes.block_name(operation)
       label = %{name: name, operands: Enum.map(operands, & &1.typespec), kernel: "eager"}
       TimedRun.whole(compiled, label, &Runner.run(compiled, arguments, options, &1))
     else

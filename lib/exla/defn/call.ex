@@ -31,11 +31,9 @@ defmodule EXLA.Defn.Call do
     {options, args} = QuantizedArguments.find(program, args, options)
 
     Backend.to_tensors(
-      cond do
-        Recorder.on?() -> TimedRun.call(compiled, source, args, options)
-        options.quantized == %{} -> Runner.run(compiled, args, options)
-        true -> Runner.run(Compiler.variant(compiled, source, options), args, options)
-      end
+      if Recorder.on?(),
+        do: TimedRun.call(compiled, source, args, options),
+        else: Runner.run(Compiler.variant(compiled, source, options), args, options)
     )
   end
 

@@ -57,8 +57,11 @@ defmodule EXLA.Defn.Compiler do
     end
   end
 
-  @doc "The function of a program once more, for the `:quantized` or the `:profile` of these options."
-  @spec variant(compiled(), source(), Options.t()) :: compiled()
+  @doc "The program for the `:quantized` and the `:profile` of these options, which may trace its function again."
+  @spec variant(compiled(), source() | nil, Options.t()) :: compiled()
+  def variant(compiled, _source, %{quantized: none, profile: false}) when none == %{},
+    do: compiled
+
   def variant({program, executable}, {key, vars, trace}, options) do
     cache =
       cond do

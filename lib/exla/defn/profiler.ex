@@ -65,7 +65,7 @@ defmodule EXLA.Defn.Profiler do
     Enum.with_index(arguments, fn argument, index ->
       if index in used do
         place = fn -> Placement.on_device!(Tensors.operand(argument.()), {client, device_id}) end
-        buffer = Runner.naming(fn -> Program.name(program, index) end, place)
+        buffer = Runner.naming(program, index, place)
         fn -> buffer end
       else
         argument

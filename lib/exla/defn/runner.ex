@@ -45,8 +45,9 @@ defmodule EXLA.Defn.Runner do
 
   defp bind({:input, index} = call, program, args, options) do
     input = Callback.bind(call, args, options.hooks)
+    # The function is copied to another process.
     only_paths = %Program{text: nil, paths: program.paths}
-    &naming(fn -> Program.name(only_paths, index) end, fn -> input.(&1) end)
+    &naming(only_paths, index, fn -> input.(&1) end)
   end
 
   defp bind(call, _program, args, options), do: Callback.bind(call, args, options.hooks)
@@ -88,23 +89,17 @@ defmodule EXLA.Defn.Runner do
   end
 
   @doc "Calls `fun`, and adds the name of the argument that it handles to what it raises."
-  @spec naming((-> String.t()), (-> result)) :: result when result: term()
-  def naming(name, fun) do
+  @spec naming(Program.t(), non_neg_integer(), (-> result)) :: result when result: term()
+  def naming(program, index, fun) do
     fun.()
   rescue
-    error -> blame(error, name.(), __STACKTRACE__)
+    error -> blame(error, Program.name(program, index), __STACKTRACE__)
   end
 
   @spec blame(Exception.t(), String.t(), Exception.stacktrace()) :: no_return()
   defp blame(%kind{message: message} = error, name, stacktrace)
        when kind in [ArgumentError, RuntimeError],
-       do:
-         reraise(
-           %{error | message: "#{message}
-
-The tensor is #{name}"},
-           stacktrace
-         )
+       do: reraise(%{error | message: "#{message}\n\nThe tensor is #{name}"}, stacktrace)
 
   defp blame(error, _name, stacktrace), do: reraise(error, stacktrace)
 

@@ -27,9 +27,7 @@ defmodule EXLA.Defn.TimedRun do
   end
 
   def call(compiled, source, arguments, options) do
-    compiled =
-      if options.quantized == %{}, do: compiled, else: Compiler.variant(compiled, source, options)
-
+    compiled = Compiler.variant(compiled, source, options)
     whole(compiled, %{}, &Runner.run(compiled, arguments, options, &1))
   end
 

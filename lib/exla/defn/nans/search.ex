@@ -24,8 +24,8 @@ defmodule EXLA.Defn.Nans.Search do
     given =
       for {argument, index} <- Enum.with_index(arguments), index in used, into: %{} do
         name = fn -> Program.name(program, index) end
-        tensor = Runner.naming(name, fn -> on(argument.(), place) end)
-        {index, admit!(tensor, Runner.naming(name, fn -> flaw(tensor) end), name)}
+        tensor = Runner.naming(program, index, fn -> on(argument.(), place) end)
+        {index, admit!(tensor, Runner.naming(program, index, fn -> flaw(tensor) end), name)}
       end
 
     arguments =
