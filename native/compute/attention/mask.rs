@@ -57,14 +57,24 @@ impl Mask {
             return Ok(None);
         };
         let [heads, queries, length] = first.stack()?;
-        let repeats = |axis: &usize| {
-            let (size, _) = first.layout().0[*axis];
-            size == 1 || others.iter().all(|view| view.layout().0.get(*axis) == Some(&(size, 0)))
+        let sizes = || first.layout().sizes();
+        if !others.iter().all(|view| view.layout().sizes().eq(sizes())) {
+            return Ok(None);
+        }
+        let repeats = |&axis: &usize| {
+            others.iter().all(|view| matches!(view.layout().0[axis], (1, _) | (_, 0)))
         };
-        let query_axis = first.layout().0.len() - 2;
+        let query_axis = sizes().len() - 2;
         let shared = (0..query_axis).rev().take_while(repeats);
-        let heads_in_run: usize = shared.map(|axis| first.layout().0[axis].0).product();
+        let heads_in_run: usize = shared.clone().map(|axis| first.layout().0[axis].0).product();
         let rows = if repeats(&query_axis) { 1 } else { queries };
+
+        // Without the axes that repeat it, the masks of a batch's sequences are the rows of one matrix.
+        let outer = 0..query_axis - shared.count();
+        let own = outer.chain((rows > 1).then_some(query_axis)).chain([query_axis + 1]);
+        let order: SmallVec<[_; 8]> = [usize::MAX].into_iter().chain(own).collect();
+        let others: SmallVec<[_; 4]> = others.iter().map(|view| view.rearranged(&order)).collect();
+        let [_, height, _] = others[0].stack()?;
 
         let count = heads / heads_in_run * rows;
         let _charge = Charge::of(count * size_of::<Admitted>())?;
@@ -73,11 +83,12 @@ impl Mask {
         threads.each(admitted.chunks_mut(share).enumerate(), |(task, mut left)| {
             let mut next = task * share;
             while !left.is_empty() {
-                let some = next % rows..rows.min(next % rows + left.len());
-                let head = next / rows * heads_in_run;
-                let others = others.iter().map(|view| view.matrix(head).part(&some, &(0..length)));
+                let some = next % height..height.min(next % height + left.len());
+                let parts =
+                    others.iter().map(|x| x.matrix(next / height).part(&some, &(0..length)));
+                let parts: SmallVec<[_; 8]> = parts.collect();
                 let admitted = left.split_off_mut(..some.len()).expect("so many are left");
-                read_rows(&softmax.logits, &others.collect::<SmallVec<[_; 8]>>(), admitted);
+                read_rows(&softmax.logits, &parts, admitted);
                 next += some.len();
             }
         });

@@ -39,7 +39,7 @@ pub fn attention(context: Context, layer: Attention, equal_rows: Option<&[u32]>)
     );
     layer.formula.check_others(1, &layer.others, [count, rows, length])?;
     let is_long = context.pays(length, by_keys::LEAST_KEYS);
-    let layer = layer.grouped(2 * context.threads.count(), is_long);
+    let layer = layer.grouped(context.threads.count(), is_long);
     // Of the whole batch, so that a sequence's last bits do not depend on what the others hold.
     let reads_mask = context.pays(layer.work(length)?, LEAST_TO_MASK);
     match equal_rows {

@@ -12,7 +12,7 @@ use crate::scratch::Scratch;
 use crate::simd::{Instructions, Vector, Work};
 
 /// Fewer elements are converted before another thread has joined in.
-const MIN_TASK: usize = 1 << 14;
+const MIN_TASK: usize = 1 << 13;
 
 pub struct Activations<'a> {
     words: Words<'a>,

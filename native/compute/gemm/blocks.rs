@@ -114,7 +114,7 @@ impl<'a> Gemm<'a> {
         &self,
         blocks: &[Block],
         add: bool,
-        Left { words, starts, factors }: Left,
+        Left { words, starts, factors, remainders }: Left,
         panels: &[u8],
         sums: &mut [f32],
         mut done: impl FnMut(&Sums),
@@ -167,6 +167,7 @@ impl<'a> Gemm<'a> {
                 };
                 let share = bytes.len() / tiles;
                 let mut rows = 0..0;
+                let mut owners = remainders.iter().enumerate().peekable();
                 for number in 0..tiles {
                     rows = rows.end..rows.end + height + usize::from(number < higher);
                     tile.starts = starts[rows.start..].as_ptr();
@@ -182,10 +183,18 @@ impl<'a> Gemm<'a> {
                     // SAFETY: the words and the sums were checked above, and the blocks make up a panel.
                     unsafe { kernel(&tile) };
                     tile.ahead = tile.ahead.wrapping_add(share);
-                    if last && starts.len() > 1 {
+                    if last && starts.len() > 1 && rows.end > remainders.len() {
                         let columns = first * columns..(first + across) * columns;
+                        let (missed, sums) = sums.split_at_mut(remainders.len() * stride);
+                        let rows = rows.start.saturating_sub(remainders.len())
+                            ..rows.end - remainders.len();
+                        while let Some((index, row)) = owners.next_if(|(_, row)| **row < rows.end) {
+                            let missed = &missed[index * stride..][columns.clone()];
+                            let sums = &mut sums[row * stride..][columns.clone()];
+                            sums.iter_mut().zip(missed).for_each(|(sum, more)| *sum += more);
+                        }
                         let floats = &sums[rows.start * stride + columns.start..];
-                        done(&Sums { rows: rows.clone(), columns, floats, stride });
+                        done(&Sums { rows, columns, floats, stride });
                     }
                 }
             }
@@ -213,6 +222,9 @@ pub struct Left<'a> {
     pub starts: &'a [usize],
     /// The [`Gemm::factors`] of each, if the words are integers.
     pub factors: &'a [[f32; 2]],
+    /// So many of the rows come first and are only [remainders](super::Extent). Each is added to this
+    /// one of the rows that follow, in order.
+    pub remainders: &'a [usize],
 }
 
 /// Long segments are cut into parts, and short ones taken several at a time.

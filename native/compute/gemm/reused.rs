@@ -64,7 +64,7 @@ impl<'a> Reused<'a> {
             Some((gemm, panels)) => {
                 let bytes = gemm.packed_size(columns.start)..gemm.packed_size(columns.end);
                 let panels = &cast_slice(panels)[bytes];
-                let left = Left { words: left, starts: &starts, factors: &[] };
+                let left = Left { words: left, starts: &starts, factors: &[], remainders: &[] };
                 let part = (depth.len() < self.matrix.sizes()[0]).then(|| gemm.within(depth));
                 part.as_ref().unwrap_or(gemm).multiply(left, panels, &mut sums, |_| {});
             }

@@ -185,28 +185,24 @@ where
         panels: &[u8],
     ) {
         let Product { ref gemm, formula, others, result, .. } = *product;
+        let extent = |row: usize| (self.extent)(rows.start + row);
+        let mut remainders = SmallVec::<[_; 64]>::new();
         let mut starts = SmallVec::<[_; 512]>::new();
         let mut factors = SmallVec::<[_; 512]>::new();
-        let mut with_remainder = SmallVec::<[_; 16]>::new();
+        remainders
+            .extend((0..rows.len()).filter(|&row| extent(row).is_some_and(|x| x.has_remainder)));
+        starts.extend(remainders.iter().map(|row| (self.start)(rows.start + row) + gemm.length()));
         starts.extend(rows.clone().map(&self.start));
-        let factors_of = gemm.factors();
-        for (row, extent) in rows.clone().map_while(&self.extent).enumerate() {
-            factors.push(factors_of(extent.size));
-            if extent.has_remainder {
-                with_remainder.push(row);
-            }
-        }
-        for &row in &with_remainder {
-            starts.push(starts[row] + gemm.length());
-            factors.push(factors[row]);
-        }
+        let extents = remainders.iter().copied().chain(0..rows.len()).map_while(extent);
+        factors.extend(extents.map(|extent| extent.size).map(gemm.factors()));
         let stride = columns.len().next_multiple_of(gemm.microkernel().columns);
         let mut sums = Scratch::new(starts.len() * stride);
         // SAFETY: each task has a part of its own.
         let mut out = unsafe { result.part(0, rows, columns) };
-        let left = Left { words: self.words, starts: &starts, factors: &factors };
+        let left =
+            Left { words: self.words, starts: &starts, factors: &factors, remainders: &remainders };
 
-        let is_plain = rows.len() > 1 && columns.len() == stride && with_remainder.is_empty();
+        let is_plain = rows.len() > 1 && columns.len() == stride;
         if is_plain
             && let Some(mut epilogue) =
                 formula.in_registers(gemm.microkernel().needs, others, (rows, columns), &mut out)
@@ -221,10 +217,7 @@ where
             out.prefetch(&tile.rows, &across);
             far.iter().for_each(|other| other.prefetch(&tile.rows, &across));
         });
-        let (sums, remainders) = sums.split_at_mut(rows.len() * stride);
-        for (row, remainder) in with_remainder.into_iter().zip(remainders.chunks(stride)) {
-            sums[row * stride..].iter_mut().zip(remainder).for_each(|(sum, more)| *sum += more);
-        }
+        let sums = &sums[remainders.len() * stride..];
         let sums = Matrix::of_floats(sums, [rows.len(), columns.len()], stride);
         formula.apply(sums, others.iter().copied(), (rows, columns), out);
     }

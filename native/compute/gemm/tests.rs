@@ -110,7 +110,8 @@ fn every_microkernel_gives_the_product_for_every_size_of_tile() {
             let stride = columns.next_multiple_of(microkernel.columns);
             let mut sums = vec![f32::NAN; rows * stride];
             let factors: Vec<_> = left.extents.iter().map(|row| gemm.factors()(row.size)).collect();
-            let left = Left { words: left.words(), starts: &starts, factors: &factors };
+            let left =
+                Left { words: left.words(), starts: &starts, factors: &factors, remainders: &[] };
             gemm.multiply(left, cast_slice(panels), &mut sums, |_| {});
 
             let found: Vec<_> =

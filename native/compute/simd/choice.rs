@@ -81,7 +81,9 @@ impl Instructions {
         fn with<V: Vector, W: Work>(zero: V, work: W) -> W::Output {
             zero.enabled(
                 #[inline(always)]
-                || work.run(zero),
+                // SAFETY: there is such a vector already. To capture it would pass it through memory, in
+                // narrow stores that a wide load has to wait for.
+                || work.run(unsafe { V::zero() }),
             )
         }
 

@@ -18,7 +18,7 @@ const DEPTH: usize = 6;
 const ROOM: usize = 1 << 20;
 /// So many are asked for at a time, and no more often than the memory can answer, since the
 /// processor drops the requests that it has no room for.
-const STEP: usize = 512;
+const STEP: usize = 1024;
 pub const PACE: Duration = Duration::from_nanos(32);
 
 /// The address of the matrix that is being read.
