@@ -31,6 +31,8 @@ pub struct Sums<'a> {
 /// For one part of a result.
 pub struct Chain<'a> {
     links: SmallVec<[Link; 12]>,
+    /// The result and the operands that have rows of their own, which are fetched ahead.
+    far: SmallVec<[Rows; 3]>,
     out: Rows,
     sizes: [usize; 2],
     instructions: Instructions,
@@ -107,7 +109,18 @@ impl<'a> Chain<'a> {
             links.push(Link::Load(term(steps.len() - 1)?));
         }
         let out = Rows::of(out.place(), sizes)?;
-        Some(Self { links, out, sizes, instructions, memory: PhantomData })
+        let far = (0..steps.len()).filter_map(|step| match term(step) {
+            Some(Term::Operand(rows @ Rows { stride: 1.., .. })) => Some(rows),
+            _ => None,
+        });
+        Some(Self {
+            links,
+            far: far.chain([out]).collect(),
+            out,
+            sizes,
+            instructions,
+            memory: PhantomData,
+        })
     }
 
     /// Computes a tile of whole panels, with the bits that the steps would give.
@@ -161,17 +174,13 @@ impl Work for (&Chain<'_>, &Sums<'_>) {
                 }
                 place.store(values, chain.out);
             }
+
+            // The tile on the right is as far off as a whole column of tiles.
+            for rows in &chain.far {
+                rows.from(top, place.left + columns.len()).prefetch::<V>();
+            }
             place.left += panel;
             place.sums.start = place.sums.start.wrapping_add(4 * panel);
-        }
-
-        // The tile below comes next.
-        let below = place.rows.map(|row| top + row + rows.len());
-        chain.out.prefetch(below, columns);
-        for link in &chain.links {
-            if let Link::Apply(_, Term::Operand(rows @ Rows { stride: 1.., .. })) = link {
-                rows.prefetch(below, columns);
-            }
         }
     }
 }
@@ -317,6 +326,7 @@ impl<V: Vector> Runner<V> for Applying<'_, V> {
         }
     }
 
+    #[inline(always)]
     fn reduce(self, _of_row: impl Fn(Row<V>) -> V) {
         unreachable!("an epilogue does not reduce");
     }
@@ -344,10 +354,14 @@ impl Rows {
         self.start.wrapping_add(row * self.stride).cast_mut().cast()
     }
 
+    /// Asks for one panel of a tile.
     #[inline(always)]
-    fn prefetch(self, rows: [usize; TILE_ROWS], columns: &Range<usize>) {
-        for column in columns.clone().step_by(LINE / self.size) {
-            rows.into_iter().for_each(|row| prefetch(self.from(row, column).start));
+    fn prefetch<V: Vector>(self) {
+        for row in 0..TILE_ROWS {
+            prefetch(self.row::<u8>(row));
+            if 2 * V::LANES * self.size > LINE {
+                prefetch(self.row::<u8>(row).wrapping_add(LINE));
+            }
         }
     }
 }

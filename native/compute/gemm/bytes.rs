@@ -137,8 +137,12 @@ impl Rounder {
                 // Each level came with the bits of `ROUND`.
                 let negated =
                     ROUND.to_bits().wrapping_mul(GROUP as u32).wrapping_sub(total.to_bits());
-                words[GROUP_STEPS] = scale * (factor / fineness);
-                words[GROUP_STEPS + 1] = f32::from_bits(negated.wrapping_mul(OFFSET.into()));
+                let offset = f32::from_bits(negated.wrapping_mul(OFFSET.into()));
+                // SAFETY: they are references. Other stores would be joined into scatters, which are slower.
+                unsafe {
+                    (&raw mut words[GROUP_STEPS]).write_volatile(scale * (factor / fineness));
+                    (&raw mut words[GROUP_STEPS + 1]).write_volatile(offset);
+                }
             }
         }
     }

@@ -18,6 +18,8 @@ use crate::view::{View, ViewMut};
 
 /// Fewer multiplications are done before another thread has joined in.
 const MIN_TASK: usize = 1 << 19;
+/// So many make the time that a task takes to set out small.
+const LARGE_TASK: usize = 8 * MIN_TASK;
 /// Reading a weight from memory takes as long as this many multiplications.
 const READ_COST: usize = 6;
 /// A task has this many columns or a multiple, which suits every tile.
@@ -153,8 +155,11 @@ where
         }
         let tile = products[0].gemm.microkernel().rows;
         let height = self.rows.div_ceil(down).next_multiple_of(tile).min(self.rows);
-        let width = WIDTH * (MIN_TASK / work(height, WIDTH)).clamp(1, 8);
-        Grid { height, across: widest.div_ceil(width), unit: WIDTH }
+        // Wide tasks set out less often, and several for each thread let all end together.
+        let width = WIDTH * (LARGE_TASK / work(height, WIDTH)).clamp(1, 8);
+        let enough = (4 * (threads - 1)).div_ceil(down).next_multiple_of(threads);
+        let across = widest.div_ceil(width).max(enough.min(widest.div_ceil(WIDTH)));
+        Grid { height, across, unit: WIDTH }
     }
 
     fn part(

@@ -1,7 +1,8 @@
 //! Arithmetic on each lane alone, which several vectors can also do in step.
 
-use std::array::from_fn;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
+
+use super::vector::Vector;
 
 /// Adding this leaves the nearest integer in the lowest bits.
 pub const ROUND: f32 = 12_582_912.0;
@@ -66,14 +67,24 @@ pub fn minimum<V: Lanes>(x: V, y: V) -> V {
 #[derive(Clone, Copy)]
 pub struct Unrolled<V, const N: usize>(pub [V; N]);
 
-/// An array of what the expression gives for each index.
+/// An array of what the expression gives for each index. The compiler does not always inline
+/// `from_fn` or `map`, and what it leaves outside runs without the vector's instructions.
 macro_rules! each {
-    ($index:ident => $value:expr) => {
-        from_fn(
-            #[inline(always)]
-            |$index| $value,
-        )
-    };
+    ($index:ident => $value:expr) => {{
+        let $index = 0;
+        let mut all = [$value; N];
+        for $index in 1..N {
+            all[$index] = $value;
+        }
+        all
+    }};
+}
+
+impl<V: Vector, const N: usize> Unrolled<V, N> {
+    #[inline(always)]
+    pub fn rounded_to_f16(self) -> Self {
+        Self(each!(i => self.0[i].rounded_to_f16()))
+    }
 }
 
 macro_rules! operators {

@@ -58,18 +58,17 @@ impl ReadAhead {
         Self { after: CURRENT.load(Relaxed), matrices: SmallVec::new() }
     }
 
-    /// Fetches a little more of this thread's share. The first helper does the caller's too.
+    /// Fetches a little more of this thread's share. Nobody fetches the caller's: where two cores share
+    /// no cache, a line comes from the other's later than from memory.
     pub fn advance(&mut self, thread: usize, threads: usize) {
         self.follow(CURRENT.load(Relaxed), threads);
         let unfinished = |matrix: &&mut Upcoming| matrix.fetched < matrix.wanted;
         let Some(matrix) = self.matrices.iter_mut().find(unfinished) else {
             return std::hint::spin_loop();
         };
-        for share in if thread == 1 { 0 } else { thread }..=thread {
-            let start = matrix.address + share * matrix.share + matrix.fetched;
-            for line in (start..start + STEP).step_by(LINE) {
-                prefetch_near(std::ptr::without_provenance::<u8>(line));
-            }
+        let start = matrix.address + thread * matrix.share + matrix.fetched;
+        for line in (start..start + STEP).step_by(LINE) {
+            prefetch_near(std::ptr::without_provenance::<u8>(line));
         }
         matrix.fetched += STEP;
     }
