@@ -187,13 +187,29 @@ impl<'a> Matrix<'a> {
         assert!(row < self.sizes[0]);
         let out = &mut out[..self.sizes[1]];
         let whole = if self.strides[1] == 1 { out.len() / V::LANES * V::LANES } else { 0 };
-        for (index, out) in out[..whole].chunks_exact_mut(V::LANES).enumerate() {
-            let from = self.address(row, index * V::LANES);
-            // SAFETY: these elements of the row lie side by side, and `out` has as many.
-            unsafe { self.dtype.load(zero, from).store(out.as_mut_ptr()) };
+        // SAFETY: so many elements of the row lie side by side.
+        unsafe {
+            // The commonest type gets a loop that need not ask for it.
+            match self.dtype {
+                DType::Bf16 => self.widen(zero, DType::Bf16, row, &mut out[..whole]),
+                dtype => self.widen(zero, dtype, row, &mut out[..whole]),
+            }
         }
         for (column, out) in out.iter_mut().enumerate().skip(whole) {
             *out = self.get(row, column);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `dtype` must be its own, and the row must have the elements of `out` side by side.
+    #[inline(always)]
+    unsafe fn widen<V: Vector>(&self, zero: V, dtype: DType, row: usize, out: &mut [f32]) {
+        let start = self.address(row, 0);
+        for (index, out) in out.chunks_exact_mut(V::LANES).enumerate() {
+            let from = start.wrapping_add(index * V::LANES * dtype.size());
+            // SAFETY: the caller's promise.
+            unsafe { dtype.load(zero, from).store(out.as_mut_ptr()) };
         }
     }
 
@@ -342,15 +358,8 @@ impl<'a> MatrixMut<'a> {
                     }
                 }
                 DType::F32 => to.cast::<f32>().copy_from_nonoverlapping(values.as_ptr(), len),
-                DType::Bf16 if len.is_multiple_of(V::LANES) => {
-                    for index in (0..len).step_by(V::LANES) {
-                        let rounded = zero.load(values.as_ptr().add(index)).rounded_to_bf16();
-                        rounded.store_bf16(to.cast::<u16>().add(index));
-                    }
-                }
                 DType::Bf16 => {
-                    let row = std::slice::from_raw_parts_mut(to.cast(), len);
-                    row.iter_mut().zip(values).for_each(|(to, &x)| *to = bf16::from_f32(x));
+                    round_to_bf16(zero, values, std::slice::from_raw_parts_mut(to.cast(), len))
                 }
                 DType::F16 => {
                     let whole = len / V::LANES * V::LANES;
@@ -365,4 +374,16 @@ impl<'a> MatrixMut<'a> {
             }
         }
     }
+}
+
+/// Fills the start of `out`.
+#[inline(always)]
+pub fn round_to_bf16<V: Vector>(zero: V, values: &[f32], out: &mut [u16]) {
+    let whole = values.len() / V::LANES * V::LANES;
+    let (vectors, rest) = out[..values.len()].split_at_mut(whole);
+    for (from, to) in values.chunks_exact(V::LANES).zip(vectors.chunks_exact_mut(V::LANES)) {
+        // SAFETY: both are one vector long.
+        unsafe { zero.load(from.as_ptr()).rounded_to_bf16().store_bf16(to.as_mut_ptr()) };
+    }
+    rest.iter_mut().zip(&values[whole..]).for_each(|(to, &x)| *to = bf16::from_f32(x).to_bits());
 }

@@ -63,7 +63,7 @@ kernels! {
     }
 
     /// `sizes` has the number of queries and their depth, and that of values and theirs. Those
-    /// three are all folded, or none is.
+    /// three are all folded, or none is. `rounds_values` lets the second product take bf16.
     Attention = "exla_attention" |call, context| {
         let [rows, depth, length, columns] = sizes(call, "sizes")?;
         let (inputs, outputs, folding) = folded(call)?;
@@ -73,7 +73,8 @@ kernels! {
         let values = stacks.take([length, columns])?;
         let (others, result) = stacks.finish([rows, length], [rows, columns])?;
         let formula = Formula::new(call.integers("formula")?, 1 + others.len(), context.instructions)?;
-        let layer = attention::Attention { queries, keys, values, formula, others, result };
+        let rounds_values = call.flag("rounds_values");
+        let layer = attention::Attention { queries, keys, values, formula, others, result, rounds_values };
         attention::attention(context, layer, folding.known)
     }
 

@@ -5,9 +5,8 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::mask::{Admitted, LEAST_GREATEST, Mask};
-use crate::context::Threads;
 use crate::formula::Formula;
-use crate::gemm::{Activations, Microkernel, Reused};
+use crate::gemm::{Microkernel, Reused};
 use crate::matrix::{Matrix, MatrixMut};
 use crate::scratch::Scratch;
 use crate::view::{View, ViewMut};
@@ -107,23 +106,20 @@ impl Heads<'_> {
         let Window { head, keys, values, .. } = window;
         let queries = self.queries.matrix(*head);
         let depth = 0..queries.sizes()[1];
-        let instructions = self.formula.instructions();
-        let queries =
-            Activations::new(queries.part(rows, &depth), keys.word(), instructions, Threads::ONE);
 
         let first = window.span.start;
         let inside = (span.start - first) / keys.width * keys.width..span.end - first;
         let span = first + inside.start..span.end;
         let stride = span.len().next_multiple_of(keys.width);
-        let scores =
-            keys.times((queries.words(), queries.row_stride), rows.len(), [&depth, &inside]);
+        let scores = keys.times(queries.part(rows, &depth), [&depth, &inside]);
         let mut weights = Scratch::new(scores.len());
         if !self.weigh(*head, rows, &span, &scores, &mut weights) {
             return false;
         }
 
         let [_, columns] = self.values.matrix(*head).sizes();
-        let sums = values.times((&weights, stride), rows.len(), [&inside, &(0..columns)]);
+        let weights = Matrix::of_floats(&weights, [rows.len(), span.len()], stride);
+        let sums = values.times(weights, [&inside, &(0..columns)]);
         let stride = sums.len() / rows.len();
         self.write(*head, rows, Matrix::of_floats(&sums, [rows.len(), columns], stride));
         true

@@ -6,7 +6,8 @@ use super::by_keys;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::formula::Formula;
-use crate::gemm::Needs;
+use crate::gemm::{self, Microkernel, Needs, Word};
+use crate::simd::Instructions;
 use crate::view::{View, ViewMut};
 
 /// Reading a key or a value from memory takes as long as this many multiplications.
@@ -22,6 +23,8 @@ pub struct Attention<'a> {
     pub formula: Formula,
     pub others: Vec<View<'a>>,
     pub result: ViewMut<'a>,
+    /// Whether the values and their weights may be rounded to bf16, where that is faster.
+    pub rounds_values: bool,
 }
 
 impl Attention<'_> {
@@ -32,14 +35,19 @@ impl Attention<'_> {
         Ok((count * (rows + READ_COST)).saturating_mul(keys * (depth + columns)))
     }
 
-    /// Queries and keys of bf16 are multiplied in pairs where the processor can, which loses nothing.
-    pub(super) fn needs_of_scores(&self) -> Needs<'static> {
-        let exact = Needs::exact(DType::F32);
-        let strides = &self.queries.layout().0[..self.queries.layout().0.len() - 1];
-        let has_pairs = [self.queries.dtype(), self.keys.dtype()] == [DType::Bf16; 2]
-            && self.queries.matrix(0).words().is_some()
-            && strides.iter().all(|&(_, stride)| stride % 2 == 0);
-        if has_pairs { Needs { weights: DType::Bf16, bf16_words: true, ..exact } } else { exact }
+    /// For the keys, and for the values. Two factors of bf16 are multiplied in pairs where the
+    /// processor can.
+    pub(super) fn microkernels(
+        &self,
+        instructions: Instructions,
+    ) -> Result<[&'static Microkernel; 2]> {
+        let floats = gemm::choose(instructions, Needs::exact(DType::F32))?;
+        let pairs =
+            gemm::choose(instructions, Needs { bf16_words: true, ..Needs::exact(DType::Bf16) })?;
+        let are_bf16 =
+            [[self.queries.dtype(), self.keys.dtype()] == [DType::Bf16; 2], self.rounds_values];
+        Ok(are_bf16
+            .map(|both| if both && pairs.format.word == Word::TwoBf16 { pairs } else { floats }))
     }
 
     /// Heads that have one query each and share their keys and values become one head, with a query for
@@ -75,7 +83,7 @@ impl Attention<'_> {
             values: self.values.rearranged(&once),
             others: self.others.iter().map(|view| view.rearranged(&as_rows)).collect(),
             result: self.result.rearranged(&as_rows),
-            formula: self.formula,
+            ..self
         }
     }
 }

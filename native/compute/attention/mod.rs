@@ -15,10 +15,8 @@ pub use layer::Attention;
 use mask::Mask;
 
 use crate::context::Context;
-use crate::dtype::DType;
 use crate::error::{Result, require};
 use crate::formula::Formula;
-use crate::gemm::{self, Needs};
 
 /// Fewer multiplications are done before another thread has joined in.
 const MIN_TASK: usize = 1 << 18;
@@ -64,7 +62,6 @@ fn attend(context: Context, layer: Attention, reads_mask: bool) -> Result<()> {
         context.threads.note_weights(layer.values.bytes);
     }
     let tasks = context.threads.tasks(layer.work(keys + HEAD_COST)?, MIN_TASK);
-    let choose = |needs| gemm::choose(context.instructions, needs);
     let heads = Heads {
         queries: &layer.queries,
         keys: &layer.keys,
@@ -74,7 +71,7 @@ fn attend(context: Context, layer: Attention, reads_mask: bool) -> Result<()> {
         result: &layer.result,
         mask,
         identity: Formula::identity(context.instructions),
-        microkernels: [choose(layer.needs_of_scores())?, choose(Needs::exact(DType::F32))?],
+        microkernels: layer.microkernels(context.instructions)?,
     };
 
     if rows <= by_keys::MOST_ROWS

@@ -19,7 +19,7 @@ pub fn once_each(
     table: &[u32],
     attend: impl FnOnce(Attention) -> Result<()>,
 ) -> Result<()> {
-    let Attention { queries, keys, values, formula, others, mut result } = layer;
+    let Attention { queries, keys, values, formula, others, mut result, rounds_values } = layer;
     let factors = [&queries, &keys, &values];
     let (sequences, _) = queries.layout().0[0];
     let length = table.len() / sequences;
@@ -71,6 +71,7 @@ pub fn once_each(
         formula,
         others,
         result: result.first_slices(count),
+        rounds_values,
     })?;
 
     if count < sequences {

@@ -57,6 +57,7 @@ impl Spelling {
 struct Case {
     admits: Admits,
     spelling: Spelling,
+    rounds_values: bool,
     rows: usize,
     queries: Vec<f64>,
     keys: Vec<f64>,
@@ -67,7 +68,7 @@ impl Case {
     fn new(admits: Admits, spelling: Spelling, rows: usize) -> Self {
         let filled = |seed, rows| noise(seed, BATCH * HEADS * rows * DEPTH);
         let [queries, keys, values] = [filled(1, rows), filled(2, KEYS), filled(3, KEYS)];
-        Self { admits, spelling, rows, queries, keys, values }
+        Self { admits, spelling, rounds_values: false, rows, queries, keys, values }
     }
 
     fn expected(&self) -> Vec<(f64, f64)> {
@@ -114,6 +115,7 @@ impl Case {
                 formula: Formula::new(&self.spelling.code(), 2, context.instructions).unwrap(),
                 others: vec![View::new(mask.input(), Layout(axes.clone())).unwrap()],
                 result: ViewMut::new(out.output(), layout).unwrap(),
+                rounds_values: self.rounds_values,
             };
             attention(context, layer, None).unwrap();
             assert_near(&out.values(), expected, &format!("{name}, {:?}", self.spelling));
@@ -136,6 +138,16 @@ fn any_mask_gives_what_all_keys_give() {
                 case.check(&case.expected(), name);
             }
         }
+    }
+}
+
+#[test]
+fn rounded_values_err_by_no_more_than_bf16_with_any_mask() {
+    for (name, admits) in MASKS {
+        let case = Case { rounds_values: true, ..Case::new(admits, Spelling::Added(f32::MIN), 61) };
+        // The weights add up to 1 and no value is above that, so this is what one rounding may err by.
+        let expected: Vec<_> = case.expected().iter().map(|&(sum, _)| (sum, 1.0 / 256.0)).collect();
+        case.check(&expected, name);
     }
 }
 

@@ -79,7 +79,11 @@ impl<'a> Chain<'a> {
             }
             Step { operation: Operation::Operand, arguments: [0, ..], .. } => Some(Term::Sums),
             Step { operation: Operation::Operand, arguments: [index, ..], .. } => {
-                Rows::of(other(index - 1), sizes).map(Term::Operand)
+                let operand = other(index - 1);
+                match operand.strides() {
+                    [0, 0] => Some(Term::Constant(operand.get(0, 0).to_bits())),
+                    _ => Rows::of(operand, sizes).map(Term::Operand),
+                }
             }
             Step { slot, .. } => (slot < SLOTS).then_some(Term::Slot(slot)),
         };

@@ -7,7 +7,7 @@ use super::format::{GROUP, Word};
 use super::pack::{extent, magnitude, nearest};
 use crate::context::Threads;
 use crate::dtype::DType;
-use crate::matrix::Matrix;
+use crate::matrix::{Matrix, round_to_bf16};
 use crate::scratch::Scratch;
 use crate::simd::{Instructions, Vector, Work};
 
@@ -27,7 +27,6 @@ enum Words<'a> {
 }
 
 impl<'a> Activations<'a> {
-    /// For `Word::TwoBf16`, the matrix must have whole words.
     pub fn new(
         matrix: Matrix<'a>,
         word: Word,
@@ -35,13 +34,15 @@ impl<'a> Activations<'a> {
         threads: Threads,
     ) -> Self {
         let [rows, depth] = matrix.sizes();
-        let quantize = word.levels().is_some();
-        let ready = word == Word::TwoBf16 || (matrix.dtype() == DType::F32 && !quantize);
+        let ready = match word {
+            Word::F32 => matrix.dtype() == DType::F32,
+            Word::TwoBf16 => matrix.dtype() == DType::Bf16 && depth.is_multiple_of(2),
+            Word::TwoI16 | Word::FourI8 => false,
+        };
         if ready && let Some(words) = matrix.words() {
             let row_stride = matrix.strides()[0] * matrix.dtype().size() / 4;
             return Self { words: Words::InPlace(words), row_stride, extents: vec![] };
         }
-        assert!(word != Word::TwoBf16);
 
         let row_stride = word.count(depth) * if word == Word::FourI8 { 2 } else { 1 };
         let mut words = Scratch::new(rows * row_stride);
@@ -52,7 +53,7 @@ impl<'a> Activations<'a> {
             let matrix = matrix.part(&(part * height..part * height + extents.len()), &(0..depth));
             instructions.run(Convert { matrix, word, words, extents });
         });
-        extents.truncate(if quantize { rows } else { 0 });
+        extents.truncate(if word.levels().is_some() { rows } else { 0 });
         Self { words: Words::Converted(words), row_stride, extents }
     }
 
@@ -78,14 +79,21 @@ impl Work for Convert<'_> {
     fn run<V: Vector>(self, zero: V) {
         let [rows, depth] = self.matrix.sizes();
         let outs = self.words.chunks_exact_mut(self.words.len() / rows).enumerate();
+        let mut room = None;
         let Some(levels) = self.word.levels() else {
             for (row, out) in outs {
-                self.matrix.read_row(zero, row, out);
+                if self.word == Word::F32 {
+                    self.matrix.read_row(zero, row, out);
+                } else {
+                    // An odd row ends in half a word.
+                    out[out.len() - 1] = 0.0;
+                    let elements = self.matrix.floats(zero, row, depth, &mut room);
+                    round_to_bf16(zero, elements, cast_slice_mut(out));
+                }
             }
             return;
         };
         let len = depth.next_multiple_of(GROUP);
-        let mut room = None;
         let mut rounder = (self.word == Word::FourI8).then(|| Rounder::new(len));
         for (row, out) in outs {
             let elements = self.matrix.floats(zero, row, len, &mut room);

@@ -52,16 +52,18 @@ impl<'a> Gemm<'a> {
         Self { microkernel, segments, length, blocks, panel_size }
     }
 
-    /// For rows of f32 that meet only these rows of the same panels.
+    /// For rows of floats that meet only these rows of the same panels, which start at a word.
     pub fn within(&self, depth: &Range<usize>) -> Self {
         let Microkernel { format, columns, .. } = *self.microkernel;
-        assert!(self.segments == [0] && format.word == Word::F32 && depth.end <= self.length);
-        let mut blocks = blocks(&format, columns, 1, depth.len());
-        let skipped = format.size(depth.start, columns);
+        let [first, length] = [depth.start, depth.len()].map(|rows| format.word.count(rows));
+        assert!(self.segments == [0] && format.levels().is_none());
+        assert!(depth.start.is_multiple_of(format.word.depth()) && first + length <= self.length);
+        let mut blocks = blocks(&format, columns, 1, length);
+        let skipped = format.size(first, columns);
         for Block { bytes, .. } in &mut blocks {
             *bytes = bytes.start + skipped..bytes.end + skipped;
         }
-        Self { length: depth.len(), blocks, ..*self }
+        Self { length, blocks, ..*self }
     }
 
     /// The words of a segment.

@@ -13,7 +13,7 @@ pub struct Needs<'a> {
     pub weights: DType,
     /// The name of a format to round them to, if that is narrower.
     pub narrowed: Option<&'a [u8]>,
-    /// Whether the rows on the left are whole words of bf16.
+    /// Whether the rows on the left are bf16, or may be rounded to it.
     pub bf16_words: bool,
     /// Whether they may be rounded to 8 bits.
     pub byte_words: bool,

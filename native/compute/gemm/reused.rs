@@ -5,6 +5,7 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
+use super::activations::Activations;
 use super::blocks::{Gemm, Left};
 use super::format::Word;
 use super::gemv::gemv;
@@ -43,19 +44,14 @@ impl<'a> Reused<'a> {
         Self { matrix, instructions, packed, width: microkernel.columns }
     }
 
-    /// What the rows on the left must consist of.
-    pub fn word(&self) -> Word {
-        self.packed.as_ref().map_or(Word::F32, |(gemm, _)| gemm.microkernel().format.word)
-    }
-
-    /// The product of `count` rows with a part of the matrix, whose columns start at a panel.
+    /// The product of some rows with a part of the matrix, whose columns start at a panel.
     /// Its rows are whole panels wide.
-    pub fn times(
-        &self,
-        (left, row_stride): (&[f32], usize),
-        count: usize,
-        [depth, columns]: [&Range<usize>; 2],
-    ) -> Scratch {
+    pub fn times(&self, left: Matrix, [depth, columns]: [&Range<usize>; 2]) -> Scratch {
+        let [count, _] = left.sizes();
+        let word =
+            self.packed.as_ref().map_or(Word::F32, |(gemm, _)| gemm.microkernel().format.word);
+        let left = Activations::new(left, word, self.instructions, Threads::ONE);
+        let (left, row_stride) = (left.words(), left.row_stride);
         assert!(columns.start.is_multiple_of(self.width));
         let stride = columns.len().next_multiple_of(self.width);
         let mut sums = Scratch::new(count * stride);

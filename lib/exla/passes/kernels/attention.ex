@@ -47,7 +47,9 @@ defmodule EXLA.Passes.Kernels.Attention do
 
       %Call{
         target: "exla_attention",
-        config: [sizes: [rows, depth, length, columns]] ++ Target.kernel_config(target),
+        config:
+          [sizes: [rows, depth, length, columns]] ++
+            rounding(second, rows == length, graph, target) ++ Target.kernel_config(target),
         replaces: [second | stores] ++ group.operations,
         factors: [
           {Factor.left(queries), :rows},
@@ -63,6 +65,16 @@ defmodule EXLA.Passes.Kernels.Attention do
       _other -> nil
     end
   end
+
+  # With a cache there are more keys than queries. Its values stay exact, or else a token would
+  # depend on whether it came in a prompt.
+  defp rounding(%{operands: factors}, square?, graph, target) do
+    narrow? = target.weights != :exact or Enum.all?(factors, &bf16?(&1, graph))
+    if square? and narrow?, do: [rounds_values: true], else: []
+  end
+
+  defp bf16?(factor, graph),
+    do: Enum.any?(View.all(View.new(factor), graph), &(Value.type(&1.source) == {:bf, 16}))
 
   defp floats?(%{operands: operands, results: [result]}),
     do: Value.type(result) == {:f, 32} and Enum.all?(operands, &View.readable?/1)

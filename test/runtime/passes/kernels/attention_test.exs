@@ -49,6 +49,29 @@ defmodule EXLA.Passes.AttentionTest do
         do: assert_fuses(@kernel, inputs(rows, 50, 24, 24, type), &attend/3, @close)
   end
 
+  test "values are rounded to bf16 only without a cache, beside narrow weights or in a program of bf16" do
+    in_bf16 = &mix(widen(HLO.convert(softmax(scores(&1, &2)), {:bf, 16})), &3)
+    rounds? = &(text(&1, &2, &3) =~ "rounds_values")
+
+    for {type, fun, opts} <- [
+          {{:f, 32}, &attend/3, [target: %{EXLA.Target.new(:host) | weights: :int8}]},
+          {{:bf, 16}, in_bf16, []}
+        ] do
+      square = inputs(37, 37, 16, 19, type)
+      assert rounds?.(square, fun, opts)
+      refute rounds?.(inputs(37, 50, 16, 19, type), fun, opts)
+
+      exact = run(square, fun, disabled_passes: [:attention])
+      # A probability and a value err by up to 2^-8 each.
+      most = Enum.max(Enum.map(elem(List.last(square), 2), &abs/1)) / 128
+      for {x, y} <- Enum.zip(run(square, fun, opts), exact), do: assert_in_delta(x, y, most)
+    end
+
+    refute rounds?.(inputs(37, 37, 16, 19), &attend/3, [])
+    refute rounds?.(inputs(37, 37, 16, 19), in_bf16, [])
+    refute rounds?.(inputs(37, 37, 16, 19, {:bf, 16}), &attend/3, [])
+  end
+
   test "a row that is masked whole is what the program makes of it" do
     for rows <- [2, 9], filler <- [:neg_infinity, -3.0e38] do
       mask =
