@@ -16,9 +16,10 @@ defmodule EXLA.Pass.Weights do
   # XLA fuses a product with fewer weights with its neighbours, and fewer columns fill no vector.
   @least 64 * 64
   @least_columns 16
-  # Smaller matrices stay in the cache, so they gain little by being narrow. They can also lose most:
-  # the first 3x3 window of ResNet-50 alone, in int8, changes its choice for one picture in ten.
+  # Smaller matrices stay in the cache, so they gain only by the arithmetic of bytes. That pays for
+  # rounding an image of so many pixels, each of which several windows use.
   @least_narrowed 256 * 256
+  @least_pixels 1024
 
   @spec new(Graph.t(), Target.t()) :: t()
   def new(graph, target),
@@ -67,6 +68,20 @@ defmodule EXLA.Pass.Weights do
       nil ->
         if (target.weights != :exact and large?) && source(weights, factor, graph),
           do: target.weights
+    end
+  end
+
+  @doc """
+  Likewise for the window of a convolution whose result has so many pixels in each image.
+  Four bits would cost it much and save it little, since it is used at every place.
+  """
+  @spec narrowed_window(t(), Factor.t(), pos_integer(), Graph.t()) :: :bf16 | :int8 | nil
+  def narrowed_window(%{target: target} = weights, factor, pixels, graph) do
+    case narrowed(weights, factor, graph) do
+      :bf16 -> :bf16
+      nil when target.weights in [:exact, :bf16] or pixels < @least_pixels -> nil
+      nil -> source(weights, factor, graph) && :int8
+      _integers -> :int8
     end
   end
 end

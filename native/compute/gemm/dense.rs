@@ -10,6 +10,7 @@ use super::format::Word;
 use super::gemv::gemv_each;
 use super::lossless::{self, Fit};
 use super::microkernel::Microkernel;
+use super::outliers;
 use super::quantized::Quantized;
 use super::tasks::{Product, Tasks, Weights};
 use crate::context::Context;
@@ -63,20 +64,23 @@ pub fn dense(context: Context, Dense { left, layers, folding }: Dense) -> Result
     require!(count == 1 && !layers.is_empty(), "expected two matrices that can be multiplied");
     let left = left.matrix(0);
 
+    let columns = layers.iter().map(|layer| layer.right.columns(depth));
+    let widths = columns.collect::<Result<SmallVec<[_; 4]>>>()?;
+    // The layers share the left factor's words, so all stay wide if one must.
+    let may_narrow = !layers.iter().any(|layer| layer.right.has_outliers(context));
+
     let mut microkernels = SmallVec::<[&Microkernel; 4]>::new();
-    let mut widths = SmallVec::<[usize; 4]>::new();
-    for Layer { right, epilogue, previous } in &layers {
-        let columns = right.columns(depth)?;
-        let microkernel = right.microkernel(context, left)?;
+    for (index, Layer { right, epilogue, previous }) in layers.iter().enumerate() {
+        let columns = widths[index];
+        let microkernel = right.microkernel(context, left, may_narrow)?;
         epilogue.check(rows, columns, previous.is_some().into())?;
         require!(
-            previous
-                .is_none_or(|at| at <= epilogue.others.len() && widths.last() == Some(&columns))
-                && microkernels.iter().all(|other| other.format.word == microkernel.format.word),
+            previous.is_none_or(
+                |at| at <= epilogue.others.len() && widths[..index].last() == Some(&columns)
+            ) && microkernels.iter().all(|other| other.format.word == microkernel.format.word),
             "these products do not go together"
         );
         microkernels.push(microkernel);
-        widths.push(columns);
     }
 
     let others = layers.iter().flat_map(|layer| &layer.epilogue.others);
@@ -102,11 +106,21 @@ impl Right<'_> {
         Ok(columns)
     }
 
-    fn microkernel(&self, context: Context, left: Matrix) -> Result<&'static Microkernel> {
+    fn has_outliers(&self, context: Context) -> bool {
+        matches!(self, Self::Plain { weights, narrowed, .. } if outliers::spoil(context, *narrowed, weights))
+    }
+
+    fn microkernel(
+        &self,
+        context: Context,
+        left: Matrix,
+        may_narrow: bool,
+    ) -> Result<&'static Microkernel> {
         match *self {
             Self::Plain { ref weights, narrowed, byte_words } => {
                 let has_words = left.dtype() == DType::Bf16 && left.words().is_some();
                 let bf16_words = has_words && left.sizes()[0] > 1;
+                let narrowed = narrowed.filter(|_| may_narrow);
                 let needs = Needs { weights: weights.dtype(), narrowed, bf16_words, byte_words };
                 choose(context.instructions, needs)
             }

@@ -20,6 +20,7 @@ mod gemv;
 mod integers;
 mod lossless;
 mod microkernel;
+pub(crate) mod outliers;
 mod pack;
 mod quantized;
 mod reused;

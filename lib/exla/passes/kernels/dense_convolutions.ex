@@ -56,14 +56,14 @@ defmodule EXLA.Passes.Kernels.DenseConvolutions do
   end
 
   # A window that has more points than places is most likely data, as in the gradient of a kernel.
-  # Four bits would cost a window much and save it little, since it is used at every place.
   defp narrowed(%{kernel: kernel, result: result} = view, graph, weights) do
     [_images, height, width, _features] = Value.dims(result)
     factor = %Factor{value: kernel, batch: [], free: [3], contract: [0, 1, 2]}
 
     with true <- Convolution.product(view, :size) < height * width,
-         format when format != nil <- Weights.narrowed(weights, factor, graph),
-         do: [weights: if(format == :bf16, do: "bf16", else: "int8")],
+         format when format != nil <-
+           Weights.narrowed_window(weights, factor, height * width, graph),
+         do: [weights: to_string(format)],
          else: (_exact -> [])
   end
 

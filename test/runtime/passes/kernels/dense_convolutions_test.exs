@@ -102,6 +102,22 @@ defmodule EXLA.Passes.DenseConvolutionsTest do
           do: assert(run(inputs, fun, narrow(:int8)) === run(inputs, fun))
     end
 
+    test "stay exact where dead channels leave the weights of the others too few levels" do
+      {type, shape, values} = noise({3, 3, 64, 128})
+      dying = Enum.with_index(values, &if(rem(div(&2, 128), 2) == 0, do: &1 * 1.0e-5, else: &1))
+      inputs = [noise({1, 5, 5, 64}), {type, shape, dying}]
+      fun = conv(@same ++ @last)
+      assert run(inputs, fun, narrow(:int8)) === run(inputs, fun)
+    end
+
+    test "include those of a small window over a large image, but not for bf16" do
+      inputs = [noise({1, 32, 32, 32}), noise({3, 3, 32, 16})]
+      fun = conv(@same ++ @last)
+      assert text(inputs, fun, narrow(:int8)) =~ "weights ="
+      refute text(inputs, fun, narrow(:bf16)) =~ "weights ="
+      assert_fuses(@kernel, inputs, fun, [within: 0.02] ++ narrow(:int8))
+    end
+
     test "stay exact where a window only becomes a single point on the way" do
       for {shape, kernel, opts} <- [
             {{1, 9, 9, 257}, {1, 1, 257, 256}, [padding: [{0, 0}, {-1, 1}]] ++ @last},
