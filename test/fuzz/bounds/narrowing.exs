@@ -23,6 +23,27 @@ defmodule EXLA.Fuzz.Bounds.Narrowing do
 
   @doc "The arguments of an operation, in a program that is compiled with these options."
   def blur(name, %{type: type}, args, options) when type == {:f, 32} or is_narrow_float(type) do
+    blurred = blur_weights(name, args, options)
+
+    if name == :dot and options[:weights] != nil and mix?(args),
+      do: in_bf16(blurred),
+      else: blurred
+  end
+
+  def blur(_name, _out, args, _options), do: args
+
+  # An attention with as many keys as queries may round its probabilities and values.
+  defp mix?([x, contract, batch | _values]) do
+    [keys, heads] = for axes <- [contract, batch], do: Enum.product(sizes(x, axes))
+    Tensor.count(x) == heads * keys * keys and not Tensor.exact?(x)
+  end
+
+  defp in_bf16(args) do
+    rounding = fn value, _radius, size -> if is_atom(value), do: 0, else: size * 2.0 ** -8 end
+    Enum.reduce([0, 3], args, &List.update_at(&2, &1, fn x -> widen(x, [], rounding) end))
+  end
+
+  defp blur_weights(name, args, options) do
     with form when form in [:bf16, :int8, :int4] <- options[:weights],
          {position, data_axes, weight_axes} <- factors(name, args),
          weights = Enum.at(args, position),
@@ -39,8 +60,6 @@ defmodule EXLA.Fuzz.Bounds.Narrowing do
       _exact -> args
     end
   end
-
-  def blur(_name, _out, args, _options), do: args
 
   # Where the weights are among the arguments, and the axes of each factor that share a scale.
   defp factors(:dot, [_x, [_ | _] = left, [], _weights, right, []]), do: {3, left, right}

@@ -49,7 +49,8 @@ defmodule EXLA.Passes.Kernels.Attention do
         target: "exla_attention",
         config:
           [sizes: [rows, depth, length, columns]] ++
-            rounding(second, rows == length, graph, target) ++ Target.kernel_config(target),
+            rounding(second, rows == length and softmax?(group), graph, target) ++
+            Target.kernel_config(target),
         replaces: [second | stores] ++ group.operations,
         factors: [
           {Factor.left(queries), :rows},
@@ -68,10 +69,13 @@ defmodule EXLA.Passes.Kernels.Attention do
 
   # With a cache there are more keys than queries. Its values stay exact, or else a token would
   # depend on whether it came in a prompt.
-  defp rounding(%{operands: factors}, square?, graph, target) do
+  defp rounding(%{operands: factors}, may?, graph, target) do
     narrow? = target.weights != :exact or Enum.all?(factors, &bf16?(&1, graph))
-    if square? and narrow?, do: [rounds_values: true], else: []
+    if may? and narrow?, do: [rounds_values: true], else: []
   end
+
+  # Other weights may have either sign, and what they sum up may cancel.
+  defp softmax?(group), do: Enum.any?(group.operations, &(&1.name == :exponential))
 
   defp bf16?(factor, graph),
     do: Enum.any?(View.all(View.new(factor), graph), &(Value.type(&1.source) == {:bf, 16}))

@@ -141,6 +141,10 @@ defmodule EXLA.Passes.AttentionTest do
       HLO.dot(HLO.divide(weights, row_sum(weights)), values)
     end
 
+    square = [noise({40, 20}), noise({20, 40}), noise({40, 12})]
+    narrow = text(square, normalised, target: %{EXLA.Target.new(:host) | weights: :int8})
+    assert narrow =~ @kernel and not (narrow =~ "rounds_values")
+
     assert_fuses(
       @kernel,
       [noise({130, 20}), noise({20, 210}), noise({210, 12})],
