@@ -179,7 +179,7 @@ impl Work for (&Chain<'_>, &Sums<'_>) {
                 place.store(values, chain.out);
             }
 
-            // The tile on the right is as far off as a whole column of tiles.
+            // The tile on the right comes after those below, which leaves the memory enough time.
             for rows in &chain.far {
                 rows.from(top, place.left + columns.len()).prefetch::<V>();
             }
@@ -330,6 +330,7 @@ impl<V: Vector> Runner<V> for Applying<'_, V> {
         }
     }
 
+    // Or else its `self` would keep the values in memory.
     #[inline(always)]
     fn reduce(self, _of_row: impl Fn(Row<V>) -> V) {
         unreachable!("an epilogue does not reduce");

@@ -116,7 +116,7 @@ impl<'a> Gemm<'a> {
         &self,
         blocks: &[Block],
         add: bool,
-        Left { words, starts, factors, remainders }: Left,
+        left @ Left { words, starts, factors, remainders }: Left,
         panels: &[u8],
         sums: &mut [f32],
         mut done: impl FnMut(&Sums),
@@ -169,7 +169,6 @@ impl<'a> Gemm<'a> {
                 };
                 let share = bytes.len() / tiles;
                 let mut rows = 0..0;
-                let mut owners = remainders.iter().enumerate().peekable();
                 for number in 0..tiles {
                     rows = rows.end..rows.end + height + usize::from(number < higher);
                     tile.starts = starts[rows.start..].as_ptr();
@@ -187,16 +186,7 @@ impl<'a> Gemm<'a> {
                     tile.ahead = tile.ahead.wrapping_add(share);
                     if last && starts.len() > 1 && rows.end > remainders.len() {
                         let columns = first * columns..(first + across) * columns;
-                        let (missed, sums) = sums.split_at_mut(remainders.len() * stride);
-                        let rows = rows.start.saturating_sub(remainders.len())
-                            ..rows.end - remainders.len();
-                        while let Some((index, row)) = owners.next_if(|(_, row)| **row < rows.end) {
-                            let missed = &missed[index * stride..][columns.clone()];
-                            let sums = &mut sums[row * stride..][columns.clone()];
-                            sums.iter_mut().zip(missed).for_each(|(sum, more)| *sum += more);
-                        }
-                        let floats = &sums[rows.start * stride + columns.start..];
-                        done(&Sums { rows, columns, floats, stride });
+                        done(&left.complete(sums, stride, &rows, columns));
                     }
                 }
             }
@@ -224,9 +214,33 @@ pub struct Left<'a> {
     pub starts: &'a [usize],
     /// The [`Gemm::factors`] of each, if the words are integers.
     pub factors: &'a [[f32; 2]],
-    /// So many of the rows come first and are only [remainders](super::Extent). Each is added to this
-    /// one of the rows that follow, in order.
+    /// The first rows may be only [remainders](super::Extent). For each, this has which of the rows
+    /// after them it belongs to, in rising order.
     pub remainders: &'a [usize],
+}
+
+impl Left<'_> {
+    /// Adds their remainders to the rows of a tile, and gives those that are no remainders themselves.
+    fn complete<'s>(
+        &self,
+        sums: &'s mut [f32],
+        stride: usize,
+        rows: &Range<usize>,
+        columns: Range<usize>,
+    ) -> Sums<'s> {
+        let count = self.remainders.len();
+        let (missed, sums) = sums.split_at_mut(count * stride);
+        let rows = rows.start.saturating_sub(count)..rows.end - count;
+        let [first, end] =
+            [rows.start, rows.end].map(|edge| self.remainders.partition_point(|&row| row < edge));
+        for (row, missed) in
+            self.remainders[first..end].iter().zip(missed[first * stride..].chunks(stride))
+        {
+            let sums = &mut sums[row * stride..][columns.clone()];
+            sums.iter_mut().zip(&missed[columns.clone()]).for_each(|(sum, more)| *sum += more);
+        }
+        Sums { floats: &sums[rows.start * stride + columns.start..], rows, columns, stride }
+    }
 }
 
 /// Long segments are cut into parts, and short ones taken several at a time.

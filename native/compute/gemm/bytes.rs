@@ -138,7 +138,8 @@ impl Rounder {
                 let negated =
                     ROUND.to_bits().wrapping_mul(GROUP as u32).wrapping_sub(total.to_bits());
                 let offset = f32::from_bits(negated.wrapping_mul(OFFSET.into()));
-                // SAFETY: they are references. Other stores would be joined into scatters, which are slower.
+                // Plain stores would be joined into scatters, which are slower.
+                // SAFETY: both addresses are those of borrowed elements.
                 unsafe {
                     (&raw mut words[GROUP_STEPS]).write_volatile(scale * (factor / fineness));
                     (&raw mut words[GROUP_STEPS + 1]).write_volatile(offset);

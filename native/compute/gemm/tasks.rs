@@ -18,7 +18,7 @@ use crate::view::{View, ViewMut};
 
 /// Fewer multiplications are done before another thread has joined in.
 const MIN_TASK: usize = 1 << 19;
-/// So many make the time that a task takes to set out small.
+/// Beside so many, a task's time to set out does not count.
 const LARGE_TASK: usize = 8 * MIN_TASK;
 /// Reading a weight from memory takes as long as this many multiplications.
 const READ_COST: usize = 6;

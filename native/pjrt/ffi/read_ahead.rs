@@ -59,7 +59,7 @@ impl ReadAhead {
     }
 
     /// Fetches a little more of this thread's share. Nobody fetches the caller's: where two cores share
-    /// no cache, a line comes from the other's later than from memory.
+    /// no cache, that only slows the caller down.
     pub fn advance(&mut self, thread: usize, threads: usize) {
         self.follow(CURRENT.load(Relaxed), threads);
         let unfinished = |matrix: &&mut Upcoming| matrix.fetched < matrix.wanted;

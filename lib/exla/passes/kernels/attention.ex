@@ -45,12 +45,15 @@ defmodule EXLA.Passes.Kernels.Attention do
          %Formula{} = formula <- Group.formula(group, [scores], graph) do
       {written, stores} = store(View.new(hd(second.results)), heads, [rows, columns], scope)
 
+      # With a cache there are more keys than queries. Its values stay exact, or else a token would
+      # depend on whether it came in a prompt.
+      rounds? = rows == length and softmax?(group) and narrow?(second, graph, target)
+      rounding = if rounds?, do: [rounds_values: true], else: []
+
       %Call{
         target: "exla_attention",
         config:
-          [sizes: [rows, depth, length, columns]] ++
-            rounding(second, rows == length and softmax?(group), graph, target) ++
-            Target.kernel_config(target),
+          [sizes: [rows, depth, length, columns]] ++ rounding ++ Target.kernel_config(target),
         replaces: [second | stores] ++ group.operations,
         factors: [
           {Factor.left(queries), :rows},
@@ -67,15 +70,11 @@ defmodule EXLA.Passes.Kernels.Attention do
     end
   end
 
-  # With a cache there are more keys than queries. Its values stay exact, or else a token would
-  # depend on whether it came in a prompt.
-  defp rounding(%{operands: factors}, may?, graph, target) do
-    narrow? = target.weights != :exact or Enum.all?(factors, &bf16?(&1, graph))
-    if may? and narrow?, do: [rounds_values: true], else: []
-  end
-
   # Other weights may have either sign, and what they sum up may cancel.
   defp softmax?(group), do: Enum.any?(group.operations, &(&1.name == :exponential))
+
+  defp narrow?(product, graph, target),
+    do: target.weights != :exact or Enum.all?(product.operands, &bf16?(&1, graph))
 
   defp bf16?(factor, graph),
     do: Enum.any?(View.all(View.new(factor), graph), &(Value.type(&1.source) == {:bf, 16}))

@@ -307,6 +307,27 @@ defmodule EXLA.Passes.ProductsTest do
           do: assert_near(found, List.duplicate(255, 256 * length(rows)), 1.0e-2, instructions)
     end
 
+    test "give their digits to those rows of a tall matrix that have outliers, under a formula" do
+      weights = floats({256, 256}, List.duplicate(0, 256) ++ List.duplicate(1, 255 * 256))
+      outlier = &if(rem(&1, 5) in [0, 1] or &1 > 60, do: 1000 * &1, else: &1)
+      rows = for n <- 1..75, do: [outlier.(n) | List.duplicate(n, 255)]
+      inputs = [floats({75, 256}, Enum.concat(rows)), weights]
+      expected = for n <- 1..75, _ <- 1..256, do: -255 * n
+
+      for {instructions, found} <- every_way(inputs, &HLO.negate(dense(&1, &2)), narrow(:int8)),
+          {x, y} <- Enum.zip(found, expected),
+          do: assert_in_delta(x, y, abs(y) / 50, instructions)
+    end
+
+    test "stay exact in int8 if their own outliers would leave the others no digits" do
+      weights = floats({256, 256}, List.duplicate(1000, 256) ++ List.duplicate(1, 255 * 256))
+
+      for rows <- [1, 9] do
+        x = floats({rows, 256}, for(_ <- 1..rows, x <- [0 | List.duplicate(1, 255)], do: x))
+        assert Enum.uniq(run([x, weights], &dense/2, narrow(:int8))) == [255.0]
+      end
+    end
+
     test "are never the factor on the left, which may be data" do
       data = floats({256, 256}, for(_ <- 1..256, x <- [1000 | List.duplicate(1, 255)], do: x))
       ones = &floats({256, &1}, List.duplicate(0, &1) ++ List.duplicate(1, 255 * &1))
