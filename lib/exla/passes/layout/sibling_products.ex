@@ -23,23 +23,24 @@ defmodule EXLA.Passes.Layout.SiblingProducts do
     numbered = Enum.with_index(region.operations, &{join_within(&1), &2})
     made = for {%{results: all}, place} <- numbered, x <- all, into: %{}, do: {x.id, place}
     calls = for {operation, place} <- numbered, call = Products.of(operation), do: {call, place}
-    {_latest, changes} = Enum.reduce(calls, {%{}, %{}}, &visit(&1, &2, made))
+    {_latest, changes, _made} = Enum.reduce(calls, {%{}, %{}, made}, &visit/2)
     operations = Enum.flat_map(numbered, fn {same, place} -> Map.get(changes, place, [same]) end)
     %{region | operations: operations}
   end
 
   defp join_within(operation), do: %{operation | regions: Enum.map(operation.regions, &join/1)}
 
-  # `latest` has the last call of each kind, with its place.
-  defp visit({call, place}, {latest, changes}, made) do
+  # `latest` has the last call of each kind, with its place, and `made` the place of each value by now.
+  defp visit({call, place}, {latest, changes, made}) do
     kind = Products.kind(call)
 
     with {first, earlier} <- latest[kind],
          %Products{} = both <- joined(earlier, call, &(Map.get(made, &1.id, -1) < first)) do
       changes = Map.merge(changes, %{first => [Products.to_operation(both)], place => []})
-      {%{latest | kind => {first, both}}, changes}
+      made = Enum.into(call.operation.results, made, &{&1.id, first})
+      {%{latest | kind => {first, both}}, changes, made}
     else
-      _apart -> {Map.put(latest, kind, {place, call}), changes}
+      _apart -> {Map.put(latest, kind, {place, call}), changes, made}
     end
   end
 

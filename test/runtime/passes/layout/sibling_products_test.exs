@@ -54,6 +54,17 @@ defmodule EXLA.Passes.Layout.SiblingProductsTest do
     assert_fuses(@kernel, inputs, block)
   end
 
+  test "the gates of a recurrent cell are two calls, though each adds a product of its input to one of its state" do
+    inputs = Enum.map([{4, 80}, {4, 96}, {80, 96}, {96, 96}, {80, 96}, {96, 96}], &whole/1)
+
+    cell = fn x, state, w, u, other_w, other_u ->
+      for {w, u} <- [{w, u}, {other_w, other_u}], do: HLO.add(HLO.dot(x, w), HLO.dot(state, u))
+    end
+
+    assert calls(inputs, cell) == 2
+    assert_fuses(@kernel, inputs, cell)
+  end
+
   test "a product stays apart if it waits for what is made of the first, or has other weights' type" do
     inputs = Enum.map([{4, 96}, {96, 96}, {96, 96}], &whole/1)
     waiting = &HLO.add(HLO.reverse(HLO.dot(&1, &2), [0]), HLO.dot(&1, &3))
