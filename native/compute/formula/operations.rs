@@ -96,7 +96,7 @@ operations! {
         19 Unequal |x, y| x.splat(1.0) - truth(x, x.equals(y));
         20 Select |choice, x, y| Lanes::select(choice.equals(x.splat(0.0)), y, x);
         21 RoundToBf16 |x| x.rounded_to_bf16();
-        22 RoundToF16 |x| x.rounded_to_f16();
+        22 RoundToF16 |x| x.map(#[inline(always)] |x: V| x.rounded_to_f16());
         25 Log |x| functions::log(x);
         27 ExpOfDifference |x, y| functions::exp(x - y);
         28 ErfInv |x| functions::erf_inv(x);

@@ -2,8 +2,6 @@
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
 
-use super::vector::Vector;
-
 /// Adding this leaves the nearest integer in the lowest bits.
 pub const ROUND: f32 = 12_582_912.0;
 
@@ -80,10 +78,10 @@ macro_rules! each {
     }};
 }
 
-impl<V: Vector, const N: usize> Unrolled<V, N> {
+impl<V: Lanes, const N: usize> Unrolled<V, N> {
     #[inline(always)]
-    pub fn rounded_to_f16(self) -> Self {
-        Self(each!(i => self.0[i].rounded_to_f16()))
+    pub fn map(self, function: impl Fn(V) -> V) -> Self {
+        Self(each!(i => function(self.0[i])))
     }
 }
 
