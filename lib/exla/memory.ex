@@ -36,8 +36,11 @@ defmodule EXLA.Memory do
   """
   @spec make_room(non_neg_integer()) :: :ok
   def make_room(bytes) do
-    if bytes >= @least_room and bytes >= Process.get(__MODULE__, @least),
-      do: :erlang.garbage_collect()
+    if bytes >= @least_room and bytes >= Process.get(__MODULE__, @least) do
+      :erlang.garbage_collect()
+      # The VM releases what it has collected between two processes' turns.
+      :erlang.yield()
+    end
 
     :ok
   end

@@ -70,14 +70,13 @@ impl Buffer {
     }
 
     fn release(&self, storage: Arc<Storage>) {
-        allocator::trim_when_idle(self.shape().bytes() > FREE_IN_PLACE);
-        if !storage.holds_nothing_else()
-            || !self.pool.on_host
-            || self.shape().bytes() > FREE_IN_PLACE
-        {
+        let bytes = self.shape().bytes();
+        allocator::trim_when_idle(bytes > FREE_IN_PLACE);
+        let is_plain = self.pool.on_host && storage.holds_nothing_else();
+        if is_plain && storage.is_result {
+            deferred_free::push(storage, bytes);
+        } else if !is_plain || bytes > FREE_IN_PLACE {
             cleanup::defer(|| drop(storage));
-        } else if storage.is_result {
-            deferred_free::push(storage);
         }
     }
 }

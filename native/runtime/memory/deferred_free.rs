@@ -1,10 +1,13 @@
-//! Small results of programs, waiting for a thread that runs programs to free them.
+//! Results of programs, waiting for a thread that runs programs to free them.
 //!
 //! On the scheduler that collects them, those of a lane would miss the cache and take its allocator's
 //! lock, in the middle of its next run. So a lane frees them between runs, while its caller is busy.
 //!
 //! The VM also collects them by the dozen, and `malloc` keeps only seven blocks of a size at hand.
 //! So an inline run frees as many as it is about to make, and gets their blocks.
+//!
+//! Any other run first frees the large ones, and so writes to memory that is still in the cache.
+//! The cleanup thread would come too late for that, and take a core from the run.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,22 +15,34 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::Storage;
+use super::buffer::FREE_IN_PLACE;
 use crate::pjrt;
 use crate::runtime::cleanup;
 
 /// After this, the cleanup thread frees them.
 const DELAY: Duration = Duration::from_millis(20);
 
+/// The bytes of large results that may wait. No cache would hold more.
+const MOST_LARGE: usize = 128 << 20;
+
 struct Pending {
-    results: Vec<Arc<Storage>>,
+    small: Vec<Arc<Storage>>,
+    large: Vec<(Arc<Storage>, usize)>,
     due: Option<Instant>,
 }
 
-static PENDING: Mutex<Pending> = Mutex::new(Pending { results: Vec::new(), due: None });
+static PENDING: Mutex<Pending> =
+    Mutex::new(Pending { small: Vec::new(), large: Vec::new(), due: None });
 
-pub(super) fn push(storage: Arc<Storage>) {
+pub(super) fn push(storage: Arc<Storage>, bytes: usize) {
     let mut pending = PENDING.lock();
-    pending.results.push(storage);
+    if bytes <= FREE_IN_PLACE {
+        pending.small.push(storage);
+    } else if pending.large.iter().map(|large| large.1).sum::<usize>() + bytes <= MOST_LARGE {
+        pending.large.push((storage, bytes));
+    } else {
+        return cleanup::defer(|| drop(storage));
+    }
     if pending.due.is_none() {
         pending.due = Some(Instant::now() + DELAY);
         cleanup::repeat(drain_if_due);
@@ -40,14 +55,24 @@ pub fn make_way(client: &Arc<pjrt::Client>, results: usize) {
         result.plugin_buffer().is_some_and(|buffer| buffer.is_of(client))
     };
     for _ in 0..results {
-        let last = PENDING.lock().results.pop_if(is_ours);
+        let last = PENDING.lock().small.pop_if(is_ours);
         drop(last);
     }
 }
 
+pub fn drain_large() {
+    let large = std::mem::take(&mut PENDING.lock().large);
+    drop(large);
+}
+
+pub fn drain_small() {
+    let small = std::mem::take(&mut PENDING.lock().small);
+    drop(small);
+}
+
 pub fn drain() {
-    let results = std::mem::take(&mut PENDING.lock().results);
-    drop(results);
+    drain_small();
+    drain_large();
 }
 
 fn drain_if_due() -> Option<Instant> {

@@ -22,7 +22,7 @@ use crate::runtime::cleanup::Deferred;
 use crate::runtime::engine::{Lane, Role};
 use crate::runtime::host_io::{self, Feeds};
 use crate::runtime::memory::{
-    Buffer, Gone, HostData, Need, Pool, Promise, Stage, Storage, allocator,
+    Buffer, Gone, HostData, Need, Pool, Promise, Stage, Storage, allocator, deferred_free,
 };
 
 /// Two clients may have the same accelerators, whose collectives deadlock if they interleave.
@@ -215,6 +215,7 @@ impl<Data: HostData> Launch<Data> {
         let tuning = engine.tuning.as_ref().filter(|_| engine.role == Role::HostIo);
         let _turn = tuning.map(|tuning| tuning.hold_off());
         allocator::trim_when_idle(true);
+        deferred_free::drain_large();
         engine.cores.confine(|| self.execute_on(lane, launch_id))
     }
 

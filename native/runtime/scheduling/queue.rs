@@ -148,7 +148,7 @@ impl RunQueue {
         // The lane is freed first, so that the caller's next run finds its buffers there.
         drop(Claim { queue: self, lane });
         run.finish(outcome);
-        deferred_free::drain();
+        deferred_free::drain_small();
     }
 }
 
