@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::error::Result;
-use crate::memory::{self, Fill, Memory, Packed, Wanted};
+use crate::memory::{self, Fill, Form, Keep, Memory, Packed, Wanted};
 use crate::simd::Instructions;
 
 #[derive(Clone, Copy)]
@@ -59,6 +59,18 @@ impl<'a> Context<'a> {
         fill: Fill,
     ) -> Option<Arc<Packed>> {
         self.memory?.packed_copy(operand, wanted, fill)
+    }
+
+    /// What `look` finds out about an operand. It is kept as a copy of one byte, so it looks only once.
+    pub(crate) fn remembered(
+        self,
+        operand: &[u8],
+        form: Form,
+        keep: Keep,
+        look: impl Fn() -> u8,
+    ) -> Option<u8> {
+        let wanted = Wanted { form, keep, size: 1 };
+        Some(self.packed_copy(operand, wanted, &mut |answer| answer[0] = look())?.bytes()[0])
     }
 }
 

@@ -46,7 +46,8 @@ pub fn dense(context: Context, layer: Dense) -> Result<()> {
     let has_pairs = pixels.dtype() == DType::Bf16 && pixels.strides()[1] == 1;
     let bf16_words = has_pairs && channels.is_multiple_of(2);
     let byte_words = channels.is_multiple_of(GROUP);
-    let narrowed = narrowed.filter(|_| !gemm::outliers::spoil(context, narrowed, weights));
+    let narrowed =
+        narrowed.filter(|_| !(byte_words && gemm::outliers::spoil(context, narrowed, weights)));
     let needs = Needs { weights: weights.dtype(), narrowed, bf16_words, byte_words };
     let microkernel = gemm::choose(context.instructions, needs)?;
     let word = microkernel.format.word;

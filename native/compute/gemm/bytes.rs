@@ -9,7 +9,7 @@ use super::pack::extent;
 use crate::scratch::Scratch;
 use crate::simd::{MOST_LANES, ROUND, Vector};
 
-pub const LEVELS: f32 = i8::MAX as f32;
+const LEVELS: f32 = i8::MAX as f32;
 /// A row gets a remainder if its bytes err by more than this share of a typical element.
 pub const MOST_NOISE: f32 = 0.125;
 /// With an extent in here, a row's sums stay within f32 also before they are scaled by it.

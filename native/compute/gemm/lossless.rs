@@ -30,7 +30,6 @@ pub enum Fit {
     Unknown,
 }
 
-/// The answer is kept as a copy of one byte, so each matrix is read through once.
 pub fn fit(context: Context, weights: &View) -> Fit {
     let floats = bytemuck::try_cast_slice::<_, f32>(weights.bytes).unwrap_or_default();
     let is_large = weights.dtype() == DType::F32 && context.pays(floats.len(), LEAST);
@@ -38,13 +37,12 @@ pub fn fit(context: Context, weights: &View) -> Fit {
     {
         return Fit::Own;
     }
-    let wanted = Wanted { form: Form([0; 8]), keep: Keep::WhenReused, size: 1 };
-    let answer = context.packed_copy(weights.bytes, wanted, &mut |answer| {
+    let first = context.remembered(weights.bytes, Form([0; 8]), Keep::WhenReused, || {
         let first = NARROWER.iter().position(|&dtype| holds_all(context.threads, dtype, floats));
-        answer[0] = first.unwrap_or(NARROWER.len()) as u8;
+        first.unwrap_or(NARROWER.len()) as u8
     });
-    answer.map_or(Fit::Unknown, |answer| {
-        NARROWER.get(usize::from(answer.bytes()[0])).map_or(Fit::Own, |&dtype| Fit::Narrower(dtype))
+    first.map_or(Fit::Unknown, |first| {
+        NARROWER.get(usize::from(first)).map_or(Fit::Own, |&dtype| Fit::Narrower(dtype))
     })
 }
 

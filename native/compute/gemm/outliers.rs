@@ -4,18 +4,18 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::bytes::{LEVELS, MOST_NOISE};
+use super::bytes::MOST_NOISE;
+use super::formats::int8::LEVELS;
 use super::pack::{extent, magnitude, widened};
 use crate::context::Context;
 use crate::matrix::Matrix;
-use crate::memory::{Form, Keep, Wanted};
+use crate::memory::{Form, Keep};
 use crate::simd::{MOST_LANES, Vector, Work};
 use crate::view::View;
 
 const WIDTH: usize = 2 * MOST_LANES;
 
 /// Whether the format is int8, and would make over a quarter of the columns coarse.
-/// The answer is kept as a copy of one byte, so each matrix is read through once.
 pub fn spoil(context: Context, format: Option<&[u8]>, weights: &View) -> bool {
     if format != Some(b"int8") {
         return false;
@@ -32,10 +32,8 @@ pub fn spoil(context: Context, format: Option<&[u8]>, weights: &View) -> bool {
         4 * coarse.into_inner() > columns
     };
     let form = Form([0, matrix.dtype() as usize, depth, columns, down, across, 0, 2]);
-    let wanted = Wanted { form, keep: Keep::AtOnce, size: 1 };
-    let answer =
-        context.packed_copy(weights.bytes, wanted, &mut |answer| answer[0] = look().into());
-    answer.map_or_else(look, |answer| answer.bytes()[0] == 1)
+    let answer = context.remembered(weights.bytes, form, Keep::AtOnce, || look().into());
+    answer.map_or_else(look, |answer| answer == 1)
 }
 
 /// A column is coarse by the rule that gives a row on the left a remainder.

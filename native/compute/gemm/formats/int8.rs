@@ -9,7 +9,7 @@ use crate::matrix::Matrix;
 use crate::simd::Vector;
 
 /// The integer that stands for the largest magnitude of a column.
-const LEVELS: f32 = i8::MAX as f32;
+pub const LEVELS: f32 = i8::MAX as f32;
 
 /// A lane has two rows.
 pub struct Int8;
