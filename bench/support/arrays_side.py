@@ -123,17 +123,28 @@ class Session:
                 except (AttributeError, TypeError, RuntimeError) as error:
                     failures.append(error)
                 else:
-                    ranked.append((least_seconds(function), peer, function))
+                    ranked.append((least_seconds(function), peer, function, expression))
         if not ranked:
             raise ExceptionGroup(f"no peer computes {expressions}", failures)
         ranked.sort(key=lambda each: each[0])
         eager = next((each for each in ranked if each[1] != "jax"), ranked[0])
+        self.fastest = ranked[0][1], ranked[0][3]
         self.calls = {"compiled": ranked[0][2], "eager": eager[2]}
         return {"compiled": ranked[0][1], "eager": eager[1]}
 
     def agrees(self, path: str, dtype: str, shape: list[int], check: str) -> bool:
+        """The peer's own f32 may have drifted, so it is then asked again in f64."""
         ours = np.fromfile(path, dtype).reshape(shape)
-        theirs = np.asarray(self.calls["compiled"]())
+        if self.is_near(ours, self.calls["compiled"], check):
+            return True
+        widened = {
+            name: x.astype("f8") if getattr(x, "dtype", None) == np.float32 else x
+            for name, x in self.variables.items()
+        }
+        return self.is_near(ours, call(*self.fastest, widened, self.drawn), check)
+
+    def is_near(self, ours: np.ndarray, peer: Call, check: str) -> bool:
+        theirs = np.asarray(peer())
         us, them = (eval(check, self.drawn.scope | {"r": r}) for r in (ours, theirs))
         us, them = (np.asarray(r, np.result_type(r, float)) for r in (us, them))
         tolerance = 2e-2 if np.float16 in (ours.dtype, self.drawn.dtype) else 2e-3

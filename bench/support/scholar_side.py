@@ -4,6 +4,8 @@ import os
 import time
 import warnings
 
+import jax
+import jax.extend
 from peer import decode, serve
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
@@ -38,6 +40,18 @@ class Session:
     def logistic(self) -> float:
         model = LogisticRegression(C=1 / (2e-4 * len(self.x)), max_iter=20, tol=0)
         return model.fit(self.x, self.labels).score(self.x, self.labels)
+
+    def compile(self, program: str) -> None:
+        """Has JAX take Scholar's own algorithm, as StableHLO."""
+        backend = jax.extend.backend.get_backend()
+        self.executable = backend.compile_and_load(program, backend.devices())
+        self.inputs = [jax.device_put(self.x)]
+
+    def in_jax(self) -> float:
+        return float(self.executable.execute(self.inputs)[0])
+
+    def jax_temporaries(self) -> int:
+        return self.executable.get_compiled_memory_stats().temp_size_in_bytes
 
     def time(self, model: str, count: int) -> float:
         with turn(os.getpid()):

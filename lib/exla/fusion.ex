@@ -62,8 +62,10 @@ defmodule EXLA.Fusion do
   @spec with_epilogue(Operation.t(), Call.sizes(), Group.scope(), keyword()) :: Call.t()
   def with_epilogue(seed, [rows, columns] = sizes, scope, fields) do
     Enum.find_value(Group.grow(seed, {rows, columns, :parts}, scope), fn group ->
-      formula = Group.storable?(group) && Group.formula(group, seed.results, scope.graph)
-      formula && call(group, formula, sizes, fields)
+      with true <- Group.storable?(group),
+           group = Group.with_outer(group, scope),
+           %{} = formula <- Group.formula(group, seed.results, scope.graph),
+           do: call(group, formula, sizes, fields)
     end)
   end
 

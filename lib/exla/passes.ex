@@ -21,6 +21,8 @@ defmodule EXLA.Passes do
       {:repeated_rows, Simplify.RepeatedRows, :any},
       {:sliced_products, Simplify.SlicedProducts, :cpu_plugin?},
       {:powers, Simplify.Powers, :any},
+      # It knows a square as a product.
+      {:norms, Simplify.Norms, :kernels?},
       {:contractions, Simplify.Contractions, :kernels?},
       {:transposed_products, Simplify.TransposedProducts, :cpu_plugin?}
     ],
@@ -92,6 +94,7 @@ defmodule EXLA.Passes do
       # The passes for updates above would not know its call for one.
       {:narrow_updates, Layout.NarrowUpdates, :kernels?},
       {:untouched_zeros, Layout.UntouchedZeros, :kernels?},
+      {:joins, Layout.Joins, :kernels?},
       {:sibling_products, Layout.SiblingProducts, :kernels?},
       {:elementwise_loops, Layout.ElementwiseLoops, :kernels?},
       # No later pass may give a folded matrix another reader.

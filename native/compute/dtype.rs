@@ -105,6 +105,15 @@ impl DType {
         }
     }
 
+    /// That of each part of a complex number, or else itself.
+    pub(crate) const fn part(self) -> Self {
+        match self {
+            Self::C64 => Self::F32,
+            Self::C128 => Self::F64,
+            _ => self,
+        }
+    }
+
     /// A predicate is computed with as a byte that is 0 or 1.
     pub(crate) const fn as_byte_of_truth(self) -> Self {
         if matches!(self, Self::Pred) { Self::U8 } else { self }

@@ -33,11 +33,13 @@ kernels! {
         sort::top_k(context, &x, out)
     }
 
+    /// With the attribute `long`, each signal is given as a matrix.
     Fourier = "exla_fourier" |call, context| {
         let ([x], [out]) = call.host_buffers()?;
         let length = call.integer("length")? as usize;
         let eps = call.float("eps").unwrap_or(0.0);
-        fourier::fourier(context, fourier::Transform { length, inverse: call.flag("inverse"), eps }, &x, out)
+        let transform = if call.flag("long") { fourier::long_fourier } else { fourier::fourier };
+        transform(context, fourier::Transform { length, inverse: call.flag("inverse"), eps }, &x, out)
     }
 
     AddRows = "exla_add_rows" |call, context| {
@@ -72,6 +74,12 @@ kernels! {
     Transpose = "exla_transpose" |call, context| {
         let ([x], [out]) = call.host_buffers()?;
         movement::transpose(context, &x, out)
+    }
+
+    Join = "exla_join" |call, context| {
+        let (parts, mut outputs) = call.any_host_buffers()?;
+        require!(outputs.len() == 1, "expected one result");
+        movement::join(context, &parts, outputs.remove(0))
     }
 
     /// The operands are the tensor, whose memory the result takes over, the block, and an s64 for
@@ -139,6 +147,11 @@ kernels! {
     Lu = "exla_lu" |call, context| {
         let (inputs, outputs) = call.host_buffers()?;
         linalg::lu(context, inputs, outputs)
+    }
+
+    Determinant = "exla_determinant" |call, context| {
+        let (inputs, outputs) = call.host_buffers()?;
+        linalg::determinant(context, inputs, outputs)
     }
 
     Cholesky = "exla_cholesky" |call, context| {

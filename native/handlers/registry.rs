@@ -52,6 +52,7 @@ pub fn register(plugin: &Plugin) -> Result<()> {
     host.kernel::<plain::Scan>()?;
     host.kernel::<plain::Threefry>()?;
     host.kernel::<plain::Transpose>()?;
+    host.kernel::<plain::Join>()?;
     host.kernel::<plain::Update>()?;
     host.kernel::<plain::Zeros>()?;
     host.kernel::<plain::Depthwise>()?;
@@ -71,6 +72,7 @@ pub fn linear_algebra(registrar: &mut impl Registrar) -> Result<()> {
     registrar.kernel_by_type::<plain::Eigh>()?;
     registrar.kernel::<plain::Svd>()?;
     registrar.kernel::<plain::Lu>()?;
+    registrar.kernel::<plain::Determinant>()?;
     registrar.kernel::<plain::Cholesky>()?;
     registrar.kernel::<plain::Solve>()
 }

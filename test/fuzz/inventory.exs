@@ -57,7 +57,7 @@ defmodule EXLA.Fuzz.Inventory do
   end
 
   defp decompositions do
-    ~w(exla_svd exla_lu exla_cholesky exla_solve) ++
+    ~w(exla_svd exla_lu exla_determinant exla_cholesky exla_solve) ++
       for name <- ~w(qr eigh),
           type <- ~w(f16 bf16 f32 f64 c64 c128),
           do: "#{name}_cpu_custom_call_#{type}"

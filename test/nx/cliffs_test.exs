@@ -63,6 +63,44 @@ defmodule EXLA.CliffsTest do
     assert temporaries(norm, [{16, 1024, 512}, {16, 1, 512}]) <= 1_000_000
   end
 
+  test "a Euclidean norm takes one pass, unless a square overflows or underflows" do
+    for type <- [:f32, :f64, :c64], opts <- [[], [axes: [0]], [axes: [1], keep_axes: true]] do
+      norm = EXLA.jit(&Nx.LinAlg.norm(&1, opts), thresholds: :lowered)
+      huge = if type == :f64, do: 1.0e200, else: 1.0e30
+
+      for scale <- [1, 0, huge, 1 / huge] do
+        real = [type: Nx.Type.to_real(Nx.Type.normalize!(type)), backend: Nx.BinaryBackend]
+        x = Nx.as_type(Nx.tensor([[3 * scale, -4 * scale], [5, 12]], real), type)
+        found = Nx.backend_transfer(norm.(x))
+
+        assert Nx.to_number(Nx.all_close(found, Nx.LinAlg.norm(x, opts), atol: 0, rtol: 1.0e-6)) ==
+                 1
+      end
+    end
+
+    assert List.keymember?(graphs(&Nx.LinAlg.norm/1, [{1000, 1000}]), :norms, 0)
+    refute List.keymember?(graphs(&Nx.LinAlg.norm(&1, ord: 3), [{1_000_000}]), :norms, 0)
+  end
+
+  test "the distances of all pairs by a product write only their result" do
+    distances = fn x, y ->
+      squares = &Nx.sum(Nx.pow(&1, 2), axes: [1])
+      both = Nx.add(Nx.new_axis(squares.(x), 1), squares.(y))
+      Nx.subtract(both, Nx.multiply(2, Nx.dot(x, [1], y, [1])))
+    end
+
+    assert_lean(distances, [{9, 40}, {35, 40}], [{500, 128}, {50_000, 128}])
+  end
+
+  test "irfft reads half a spectrum, of any length and along any axis" do
+    z = Nx.backend_transfer(EXLA.jit_apply(&Nx.complex/2, [uniform({6, 5}), uniform({6, 5}, 2)]))
+
+    for opts <- [[], [length: 9], [length: 4], [axis: 0, length: 13]],
+        do: assert_as_evaluated(&Nx.irfft(&1, opts), [z], thresholds: :lowered)
+
+    assert temporaries(&Nx.irfft(Nx.rfft(&1)), [{1000, 1024}]) <= 1000 * 513 * 8
+  end
+
   test "to compare two tensors writes no floats" do
     assert_lean(&Nx.all_close/2, [{9, 40}, {9, 40}], [{2000, 1000}, {2000, 1000}])
     assert temporaries(&Nx.all_close/2, [{2000, 1000}, {2000, 1000}]) <= 2_100_000
@@ -98,6 +136,39 @@ defmodule EXLA.CliffsTest do
 
       assert temporaries(&fit.(&1, 50, 1), [{50_000, 128}]) <= 3 * 4 * 50_000 * 128
       assert temporaries(&fit.(&1, 10, 10), [{60_000, 784}]) <= 3 * 4 * 60_000 * 784
+    end
+  end
+
+  test "the qr of a tall matrix has the factors of f64's reflections, whatever its rank and signs" do
+    a = uniform({1500, 6})
+    scaled = EXLA.jit_apply(&Nx.multiply/2, [a, Nx.tensor([1, 1.0e-9, 1, 1.0e9, -1, 1])])
+    on_axis = EXLA.jit_apply(&Nx.put_slice(&1, [0, 0], Nx.negate(Nx.eye({1500, 1}))), [a])
+    repeated = EXLA.jit_apply(&Nx.tile(&1, [1, 2]), [a])
+
+    errors = fn a ->
+      {q, r} = Nx.LinAlg.qr(a)
+      {exact, _r} = Nx.LinAlg.qr(Nx.as_type(a, :f64))
+
+      for difference <- [
+            Nx.divide(Nx.subtract(Nx.dot(q, r), a), Nx.reduce_max(Nx.abs(a), axes: [0])),
+            Nx.subtract(Nx.dot(q, [0], q, [0]), Nx.eye(Nx.shape(r))),
+            Nx.subtract(q, exact)[[.., 0..5]]
+          ] do
+        Nx.reduce_max(Nx.abs(difference))
+      end
+      |> Nx.stack()
+    end
+
+    for a <- [a, scaled, on_axis, repeated],
+        do: assert(Enum.max(Nx.to_flat_list(EXLA.jit_apply(errors, [a]))) < 2.0e-5)
+  end
+
+  test "a determinant has the sign of its swaps, and does not overflow on the way" do
+    for n <- [4, 5, 40, 70] do
+      pivots = Nx.tensor([1.0e30, 1.0e30, 1.0e-30, 3.0e-30] ++ List.duplicate(1.0, n - 4))
+      determinant = &Nx.LinAlg.determinant(Nx.reverse(Nx.make_diagonal(&1), axes: [0]))
+      sign = -1 ** div(n, 2)
+      assert_in_delta Nx.to_number(EXLA.jit_apply(determinant, [pivots])), 3 * sign, 1.0e-5
     end
   end
 

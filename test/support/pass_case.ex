@@ -16,8 +16,10 @@ defmodule EXLA.PassCase do
 
   def floats(shape, values), do: {{:f, 32}, shape, values}
 
-  def counting(shape, type \\ {:f, 32}),
-    do: {type, shape, Enum.to_list(0..(Tuple.product(shape) - 1))}
+  def counting(shape, type \\ {:f, 32}) do
+    number = if elem(type, 0) == :c, do: &{&1, -&1}, else: & &1
+    {type, shape, Enum.map(0..(Tuple.product(shape) - 1)//1, number)}
+  end
 
   def text(inputs, fun, opts \\ []) do
     typespecs = for {type, shape, _values} <- inputs, do: Typespec.tensor(type, shape)

@@ -38,7 +38,8 @@ defmodule Bench.Tables.Scholar do
 
     header(
       ["Model", "EXLA", "scikit-learn", "Ratio (quartiles)", "Target", "Met"] ++
-        ["Temporaries over the input", "Target", "Met", "Our score", "Its score"]
+        ["Temporaries over the input", "Target", "Met", "Our score", "Its score"] ++
+        ["Ratio to the same algorithm in JAX", "Its temporaries"]
     )
 
     for {model, name} <- @rows,
@@ -56,11 +57,22 @@ defmodule Bench.Tables.Scholar do
 
     [duration(median(us)), duration(median(them)) | ratio(us, them, 1.0)] ++
       [figure(memory, 1), @most_memory, verdict(memory <= @most_memory)] ++
-      Enum.map([run.(), Peer.request(peer, [model])], &figure(&1, 3))
+      Enum.map([run.(), Peer.request(peer, [model])], &figure(&1, 3)) ++
+      in_jax(model, x, run, peer)
   end
 
+  # These are bound by Scholar's algorithms, which compute and keep the distances of all pairs.
+  defp in_jax(model, x, run, peer) when model in [:k_means, :k_means_runs, :neighbours] do
+    Peer.request(peer, ["compile", EXLA.to_mlir_module(&fit(model, &1, nil), [x]).mlir_module])
+    [us, them] = in_turn([timed(run), &Peer.request(peer, ["time", :in_jax, &1])], 0.1)
+    temporaries = Peer.request(peer, ["jax_temporaries"]) / Nx.byte_size(x)
+    [figure(median_ratio(us, them)), figure(temporaries, 1)]
+  end
+
+  defp in_jax(_model, _x, _run, _peer), do: ["", ""]
+
   @doc "Fits a model, and gives one number by which to compare it."
-  @spec fit(atom(), Nx.Tensor.t(), Nx.Tensor.t()) :: Nx.Tensor.t()
+  @spec fit(atom(), Nx.Tensor.t(), Nx.Tensor.t() | nil) :: Nx.Tensor.t()
   def fit(:k_means, x, _labels), do: inertia(x, 1)
   def fit(:k_means_runs, x, _labels), do: inertia(x, 10)
 

@@ -27,6 +27,7 @@ defmodule EXLA.Defn.Blocks do
     Nx.Block.LinAlg.Eigh => {:eigh, [:eps, :max_iter], 1, 2},
     Nx.Block.LinAlg.SVD => {:svd, [:full_matrices?, :max_iter], 1, 3},
     Nx.Block.LinAlg.LU => {:lu, [:eps], 1, 3},
+    Nx.Block.LinAlg.Determinant => {:determinant, [], 1, 1},
     Nx.Block.LinAlg.Cholesky => {:cholesky, [], 1, 1},
     Nx.Block.LinAlg.Solve => {:solve, [], 2, 1}
   }
@@ -70,9 +71,17 @@ defmodule EXLA.Defn.Blocks do
   @doc "Whether one of our kernels stands in for the node. A user's implementation comes first."
   @spec decomposition?(T.t(), Options.t()) :: boolean()
   def decomposition?(node, options) do
-    known(node, @decompositions) != nil and options.target.decompositions? and
+    name = known(node, @decompositions)
+
+    name != nil and not by_formula?(name, node) and options.target.decompositions? and
       CustomCall.impl_for(hd(node.data.args)) == CustomCall.Any
   end
+
+  # Nx has formulas for these, which are exact for integers.
+  defp by_formula?(:determinant, %T{data: %Expr{args: [_block, [x] | _]}}),
+    do: Nx.axis_size(x, -1) <= 3
+
+  defp by_formula?(_name, _node), do: false
 
   @doc "The name of the operation that a block is, if it is one."
   @spec operation(struct(), [term()], Nx.Container.t()) :: atom() | nil

@@ -55,23 +55,35 @@ defmodule EXLA.Fusion.Group do
 
   @doc "Adds the operations that lead up to the group, and serve nothing else."
   @spec absorb(t(), scope()) :: t()
-  def absorb(%{operations: operations} = group, %{graph: graph} = scope) do
-    inside = MapSet.new(operations, &id/1)
-    inside? = &(id(&1) in inside)
-
-    feeders =
-      for %{operands: operands} = member <- operations,
-          admits?(group.matrix, member, graph),
-          operand <- operands,
-          operand.id not in inside and is_map_key(scope.free, operand.id),
-          Enum.all?(Graph.users(graph, operand), inside?),
-          feeder = Graph.producer(graph, operand),
-          admits?(group.matrix, feeder, graph),
-          do: feeder
+  def absorb(%{operations: operations} = group, scope) do
+    feeders = feeders(group, scope)
 
     if feeders == [] or length(operations) > @most_operations,
       do: group,
-      else: absorb(%{group | operations: operations ++ Enum.uniq_by(feeders, &id/1)}, scope)
+      else: absorb(%{group | operations: operations ++ feeders}, scope)
+  end
+
+  defp feeders(%{operations: operations} = group, %{graph: graph} = scope) do
+    inside = MapSet.new(operations, &id/1)
+    inside? = &(id(&1) in inside)
+
+    for %{operands: operands} = member <- operations,
+        admits?(group.matrix, member, graph),
+        operand <- operands,
+        operand.id not in inside and is_map_key(scope.free, operand.id),
+        Enum.all?(Graph.users(graph, operand), inside?),
+        feeder = Graph.producer(graph, operand),
+        admits?(group.matrix, feeder, graph),
+        uniq: true,
+        do: feeder
+  end
+
+  @doc "Adds what makes a whole matrix of broadcasts for the group alone, such as the sum of a row and a column."
+  @spec with_outer(t(), scope()) :: t()
+  def with_outer(%{operations: operations} = group, %{graph: graph} = scope) do
+    broadcast? = &match?(%{name: :broadcast_in_dim}, Graph.producer(graph, &1))
+    outer? = &(match?([_, _], &1.operands) and Enum.all?(&1.operands, broadcast?))
+    %{group | operations: operations ++ Enum.filter(feeders(group, scope), outer?)}
   end
 
   @spec root(t()) :: Value.t()

@@ -9,7 +9,7 @@ defmodule EXLA.Ops.Decompositions do
   alias EXLA.StableHLO.{Kernels, Value}
   alias EXLA.Typespec
 
-  @type name :: :qr | :eigh | :svd | :lu | :cholesky | :solve
+  @type name :: :qr | :eigh | :svd | :lu | :determinant | :cholesky | :solve
 
   # `:eps` is absolute, so Nx's own would make zero of all that is in a matrix of small numbers.
   @default_eps %{qr: 1.0e-10, eigh: 1.0e-4}

@@ -30,6 +30,7 @@ defmodule EXLA.Pass.Monoid do
       {:or, {^start, true}} -> :max
       {:and, {false, ^start}} -> :min
       {:add, {_lowest, _highest}} when start == 0 and type not in @unsummed -> :sum
+      {:add, nil} when elem(type, 0) == :c and start == {0, 0} -> :sum
       {:multiply, {_lowest, _highest}} when start == 1 and type not in @unsummed -> :product
       _other -> nil
     end

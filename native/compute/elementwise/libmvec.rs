@@ -17,7 +17,7 @@ static LIBRARY: LazyLock<Option<Library>> = LazyLock::new(|| {
 
 /// Whether the functions that `Function::quick` takes from there are quick.
 pub fn has_vector_math() -> bool {
-    Routine::find::<f64>("atan2", 2, Instructions::best()).is_some()
+    Routine::find::<f64>("erfc", 1, Instructions::best()).is_some()
 }
 
 /// A function for vectors of so many bytes, whose instructions the processor has.

@@ -3,7 +3,7 @@
 use num_traits::{AsPrimitive, Float, PrimInt};
 
 use super::function::Function;
-use super::scalar;
+use super::{complex, scalar};
 use crate::dtype::{DType, with_type};
 use crate::error::{Error, Result};
 use crate::number::{Number, flushed};
@@ -12,9 +12,11 @@ use crate::reduce::{Bits, Extreme, Fold, with_extreme};
 impl Function {
     /// A comparison gives 1 or 0 in u8.
     pub fn named(name: &str, dtype: DType) -> Result<Self> {
-        match name {
-            "max" => with_extreme!(dtype, Fold::Max, extreme(dtype)),
-            "min" => with_extreme!(dtype, Fold::Min, extreme(dtype)),
+        match (name, dtype) {
+            (_, DType::C64) | ("complex", DType::F32) => complex::named::<f32>(name),
+            (_, DType::C128) | ("complex", DType::F64) => complex::named::<f64>(name),
+            ("max", _) => with_extreme!(dtype, Fold::Max, extreme(dtype)),
+            ("min", _) => with_extreme!(dtype, Fold::Min, extreme(dtype)),
             _ => {
                 with_type!(dtype, T in floats => float::<T>(name), T in integers => integer::<T>(name))
             }

@@ -1,11 +1,14 @@
 //! Operations on each element, in its own type.
 
+mod complex;
 mod convert;
 mod function;
 mod libmvec;
 mod map;
 mod quick;
 mod scalar;
+mod series;
+mod wider;
 
 pub use convert::iota;
 pub use function::Function;

@@ -1,19 +1,20 @@
 //! Functions of floats for large tensors, which take whole vectors at a time.
 //!
-//! Each stays within its bound in docs/accuracy.md. That is why some of f32 are computed in f64, and
-//! why the rest of f64 are missing.
+//! Each stays within its bound in docs/accuracy.md, which only some of glibc's do.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 use num_traits::{AsPrimitive, Float};
 
 use super::function::{Function, Runs};
 use super::libmvec::{Routine, WIDEST};
+use super::series;
+use super::wider::{DoubleDouble, Wider};
 use crate::dtype::{DType, Element};
 use crate::error::Result;
 use crate::formula::{Formula, Operation};
 use crate::matrix::{Matrix, MatrixMut};
 use crate::number::{Number, flushed};
-use crate::simd::Instructions;
+use crate::simd::{Instructions, Set};
 
 /// The elements that are converted at a time.
 const RUN: usize = 256;
@@ -33,19 +34,19 @@ impl Function {
                 Some(Self::unary([dtype; 2], |x: f32| f64::from(x).sqrt().recip() as f32))
             }
             ("remainder", DType::F32) => Some(Self::new(&[dtype; 2], dtype, remainders)),
-            (
-                "pow" | "expm1" | "log1p" | "sinh" | "asinh" | "acosh" | "atanh" | "erfc",
-                DType::F32,
-            ) => of_library::<f32, f32>(name, instructions),
-            (
-                "sin" | "cos" | "tan" | "asin" | "acos" | "atan" | "atan2" | "cosh" | "cbrt",
-                DType::F32,
-            ) => of_library::<f32, f64>(name, instructions),
+            ("expm1" | "log1p" | "sinh" | "asinh" | "acosh" | "atanh" | "erfc", DType::F32) => {
+                of_library::<f32, f32>(name, instructions)
+            }
+            ("asin" | "acos" | "cosh" | "cbrt", DType::F32) => {
+                of_library::<f32, f64>(name, instructions)
+            }
             (
                 "pow" | "expm1" | "log1p" | "sinh" | "cosh" | "tanh" | "asinh" | "acosh" | "atanh"
                 | "erfc",
                 DType::F64,
             ) => of_library::<f64, f64>(name, instructions),
+            (_, DType::F32) => of_series::<f32, f64>(name, instructions),
+            (_, DType::F64) => of_series::<f64, DoubleDouble>(name, instructions),
             _ => None,
         };
         found.map_or_else(|| Self::named(name, dtype), Ok)
@@ -60,13 +61,79 @@ fn of_formula(operation: Operation, instructions: Instructions) -> Function {
     })
 }
 
+fn of_series<T, W: Wider>(name: &str, instructions: Instructions) -> Option<Function>
+where
+    T: Element + Float + Into<f64>,
+    f64: AsPrimitive<T>,
+{
+    macro_rules! each {
+        (|$x:pat_param, $y:pat_param| $result:expr) => {
+            with_exceptions::<T>(
+                name,
+                #[inline(always)]
+                |$x, $y| $result,
+            )
+        };
+    }
+    // Their sums need a fused multiply-add.
+    if cfg!(target_arch = "x86_64") && !instructions.include(Set::Avx2) {
+        return None;
+    }
+    match name {
+        "log" => each!(|x, _| series::log::<W>(x)),
+        "sin" => each!(|x, _| series::sin::<W>(x)),
+        "cos" => each!(|x, _| series::cos::<W>(x)),
+        "tan" => each!(|x, _| series::tan::<W>(x)),
+        "asin" if W::FOR_F64 => each!(|x, _| series::asin::<W>(x)),
+        "acos" if W::FOR_F64 => each!(|x, _| series::acos::<W>(x)),
+        "atan" => each!(|x, _| series::atan::<W>(x)),
+        "cbrt" if W::FOR_F64 => each!(|x, _| series::cbrt::<W>(x)),
+        "atan2" => each!(|y, x| series::atan2::<W>(y, x)),
+        "pow" if !W::FOR_F64 => each!(|x, y| series::pow(x, y)),
+        _ => None,
+    }
+}
+
+/// Takes `each` in vectors, and then the slow function of this name wherever that has given NaN.
+fn with_exceptions<T>(
+    name: &str,
+    each: impl Fn(f64, f64) -> f64 + Copy + Sync + 'static,
+) -> Option<Function>
+where
+    T: Element + Float + Into<f64>,
+    f64: AsPrimitive<T>,
+{
+    let slow = Function::named(name, T::DTYPE).ok()?;
+    let arity = slow.arity();
+    Some(Function::new(&[T::DTYPE; 2][..arity], T::DTYPE, move |instructions, runs, out| {
+        let [x, y] = [runs[0], runs[arity - 1]].map(cast_slice::<_, T>);
+        let out = cast_slice_mut::<_, T>(out);
+        let any_left = instructions.widest(
+            #[inline(always)]
+            || {
+                let mut any_left = false;
+                for ((out, &x), &y) in out.iter_mut().zip(x).zip(y) {
+                    *out = each(x.into(), y.into()).as_();
+                    any_left |= out.is_nan();
+                }
+                any_left
+            },
+        );
+        if any_left {
+            for ((out, x), y) in out.iter_mut().zip(x).zip(y).filter(|((out, _), _)| out.is_nan()) {
+                (slow.apply)(instructions, [bytes_of(x), bytes_of(y), &[]], bytes_of_mut(out));
+            }
+        }
+    }))
+}
+
 /// Of `T`, by the library's function of `W`.
 fn of_library<T, W>(name: &str, instructions: Instructions) -> Option<Function>
 where
     T: Element + Float + AsPrimitive<W>,
     W: Element + Float + AsPrimitive<T>,
 {
-    let arity = if matches!(name, "pow" | "atan2") { 2 } else { 1 };
+    let arity = if name == "pow" { 2 } else { 1 };
     let routine = Routine::find::<W>(name, arity, instructions)?;
     Some(Function::new(&[T::DTYPE; 2][..arity], T::DTYPE, move |instructions, runs, out| {
         // The library is slow for arguments outside a function's domain, and 1 is in nearly all.
@@ -155,6 +222,40 @@ mod tests {
         let runs = [cast_slice(x), cast_slice(y), &[]];
         without_subnormals(|| (function.apply)(instructions, runs, cast_slice_mut(&mut out)));
         out
+    }
+
+    /// The C library's are all but rounded correctly too, so few results can differ, and by little.
+    #[test]
+    fn series_of_f64_agree_with_the_c_library() {
+        let special = [0.0, -0.0, 1.0, -1.0, 1e-300, f64::INFINITY, f64::NAN, f64::MAX, 1e7];
+        let scales = [1.0, 1.0, 3.0, 90.0, 1e-20, 1e5, 1e200].into_iter().cycle();
+        // The noise has only the digits of f32.
+        let ordinary = noise(1, 20_001).into_iter().zip(scales).map(|(x, scale)| x / 1.01 * scale);
+        let steps = (1..2000).map(f64::from);
+        let near_one = steps.clone().map(|step| 1.0 - step * step * f64::EPSILON);
+        let near_zeros = steps.map(|step| step * step / 8.0 * std::f64::consts::PI);
+        let ordinary = ordinary.chain(near_one).chain(near_zeros);
+        let pairs = special.iter().flat_map(|&x| special.map(|y| (x, y)));
+        let (x, y): (Vec<_>, Vec<_>) =
+            pairs.chain(ordinary.clone().zip(ordinary.skip(1).step_by(2).cycle())).unzip();
+
+        for instructions in Instructions::all() {
+            for name in ["log", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "cbrt"] {
+                let functions = [
+                    Function::quick(name, DType::F64, instructions),
+                    Function::named(name, DType::F64),
+                ];
+                let [found, exact] =
+                    functions.map(|each| apply(&each.unwrap(), instructions, &x, &y));
+                let steps = found.iter().zip(exact).map(|(found, exact)| match exact.is_nan() {
+                    true => u64::from(!found.is_nan()) * u64::MAX,
+                    false => found.to_bits().abs_diff(exact.to_bits()),
+                });
+                assert!(steps.clone().all(|steps| steps <= 1), "{name}");
+                let different = steps.sum::<u64>();
+                assert!(different <= x.len() as u64 / 200, "{different} of {name} differ");
+            }
+        }
     }
 
     #[test]

@@ -1,36 +1,28 @@
 //! Discrete Fourier transforms along the middle one of three axes, by RustFFT.
 
-use std::any::Any;
-use std::collections::VecDeque;
-use std::ops::Range;
-use std::sync::Arc;
+mod batch;
+mod long;
+mod plan;
+mod strips;
 
-use bytemuck::Pod;
-use num_traits::{Float, Zero};
-use parking_lot::Mutex;
-use realfft::{RealFftPlanner, RealToComplex};
+use rustfft::FftDirection;
 use rustfft::num_complex::Complex;
-use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 
 use crate::context::{Context, Threads};
-use crate::dtype::{Element, with_type};
-use crate::error::{Result, require};
+use crate::dtype::{DType, Element};
+use crate::error::{Error, Result, require};
 use crate::layout::Layout;
 use crate::memory::Charge;
 use crate::shape::{Input, Output};
-use crate::simd::vectorised;
 use crate::view::ViewMut;
+use batch::{Batch, Finish};
+use plan::{Kind, LONGEST, Plan, Real, plan};
+use strips::Strips;
 
 /// Fewer points are transformed before another thread has joined in.
 const MIN_TASK: usize = 1 << 13;
-/// Columns are copied so many at a time, which share their lines of the cache.
-const STRIP: usize = 16;
-/// The points of all the plans that are kept. A plan takes as long to make as ten transforms.
-const MOST_KEPT: usize = 1 << 19;
-
-type Key = (usize, Kind);
-
-static PLANS: Mutex<VecDeque<(Key, Arc<dyn Any + Send + Sync>)>> = Mutex::new(VecDeque::new());
+/// Shorter rows are transformed several at a time.
+const LEAST_BATCH: usize = 1 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Transform {
@@ -41,178 +33,117 @@ pub struct Transform {
     pub eps: f64,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Real,
-    Complex(FftDirection),
+impl Transform {
+    fn direction(self) -> FftDirection {
+        if self.inverse { FftDirection::Inverse } else { FftDirection::Forward }
+    }
 }
 
-enum Plan<T> {
-    Real(Arc<dyn RealToComplex<T>>),
-    Complex(Arc<dyn Fft<T>>),
+/// The operand is real or complex, and a complex result may have only the first frequencies. A real
+/// result is the inverse of a symmetric spectrum, of which the operand is the first half.
+pub fn fourier(context: Context, how: Transform, x: &Input, out: Output) -> Result<()> {
+    use DType::{C64, C128, F32, F64};
+    use faer::{c32, c64};
+
+    let complex = Kind::Complex(how.direction());
+    let threads = context.threads;
+    match [x.shape.dtype(), out.shape.dtype()] {
+        [C64, C64] => transform::<f32, c32, c32>(threads, how, complex, x, out),
+        [F32, C64] => transform::<f32, f32, c32>(threads, how, Kind::FromReal, x, out),
+        [C64, F32] if how.inverse => transform::<f32, c32, f32>(threads, how, Kind::ToReal, x, out),
+        [C128, C128] => transform::<f64, c64, c64>(threads, how, complex, x, out),
+        [F64, C128] => transform::<f64, f64, c64>(threads, how, Kind::FromReal, x, out),
+        [C128, F64] if how.inverse => {
+            transform::<f64, c64, f64>(threads, how, Kind::ToReal, x, out)
+        }
+        _ => Err(Error::Argument(format!("cannot transform {} to {}", x.shape, out.shape))),
+    }
 }
 
-trait Real: FftNum + Float + Element {}
-impl<T: FftNum + Float + Element> Real for T {}
-
-/// The operand is real or complex. The result may have only the first frequencies.
-pub fn fourier(context: Context, transform: Transform, x: &Input, out: Output) -> Result<()> {
-    with_type!(out.shape.dtype(),
-        _T in [[f32; 2]] => fourier_in::<f32>(context.threads, transform, x, out),
-        _T in [[f64; 2]] => fourier_in::<f64>(context.threads, transform, x, out)
-    )
+/// Of complex signals that are given as matrices, whose sides multiply to the length.
+pub fn long_fourier(context: Context, how: Transform, x: &Input, out: Output) -> Result<()> {
+    match out.shape.dtype() {
+        DType::C64 => long::transform::<f32>(context.threads, how, x, out),
+        DType::C128 => long::transform::<f64>(context.threads, how, x, out),
+        other => Err(other.unsupported()),
+    }
 }
 
-fn fourier_in<T: Real>(threads: Threads, transform: Transform, x: &Input, out: Output) -> Result<()>
+fn transform<T: Real, From: Element, To: Element>(
+    threads: Threads,
+    how: Transform,
+    kind: Kind,
+    x: &Input,
+    out: Output,
+) -> Result<()>
 where
     Complex<T>: Element,
 {
     let [outer, given, inner] = x.shape.sizes()?;
     let sizes @ [_, bins, _] = out.shape.sizes()?;
-    let is_real = x.shape.dtype() == T::DTYPE;
+    let length = how.length;
     require!(
-        sizes == [outer, bins, inner]
-            && (bins..=MOST_KEPT).contains(&transform.length)
-            && (is_real || x.shape.dtype() == out.shape.dtype()),
-        "cannot transform {} to {}, with a length of {}",
+        sizes == [outer, bins, inner] && (bins..=LONGEST).contains(&length),
+        "cannot transform {} to {}, with a length of {length}",
         x.shape,
         out.shape,
-        transform.length
     );
-    let direction = if transform.inverse { FftDirection::Inverse } else { FftDirection::Forward };
-    let plan =
-        plan::<T>((transform.length, if is_real { Kind::Real } else { Kind::Complex(direction) }));
-    let parts: &[T] = x.elements()?;
-    let out = ViewMut::new(out, Layout::dense(&sizes))?;
+    let plan: &Plan<T> = &plan(length, kind);
+    let points: &[From] = x.elements()?;
+    let used = given.min(length);
+    let tasks = threads.tasks(outer * inner * length, MIN_TASK);
+    let charge = |width: usize| {
+        let at_once = tasks.min(threads.count()).min(outer * inner);
+        Charge::of(at_once * Batch::<T>::bytes(length, width))
+    };
+    let fill_up = |signals: &mut [From]| {
+        signals.chunks_mut(length).for_each(|signal| signal[used..].fill(From::zeroed()));
+    };
 
-    let width = inner.min(STRIP);
-    let across = inner.div_ceil(width);
-    let strips = outer * across;
-    let share = strips.div_ceil(threads.tasks(outer * inner * transform.length, MIN_TASK));
-    let each = (width + 8) * transform.length * size_of::<Complex<T>>();
-    let _charge = Charge::of(strips.min(threads.count()) * each)?;
-    threads.for_each(strips.div_ceil(share), |task| {
-        let mut room = Room::new(&plan, transform, width);
-        for strip in task * share..strips.min((task + 1) * share) {
-            let (matrix, first) = (strip / across, strip % across * width);
-            let columns = first..inner.min(first + width);
-            let size = parts.len() / outer;
-            room.transform(&parts[matrix * size..][..size], [given, inner], &columns);
+    if inner == 1 {
+        let width = (LEAST_BATCH / length).clamp(1, outer);
+        let share = outer.div_ceil(tasks);
+        let _charge = charge(width)?;
+        let outs = out.elements::<To>()?.chunks_mut(share * bins);
+        threads.each(points.chunks(share * given).zip(outs), |(points, out)| {
+            let mut batch = Batch::new(plan, length, width);
+            for (points, out) in points.chunks(width * given).zip(out.chunks_mut(width * bins)) {
+                let count = points.len() / given;
+                let signals = batch.signals(count);
+                copy_rows(points, given, signals, length);
+                fill_up(signals);
+                copy_rows(batch.transform(count, bins, Finish::of(how)), length, out, bins);
+            }
+        });
+        return Ok(());
+    }
+    let strips = Strips::new(threads, outer, inner);
+    let _charge = charge(strips.width)?;
+    let out = ViewMut::new(out, Layout::dense(&sizes))?;
+    threads.each(strips.shares(tasks), |share| {
+        let mut batch = Batch::new(plan, length, strips.width);
+        for (matrix, columns) in share {
+            let signals = batch.signals(columns.len());
+            let rows = points[matrix * given * inner..].chunks(inner).take(used);
+            for (index, row) in rows.enumerate() {
+                strips::read_row(&row[columns.clone()], index, signals, length);
+            }
+            fill_up(signals);
+            let results = batch.transform::<To>(columns.len(), bins, Finish::of(how));
             // SAFETY: each strip is written once.
-            let mut out = unsafe { out.part(matrix, &(0..bins), &columns) };
-            if inner == 1 {
-                out.elements().copy_from_slice(&room.spectra[..bins]);
-                continue;
-            }
-            for bin in 0..bins {
-                let points = room.spectra[bin..].iter().step_by(transform.length);
-                out.row(bin).iter_mut().zip(points).for_each(|(to, &point)| *to = point);
-            }
+            strips::write(results, length, unsafe { out.part(matrix, &(0..bins), &columns) });
         }
     });
     Ok(())
 }
 
-fn plan<T: Real>(key @ (length, kind): Key) -> Arc<Plan<T>> {
-    let kept = |(known, plan): &(Key, Arc<dyn Any + Send + Sync>)| {
-        (*known == key).then(|| plan.clone().downcast().ok())?
-    };
-    if let Some(plan) = PLANS.lock().iter().find_map(kept) {
-        return plan;
+/// As much of each row as both have.
+fn copy_rows<T: Copy>(from: &[T], width: usize, to: &mut [T], to_width: usize) {
+    if width == to_width {
+        return to.copy_from_slice(from);
     }
-    let plan = Arc::new(match kind {
-        Kind::Real => Plan::Real(RealFftPlanner::new().plan_fft_forward(length)),
-        Kind::Complex(direction) => Plan::Complex(FftPlanner::new().plan_fft(length, direction)),
-    });
-    let mut plans = PLANS.lock();
-    plans.push_back((key, plan.clone()));
-    while plans.iter().map(|((length, _), _)| length).sum::<usize>() > MOST_KEPT {
-        plans.pop_front();
+    let both = width.min(to_width);
+    for (from, to) in from.chunks(width).zip(to.chunks_mut(to_width)) {
+        to[..both].copy_from_slice(&from[..both]);
     }
-    plan
-}
-
-/// What one task works in. It has a row for each column of a strip.
-struct Room<'a, T> {
-    plan: &'a Plan<T>,
-    transform: Transform,
-    signals: Vec<T>,
-    spectra: Vec<Complex<T>>,
-    scratch: Vec<Complex<T>>,
-}
-
-impl<'a, T: Real> Room<'a, T>
-where
-    Complex<T>: Pod,
-{
-    fn new(plan: &'a Plan<T>, transform: Transform, width: usize) -> Self {
-        let all = width * transform.length;
-        let (signals, scratch) = match plan {
-            Plan::Real(real) => (all, real.get_scratch_len()),
-            Plan::Complex(complex) => (0, complex.get_inplace_scratch_len()),
-        };
-        let zeros = |count| vec![Complex::zero(); count];
-        Self {
-            plan,
-            transform,
-            signals: vec![T::zero(); signals],
-            spectra: zeros(all),
-            scratch: zeros(scratch),
-        }
-    }
-
-    fn transform(&mut self, matrix: &[T], sizes: [usize; 2], columns: &Range<usize>) {
-        let Transform { length, inverse, eps } = self.transform;
-        let spectra = &mut self.spectra[..columns.len() * length];
-        match self.plan {
-            Plan::Complex(complex) => {
-                read_columns(bytemuck::cast_slice(matrix), sizes, columns, length, spectra);
-                complex.process_with_scratch(spectra, &mut self.scratch);
-            }
-            Plan::Real(real) => {
-                read_columns(matrix, sizes, columns, length, &mut self.signals);
-                for (signal, spectrum) in
-                    self.signals.chunks_mut(length).zip(spectra.chunks_mut(length))
-                {
-                    let (own, mirrored) = spectrum.split_at_mut(length / 2 + 1);
-                    real.process_with_scratch(signal, own, &mut self.scratch).expect("it has room");
-                    mirrored.iter_mut().rev().zip(&own[1..]).for_each(|(to, x)| *to = x.conj());
-                    if inverse {
-                        spectrum.iter_mut().for_each(|x| *x = x.conj());
-                    }
-                }
-            }
-        }
-        let number = |x: f64| T::from(x).expect("a float");
-        let (scale, eps) = (number(if inverse { 1.0 / length as f64 } else { 1.0 }), number(eps));
-        vectorised(
-            #[inline(always)]
-            || {
-                for part in bytemuck::cast_slice_mut::<_, T>(spectra) {
-                    *part =
-                        if Float::abs(*part * scale) <= eps { T::zero() } else { *part * scale };
-                }
-            },
-        );
-    }
-}
-
-/// Makes a row of `length` elements of each column.
-fn read_columns<T: Pod>(
-    matrix: &[T],
-    [rows, inner]: [usize; 2],
-    columns: &Range<usize>,
-    length: usize,
-    out: &mut [T],
-) {
-    let rows = rows.min(length);
-    if inner == 1 {
-        out[..rows].copy_from_slice(&matrix[..rows]);
-    } else {
-        for (index, row) in matrix.chunks(inner).take(rows).enumerate() {
-            let places = out[index..].iter_mut().step_by(length);
-            places.zip(&row[columns.clone()]).for_each(|(to, &x)| *to = x);
-        }
-    }
-    out.chunks_mut(length).for_each(|row| row[rows..].fill(T::zeroed()));
 }

@@ -34,6 +34,9 @@ const TALL: usize = 4 * HEIGHT;
 const SHALLOW: usize = 256;
 /// The bytes of weights that all threads can read again and again from the cache that they share.
 const CACHED: usize = 4 << 20;
+/// A result with more rows than a task's `HEIGHT`, and so many columns, has a page for each row, and
+/// goes to memory. That is slow unless a task writes few rows at a time, and long runs of each.
+const FAR_ROWS: usize = 16 << 10;
 
 #[derive(Clone, Copy)]
 pub enum Weights<'a> {
@@ -149,14 +152,15 @@ where
             let across = widest.div_ceil(width).next_multiple_of(threads);
             return Grid { height: self.rows, across, unit: panels.max().unwrap_or(WIDTH) };
         }
-        let mut down = self.rows.div_ceil(most_rows);
+        let is_far = widest >= FAR_ROWS && self.rows > HEIGHT && depth <= SHALLOW;
+        let mut down = self.rows.div_ceil(if is_far { HEIGHT } else { most_rows });
         if widest.div_ceil(WIDTH) < threads {
             down = down.next_multiple_of(threads);
         }
         let tile = products[0].gemm.microkernel().rows;
         let height = self.rows.div_ceil(down).next_multiple_of(tile).min(self.rows);
         // Wide tasks set out less often, and several for each thread let all end together.
-        let width = WIDTH * (LARGE_TASK / work(height, WIDTH)).clamp(1, 8);
+        let width = WIDTH * if is_far { 8 } else { (LARGE_TASK / work(height, WIDTH)).clamp(1, 8) };
         let enough = (4 * (threads - 1)).div_ceil(down).next_multiple_of(threads);
         let across = widest.div_ceil(width).max(enough.min(widest.div_ceil(WIDTH)));
         Grid { height, across, unit: WIDTH }

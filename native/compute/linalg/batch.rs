@@ -143,7 +143,7 @@ pub fn for_each<T: Scalar, const OPERANDS: usize, const RESULTS: usize>(
             let target = |result: usize| Target {
                 shape: &shapes[result],
                 bytes: chunks[result].next().expect("one for each matrix"),
-                columns: results[result][results[result].len() - 1],
+                columns: results[result].last().copied().unwrap_or(1),
             };
             (index, std::array::from_fn(target))
         })

@@ -32,7 +32,7 @@ fn cholesky_in<T: Scalar>(
 }
 
 /// Puts the factor in the lower triangle, if the matrix is positive definite. faer is quick by columns.
-fn definite<T: Scalar>(a: &mut Matrix<T>) -> Result<bool> {
+pub fn definite<T: Scalar>(a: &mut Matrix<T>) -> Result<bool> {
     let mut transposed = Matrix::zeros(a.rows, a.rows)?;
     a.transpose_into(&mut transposed);
     let factor = transposed.view_mut().transpose_mut();

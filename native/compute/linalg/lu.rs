@@ -5,7 +5,7 @@ use faer::linalg::triangular_solve::{
     solve_unit_lower_triangular_in_place, solve_upper_triangular_in_place,
 };
 use faer::reborrow::{Reborrow, ReborrowMut};
-use faer::{Accum, Par};
+use faer::{Accum, Par, c64};
 
 use super::matrix::{Matrix, Scalar, in_strips, real, subtract_scaled};
 use super::{batch, square, with_scalar};
@@ -24,12 +24,49 @@ pub fn lu(context: Context, inputs: [Input; 1], outputs: [Output; 3]) -> Result<
 fn lu_in<T: Scalar>(threads: Threads, inputs: [Input; 1], outputs: [Output; 3]) -> Result<()> {
     let n = square(&inputs[0].shape)?;
     batch::for_each(threads, inputs, outputs, [&[n, n]; 3], |threads, [mut a], [p, l, u]| {
-        let order = factor::<T>(threads, &mut a);
+        let order = factor::<T>(threads, &mut a)?;
         let one_if = |holds: bool| real::<T>(u8::from(holds).into());
         p.write(|i, j| one_if(order[j] == i))?;
         l.write(|i, j| if i > j { a[(i, j)] } else { one_if(i == j) })?;
         u.write(|i, j| if i <= j { a[(i, j)] } else { real(0.0) })
     })
+}
+
+pub fn determinant(context: Context, inputs: [Input; 1], outputs: [Output; 1]) -> Result<()> {
+    with_scalar!(inputs[0].shape.dtype(), determinant_in(context.threads, inputs, outputs))
+}
+
+fn determinant_in<T: Scalar>(
+    threads: Threads,
+    inputs: [Input; 1],
+    outputs: [Output; 1],
+) -> Result<()> {
+    let n = square(&inputs[0].shape)?;
+    batch::for_each(threads, inputs, outputs, [&[]], |threads, [mut a], [out]| {
+        let sign = if is_odd(factor::<T>(threads, &mut a)?) { -1.0 } else { 1.0 };
+        let pivots = (0..n).map(|index| a[(index, index)]);
+        // As in Nx, a zero wins over an infinity or a NaN.
+        let product = match pivots.clone().any(|x| x == real(0.0)) {
+            true => c64::new(0.0, 0.0),
+            false if T::IS_REAL => (pivots.map(|x| x.parts().0).product::<f64>() * sign).into(),
+            false => pivots.map(|x| c64::new(x.parts().0, x.parts().1)).product::<c64>() * sign,
+        };
+        out.write(|_, _| product)
+    })
+}
+
+/// Whether a permutation takes an odd number of swaps.
+fn is_odd(mut order: Vec<usize>) -> bool {
+    let mut is_odd = false;
+    for place in 0..order.len() {
+        while let home = order[place]
+            && home != place
+        {
+            order.swap(place, home);
+            is_odd = !is_odd;
+        }
+    }
+    is_odd
 }
 
 /// A singular matrix gives infinities or NaN.
@@ -42,7 +79,7 @@ fn solve_in<T: Scalar>(threads: Threads, inputs: [Input; 2], outputs: [Output; 1
     let (_, width) = batch::sizes(&inputs[1].shape)?;
     batch::for_each(threads, inputs, outputs, [&[n, width]], |threads, [mut a, b], [out]| {
         let mut x = Matrix::<T>::zeros(n, width)?;
-        for (row, source) in factor::<T>(threads, &mut a).into_iter().enumerate() {
+        for (row, source) in factor::<T>(threads, &mut a)?.into_iter().enumerate() {
             x.row_mut(row).copy_from_slice(b.row(source));
         }
         if n <= PANEL {
@@ -75,18 +112,18 @@ fn substitute<T: Scalar>(lu: &Matrix<T>, x: &mut Matrix<T>) {
 }
 
 /// Leaves L and U in `a`, and returns which of its rows each of theirs was.
-fn factor<T: Scalar>(threads: Threads, a: &mut Matrix<T>) -> Vec<usize> {
+fn factor<T: Scalar>(threads: Threads, a: &mut Matrix<T>) -> Result<Vec<usize>> {
     let mut order: Vec<_> = (0..a.rows).collect();
     for start in (0..a.rows).step_by(PANEL) {
         let end = a.rows.min(start + PANEL);
-        vectorised(
-            #[inline(always)]
-            || {
-                for column in start..end {
-                    order.swap(column, eliminate(a, column, end));
-                }
-            },
-        );
+        if a.rows - start > PANEL {
+            by_columns(a, start, &mut order)?;
+        } else {
+            vectorised(
+                #[inline(always)]
+                || (start..end).for_each(|column| order.swap(column, eliminate(a, column))),
+            );
+        }
         if end < a.rows {
             let (panel, rest) = a.view_mut().get_mut(start.., start..).split_at_col_mut(PANEL);
             let (corner, below) = panel.rb().split_at_row(PANEL);
@@ -97,20 +134,60 @@ fn factor<T: Scalar>(threads: Threads, a: &mut Matrix<T>) -> Vec<usize> {
             });
         }
     }
-    order
+    Ok(order)
 }
 
-/// Clears `column` below the diagonal, as far right as `end`, and returns the pivot's row.
-#[inline(always)]
-fn eliminate<T: Scalar>(a: &mut Matrix<T>, column: usize, end: usize) -> usize {
-    let mut best = column;
-    let mut largest = 0.0;
-    for row in column..a.rows {
-        let size = a[(row, column)].size();
-        if size > largest {
-            (best, largest) = (row, size);
+/// Clears the columns of a tall panel, in a transposed copy where vectors can run down them.
+fn by_columns<T: Scalar>(a: &mut Matrix<T>, start: usize, order: &mut [usize]) -> Result<()> {
+    let mut columns = Matrix::zeros(PANEL, a.rows - start)?;
+    columns.view_mut().copy_from(a.view().get(start.., start..start + PANEL).transpose());
+    for index in 0..PANEL {
+        let below = &columns.row(index)[index..];
+        let best = index + pivot_among(below.iter().copied());
+        if best != index {
+            (0..PANEL).for_each(|column| columns.row_mut(column).swap(index, best));
+            let (upper, lower) = a.two_rows(start + index, start + best);
+            upper.swap_with_slice(lower);
+            order.swap(start + index, start + best);
+        }
+        let pivot = columns[(index, index)];
+        if pivot.size() != 0.0 {
+            vectorised(
+                #[inline(always)]
+                || {
+                    for x in &mut columns.row_mut(index)[index + 1..] {
+                        *x = x.over(pivot);
+                    }
+                    for column in index + 1..PANEL {
+                        let (factors, target) = columns.two_rows(index, column);
+                        let top = target[index];
+                        subtract_scaled(&mut target[index + 1..], top, &factors[index + 1..]);
+                    }
+                },
+            );
         }
     }
+    a.view_mut().get_mut(start.., start..start + PANEL).copy_from(columns.view().transpose());
+    Ok(())
+}
+
+/// The place of the first that is largest, of those that are not NaN.
+#[inline(always)]
+fn pivot_among<T: Scalar>(candidates: impl Iterator<Item = T>) -> usize {
+    let mut best = 0;
+    let mut largest = 0.0;
+    for (place, size) in candidates.map(T::size).enumerate() {
+        if size > largest {
+            (best, largest) = (place, size);
+        }
+    }
+    best
+}
+
+/// Clears one of the last columns below the diagonal, and returns the pivot's row.
+#[inline(always)]
+fn eliminate<T: Scalar>(a: &mut Matrix<T>, column: usize) -> usize {
+    let best = column + pivot_among((column..a.rows).map(|row| a[(row, column)]));
     if best != column {
         let (upper, lower) = a.two_rows(column, best);
         upper.swap_with_slice(lower);
@@ -120,7 +197,7 @@ fn eliminate<T: Scalar>(a: &mut Matrix<T>, column: usize, end: usize) -> usize {
         let (source, target) = a.two_rows(column, row);
         let factor = target[column].over(pivot);
         target[column] = factor;
-        subtract_scaled(&mut target[column + 1..end], factor, &source[column + 1..end]);
+        subtract_scaled(&mut target[column + 1..], factor, &source[column + 1..]);
     }
     best
 }

@@ -20,7 +20,7 @@ mod triangular;
 
 pub use cholesky::cholesky;
 pub use eigh::eigh;
-pub use lu::{lu, solve};
+pub use lu::{determinant, lu, solve};
 pub use qr::qr;
 pub use svd::svd;
 pub use triangular::{Triangle, triangular_solve};

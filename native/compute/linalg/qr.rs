@@ -9,7 +9,7 @@ use faer::{Accum, Mat, MatMut, Par};
 
 use super::householder::{reflect, reflector};
 use super::matrix::{Matrix, Scalar, in_strips, real};
-use super::{batch, cleaned, with_scalar};
+use super::{batch, cleaned, tall, with_scalar};
 use crate::context::{Context, Threads};
 use crate::error::Result;
 use crate::shape::{Input, Output};
@@ -17,7 +17,10 @@ use crate::shape::{Input, Output};
 const PANEL: usize = 32;
 
 /// The shape of Q says whether the decomposition is reduced or complete.
-pub fn qr(context: Context, eps: f64, inputs: [Input; 1], outputs: [Output; 2]) -> Result<()> {
+pub fn qr(context: Context, eps: f64, inputs: [Input; 1], mut outputs: [Output; 2]) -> Result<()> {
+    if eps == 0.0 && tall::qr(context.threads, &inputs[0], &mut outputs)? {
+        return Ok(());
+    }
     with_scalar!(inputs[0].shape.dtype(), qr_in(context.threads, eps, inputs, outputs))
 }
 

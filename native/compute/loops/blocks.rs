@@ -8,6 +8,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::layout::{Axes, Layout};
+use crate::simd::MOST_LANES;
 
 pub struct Blocks<'a> {
     sizes: &'a [usize],
@@ -32,8 +33,12 @@ impl<'a> Blocks<'a> {
             cut -= 1;
         }
         let even = sizes[cut].div_ceil(sizes[cut].div_ceil(most / unit));
-        // Whole vectors leave no remainder to a scalar loop.
-        let whole = if even >= 256 { 64 } else { 1 };
+        // Whole vectors leave no remainder to a scalar loop, and whole squares none to a transpose.
+        let whole = match even {
+            256.. => 64,
+            MOST_LANES.. => MOST_LANES,
+            _ => 1,
+        };
         let step = even.next_multiple_of(whole).min(sizes[cut]);
         let counts = sizes[..cut].iter().copied().chain([sizes[cut].div_ceil(step)]).collect();
         Self { sizes, reduced, cut, step, counts }

@@ -6,8 +6,9 @@ use super::blocks::Blocks;
 use crate::dtype::{DType, with_type};
 use crate::error::{Result, require};
 use crate::layout::Layout;
+use crate::movement::transpose_within;
 use crate::shape::Input;
-use crate::simd::Instructions;
+use crate::simd::{Instructions, MOST_LANES};
 
 /// Shorter lines are read by a table of all their elements.
 const SHORT: usize = 12;
@@ -34,6 +35,19 @@ impl<'a> Operand<'a> {
         );
         Ok(Self { bytes: x.bytes, dtype, start, layout })
     }
+
+    /// If it is transposed, the elements of a loop that lie between two neighbours of its own.
+    pub(super) fn across(&self) -> Option<usize> {
+        let axes = &self.layout.0;
+        let own = axes.iter().rposition(|&(size, stride)| stride == 1 && size >= MOST_LANES)?;
+        let &(length, stride) = axes[own + 1..].last()?;
+        (length >= MOST_LANES && stride > 1).then(|| axes[own + 1..].iter().map(|x| x.0).product())
+    }
+
+    /// Whether its elements follow each other.
+    pub(super) fn is_dense(&self) -> bool {
+        matches!(Layout::merged(self.layout.0.clone()).0[..], [] | [(_, 1)])
+    }
 }
 
 /// A block as lines of elements that lie one stride apart.
@@ -43,13 +57,15 @@ pub struct Lines<'a> {
     stride: isize,
     /// Of each line. There are none if a block's elements lie side by side.
     offsets: Vec<isize>,
+    /// If the block's first axis is the operand's last, the lines for each place along it.
+    transposed: Option<usize>,
 }
 
 impl<'a> Lines<'a> {
     pub fn new(operand: &'a Operand<'a>, blocks: &Blocks) -> Self {
         let mut layout = blocks.layout(&operand.layout);
         if let [] | [(_, 1)] = layout.0[..] {
-            return Self { operand, length: 0, stride: 1, offsets: Vec::new() };
+            return Self { operand, length: 0, stride: 1, offsets: Vec::new(), transposed: None };
         }
         let (length, stride) = match layout.0[..] {
             [.., (length, stride)] if length >= SHORT || stride == 0 => {
@@ -57,7 +73,11 @@ impl<'a> Lines<'a> {
             }
             _ => (1, 0),
         };
-        Self { operand, length, stride, offsets: layout.offsets(0) }
+        let transposed = match layout.0[..] {
+            [(first, 1), ..] if length >= MOST_LANES && stride > 1 => Some(layout.count() / first),
+            _ => None,
+        };
+        Self { operand, length, stride, offsets: layout.offsets(0), transposed }
     }
 
     /// The `count` elements of the block that begins at `start`, if they need no copy.
@@ -75,13 +95,36 @@ impl<'a> Lines<'a> {
             return out.copy_from_slice(block);
         }
         let copied: Result<()> = with_type!(dtype, T in bits => {
-            instructions.widest(
-                #[inline(always)]
-                || self.copy_elements::<T>(cast_slice(bytes), start, cast_slice_mut(out)),
-            );
+            let (source, out) = (cast_slice::<_, T>(bytes), cast_slice_mut(out));
+            match self.transposed {
+                Some(lines) if out.len() >= MOST_LANES * lines * self.length => {
+                    self.transpose(instructions, source, start, lines, out);
+                }
+                _ => instructions.widest(
+                    #[inline(always)]
+                    || self.copy_elements(source, start, out),
+                ),
+            }
             Ok(())
         });
         copied.expect("`Operand::new` has seen the type");
+    }
+
+    fn transpose<T: Pod>(
+        &self,
+        instructions: Instructions,
+        source: &[T],
+        start: isize,
+        lines: usize,
+        out: &mut [T],
+    ) {
+        let row = lines * self.length;
+        let sizes = [self.length, out.len() / row];
+        for (line, offset) in self.offsets[..lines].iter().enumerate() {
+            let from = &source[(start + offset) as usize..];
+            let to = &mut out[line * self.length..];
+            transpose_within(instructions, from, sizes, [self.stride as usize, row], to);
+        }
     }
 
     #[inline(always)]

@@ -49,6 +49,11 @@ impl Program {
         self.dtypes.iter().map(|dtype| dtype.size()).max().unwrap_or(1)
     }
 
+    /// Whether it keeps no value between steps, given that its last one `writes` the result.
+    pub fn is_direct(&self, writes: bool) -> bool {
+        self.steps.len() <= usize::from(writes)
+    }
+
     /// For each element, in units of a cheap step.
     pub fn work(&self) -> usize {
         self.dtypes.len()
@@ -62,7 +67,8 @@ impl Program {
         let mut memory = Scratch::new(count * size / size_of::<f32>());
         let slots = cast_slice_mut(&mut memory).chunks_mut(size).collect();
         let held = SmallVec::from_elem(None, operands.len());
-        work(Machine { program: self, blocks, operands, slots, held });
+        let in_place = SmallVec::from_elem(None, operands.len());
+        work(Machine { program: self, blocks, operands, slots, in_place, held });
     }
 }
 
@@ -105,6 +111,8 @@ pub struct Machine<'a> {
     blocks: &'a Blocks<'a>,
     operands: &'a [Lines<'a>],
     slots: SmallVec<[&'a mut [u8]; 8]>,
+    /// For each operand, its block if that is read where it lies.
+    in_place: SmallVec<[Option<&'a [u8]>; 8]>,
     /// For each operand, the start and the length of the block that its slot has.
     held: SmallVec<[Option<(isize, usize)>; 8]>,
 }
@@ -112,9 +120,9 @@ pub struct Machine<'a> {
 impl<'a> Machine<'a> {
     /// The program's result for a block of `count` elements.
     pub fn compute(&mut self, place: &Place, count: usize) -> &[u8] {
-        let in_place = self.load(place, count);
-        self.take_steps(&in_place, self.program.steps.len(), count);
-        self.value(&in_place, self.program.dtypes.len() - 1, count)
+        self.load(place, count);
+        self.take_steps(self.program.steps.len(), count);
+        self.value(self.program.dtypes.len() - 1, count)
     }
 
     /// The same, into `out`.
@@ -125,55 +133,50 @@ impl<'a> Machine<'a> {
             return lines.copy(*instructions, self.start(lines, place), out);
         };
         let count = out.len() / last.function.result.size();
-        let in_place = self.load(place, count);
-        self.take_steps(&in_place, others.len(), count);
-        self.apply(last, &in_place, count, out);
+        self.load(place, count);
+        self.take_steps(others.len(), count);
+        self.apply(last, count, out);
     }
 
     fn start(&self, Lines { operand, .. }: &Lines, place: &Place) -> isize {
         operand.start + self.blocks.offset(place, &operand.layout)
     }
 
-    /// Gives the blocks that are read in place, and copies the others.
-    fn load(&mut self, place: &Place, count: usize) -> SmallVec<[Option<&'a [u8]>; 8]> {
-        let mut in_place = SmallVec::new();
+    /// Finds the blocks that are read in place, and copies the others.
+    fn load(&mut self, place: &Place, count: usize) {
         for (index, lines) in self.operands.iter().enumerate() {
             let start = self.start(lines, place);
-            let block = lines.in_place(start, count);
+            self.in_place[index] = lines.in_place(start, count);
             let is_held = self.held[index].is_some_and(|held| held.0 == start && held.1 >= count);
-            if block.is_none() && !is_held {
+            if self.in_place[index].is_none() && !is_held {
                 let out = &mut self.slots[index][..count * lines.operand.dtype.size()];
                 lines.copy(self.program.instructions, start, out);
                 self.held[index] = Some((start, count));
             }
-            in_place.push(block);
         }
-        in_place
     }
 
-    fn take_steps(&mut self, in_place: &[Option<&'a [u8]>], steps: usize, count: usize) {
+    fn take_steps(&mut self, steps: usize, count: usize) {
         let program = self.program;
-        for (step, &slot) in program.steps[..steps].iter().zip(&program.slots[in_place.len()..]) {
+        let slots = &program.slots[self.operands.len()..];
+        for (step, &slot) in program.steps[..steps].iter().zip(slots) {
             let out = std::mem::take(&mut self.slots[slot]);
-            self.apply(step, in_place, count, &mut out[..count * step.function.result.size()]);
+            self.apply(step, count, &mut out[..count * step.function.result.size()]);
             self.slots[slot] = out;
         }
     }
 
-    fn apply(&self, step: &Step, in_place: &[Option<&'a [u8]>], count: usize, out: &mut [u8]) {
+    fn apply(&self, step: &Step, count: usize, out: &mut [u8]) {
         let mut runs: [&[u8]; 3] = Default::default();
         for (run, &read) in runs.iter_mut().zip(&step.reads) {
-            *run = self.value(in_place, read, count);
+            *run = self.value(read, count);
         }
         (step.function.apply)(self.program.instructions, runs, out);
     }
 
-    fn value(&self, in_place: &[Option<&'a [u8]>], index: usize, count: usize) -> &[u8] {
+    fn value(&self, index: usize, count: usize) -> &[u8] {
         let Program { slots, dtypes, .. } = self.program;
         let in_slot = || &self.slots[slots[index]][..count * dtypes[index].size()];
-        match in_place.get(index) {
-            Some(Some(block)) => block,
-            _ => in_slot(),
-        }
+        self.in_place.get(index).copied().flatten().unwrap_or_else(in_slot)
     }
 }

@@ -16,17 +16,21 @@ use crate::reduce::{
     Absorb, Bits, Extreme, Fold, Position, Ranked, Reducer, Widened, with_extreme,
 };
 use crate::shape::{Input, Output};
-use crate::simd::Instructions;
+use crate::simd::{Instructions, MOST_LANES};
 
-/// The bytes of a block of the widest value. A few of those fit the first-level cache.
-const BLOCK: usize = 8192;
+/// The bytes of a block of the widest value. A step's operands and result fit the first-level cache.
+const BLOCK: usize = 16 << 10;
+/// That of work that leaves nothing in the cache, for which going on to the next block is all the cost.
+const DIRECT_BLOCK: usize = 4 * BLOCK;
+/// This still fits the second-level cache.
+const LARGEST_BLOCK: usize = 1 << 20;
 /// Fewer bytes pass through cheap steps before another thread has joined in.
 const MIN_TASK: usize = 1 << 18;
 /// With fewer groups than this, each is reduced in parts. It does not depend on the threads, so
 /// neither do the results.
 const TASKS: usize = 64;
 /// The fewest blocks of such a part.
-const LEAST_PART: usize = 32;
+const LEAST_PART: usize = 16;
 
 /// What is made of the values along the reduced axes.
 #[derive(Clone, Copy)]
@@ -79,12 +83,20 @@ impl Loop<'_> {
 
         let has_few_cells =
             reduced.end == sizes.len() || sizes[sizes.len() - 1] <= BLOCK / program.widest();
+        let is_direct = program.is_direct(ending.is_none())
+            && match ending {
+                None => steps.is_empty() || operands.iter().all(Operand::is_dense),
+                Some(_) => length > 64 && has_few_cells,
+            };
         let block = match context.lowered {
             true => 16 * program.widest(),
-            // What is only read need not stay in the cache.
-            false if steps.is_empty() && length > 64 && has_few_cells => 4 * BLOCK,
+            false if is_direct => DIRECT_BLOCK,
             false => BLOCK,
         };
+        // A transposed operand is read in squares, so a block has to be as high as one.
+        let squares = operands.iter().filter_map(Operand::across).filter(|_| ending.is_none());
+        let squares = squares.map(|row| (MOST_LANES * program.widest()).saturating_mul(row));
+        let block = squares.filter(|&bytes| bytes <= LARGEST_BLOCK).fold(block, usize::max);
         let blocks = Blocks::new(&sizes, reduced, block / program.widest());
         let lines = operands.iter().map(|operand| Lines::new(operand, &blocks)).collect();
         let work = count.saturating_mul(program.work() * program.widest());
@@ -95,7 +107,8 @@ impl Loop<'_> {
         match ending {
             None => run.map(threads, out),
             Some(Ending::Total(Fold::Sum)) => {
-                with_type!(dtype, T in numbers => run.reduce(threads, Widened::<T, true>::default(), out))
+                let part = dtype.part();
+                with_type!(part, T in numbers => run.reduce(threads, Widened::<T, true>::default(), out))
             }
             Some(Ending::Total(Fold::Product)) => {
                 with_type!(dtype, T in numbers => run.reduce(threads, Widened::<T, false>::default(), out))
@@ -153,20 +166,21 @@ impl Run<'_> {
         let (groups, depth) = (blocks.groups(), blocks.depth());
         let parts = (TASKS / groups).min(depth / least_part);
         let indices = blocks.counting(true);
-        let total = |machine: &mut Machine,
-                     place: &mut Place,
-                     depth: usize,
-                     totals: &mut Vec<_>| {
-            totals.clear();
-            totals.resize(self.cells_of(place), reducer.start());
-            for _ in 0..depth {
-                let [outer, length, inner] = blocks.sizes(place);
-                let terms = cast_slice(machine.compute(place, outer * length * inner));
-                let first = blocks.offset(place, &indices) as u32;
-                instructions.run(Absorb { reducer, totals, terms, sizes: [length, inner], first });
-                blocks.advance(place, true);
-            }
-        };
+        // The parts of a complex sum are sums side by side.
+        let width = self.program.result().size() / size_of::<R::Item>();
+        let total =
+            |machine: &mut Machine, place: &mut Place, depth: usize, totals: &mut Vec<_>| {
+                totals.clear();
+                totals.resize(self.cells_of(place) * width, reducer.start());
+                for _ in 0..depth {
+                    let [outer, length, inner] = blocks.sizes(place);
+                    let terms = cast_slice(machine.compute(place, outer * length * inner));
+                    let first = blocks.offset(place, &indices) as u32;
+                    let sizes = [length, inner * width];
+                    instructions.run(Absorb { reducer, totals, terms, sizes, first });
+                    blocks.advance(place, true);
+                }
+            };
         let finish = |totals: &[R::Total], out: &mut [R::Out]| {
             instructions.widest(
                 #[inline(always)]
@@ -179,7 +193,7 @@ impl Run<'_> {
         };
 
         if parts <= 1 {
-            self.each_share(threads, out, 1, &|machine, place, groups, mut out| {
+            self.each_share(threads, out, width, &|machine, place, groups, mut out| {
                 let mut totals = Vec::new();
                 for _ in 0..groups {
                     total(machine, place, depth, &mut totals);

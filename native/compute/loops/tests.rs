@@ -34,6 +34,7 @@ fn differences_and_their_reductions_agree_with_plain_loops() {
         [2, 700, 7],
         [3, 6, 2500],
         [50, 9, 40],
+        [37, 3, 19],
     ];
     let dtypes = [DType::F32, DType::F64, DType::S32];
     with_each_context(|context| {

@@ -17,6 +17,8 @@ use crate::simd::{LINE, Row, Vector, Work};
 const SHORT: usize = 33;
 /// How many totals are kept side by side for few columns.
 const LANES: usize = 128;
+/// What the compiler's loop over a row takes in one turn.
+const RUN_BYTES: usize = 4 * LINE;
 
 /// Terms are lifted with their index, combined in any order, and lowered to a result.
 pub trait Reducer: Copy + Sync {
@@ -194,7 +196,14 @@ impl<T: Number, const SUM: bool> Reducer for Widened<T, SUM> {
             }
         } else if row.len() >= 2 * LANES {
             // With a width that it knows, the compiler unrolls the loop, and leaves it without vectors.
-            self.absorb_few_columns(&mut totals[..black_box(1)], row, 0);
+            let mut lanes = [self.start(); LANES / 2];
+            let lanes = &mut lanes[..black_box(LANES / 2)];
+            let (whole, rest) = row.split_at(row.len() - row.len() % (LANES / 2));
+            self.absorb_rows(lanes, whole, 0);
+            self.absorb_row(lanes, rest, 0);
+            for four in lanes.as_chunks::<4>().0 {
+                Self::merge_all(&mut totals, four);
+            }
         } else {
             let (fours, rest) = row.as_chunks::<4>();
             for four in fours {
@@ -234,9 +243,13 @@ impl<B: Bits> Reducer for Extreme<B> {
 
     #[inline(always)]
     fn of_row<V: Vector>(self, _zero: V, row: &[B], _first: u32) -> B {
+        // What whole runs leave would be taken one element at a time, and one that is seen twice does no harm.
+        let run = (RUN_BYTES / size_of::<B>()).min(row.len());
         let mut total = self.identity();
-        for &x in row {
-            total = Self::combine(total, self.lift(x));
+        for part in [&row[..row.len() - row.len() % run], &row[row.len() - run..]] {
+            for &x in part {
+                total = Self::combine(total, self.lift(x));
+            }
         }
         total
     }

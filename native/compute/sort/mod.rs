@@ -2,7 +2,9 @@
 //!
 //! Each element becomes an unsigned integer of the same order, which sorts without a comparator.
 
-use bytemuck::Pod;
+mod network;
+
+use bytemuck::{Pod, bytes_of};
 use smallvec::SmallVec;
 
 use crate::context::{Context, Threads};
@@ -11,14 +13,17 @@ use crate::error::{Result, require};
 use crate::memory::Charge;
 use crate::shape::{Input, Output, Shape};
 use crate::simd::vectorised;
+use network::Network;
 
 /// Fewer elements are sorted before another thread has woken up.
 const MIN_TASK: usize = 1 << 13;
+/// Fewer rows do not fill the vectors of a network.
+const LEAST_ROWS: usize = 64;
 
 trait Keyed: Pod + Send + Sync + PartialOrd {
     type Key: Pod + Ord + Send + radsort::Key + std::ops::Not<Output = Self::Key>;
     /// A key above an index, so that ties are ordered too.
-    type Pair: Copy + Ord + Send;
+    type Pair: Pod + Ord + Send;
 
     /// Equal elements have one key.
     fn key(self) -> Self::Key;
@@ -40,9 +45,11 @@ macro_rules! keyed {
             fn key(self) -> $key {
                 $to(self)
             }
+            #[inline(always)]
             fn from_key(key: $key) -> Self {
                 $from(key)
             }
+            #[inline(always)]
             fn pair(key: $key, index: usize) -> $pair {
                 <$pair>::from(key) << 32 | index as $pair
             }
@@ -94,13 +101,24 @@ fn directed<T: Keyed>(key: T::Key, descending: bool) -> T::Key {
 
 pub fn sort(context: Context, descending: bool, x: &Input, out: Output) -> Result<()> {
     require!(x.shape == out.shape, "cannot sort {} into {}", x.shape, out.shape);
-    with_type!(x.shape.dtype(), T in [f32, f64, i32, i64, u32, u64] => sort_of::<T>(context.threads, x, out, descending))
+    with_type!(x.shape.dtype(), T in [f32, f64, i32, i64, u32, u64] => sort_of::<T>(context, x, out, descending))
 }
 
-fn sort_of<T: Keyed>(threads: Threads, x: &Input, out: Output, descending: bool) -> Result<()> {
+fn sort_of<T: Keyed>(context: Context, x: &Input, out: Output, descending: bool) -> Result<()> {
     let copied = if size_of::<T>() == 4 { width(&x.shape) / 2 } else { 0 };
+    let Context { threads, instructions, .. } = context;
     let _charge = charge_for_pairs::<T>(threads, x, copied)?;
-    rows(threads, x, out, |threads, row: &[T], out: &mut [T]| {
+    let network = network_for::<T::Key>(context, x);
+    let together = |x: &[T], out: &mut [T]| {
+        // A key has lost what tells a negative zero, or one NaN from another.
+        let is_lost = |x: &T| bytes_of(&T::from_key(x.key())) != bytes_of(x);
+        let any_lost = || x.iter().fold(false, |any, x| any | is_lost(x));
+        let network = network.as_ref().filter(|_| !vectorised(any_lost))?;
+        let key = |x: T, _index| directed::<T>(x.key(), descending);
+        network.sort(instructions, x, out, key, |key| T::from_key(directed::<T>(key, descending)));
+        Some(())
+    };
+    rows(threads, x, out, together, |threads, row: &[T], out: &mut [T]| {
         let keys: &mut [T::Key] = bytemuck::cast_slice_mut(out);
         vectorised(
             #[inline(always)]
@@ -130,12 +148,13 @@ fn sort_of<T: Keyed>(threads: Threads, x: &Input, out: Output, descending: bool)
 /// The indices are s32.
 pub fn argsort(context: Context, descending: bool, x: &Input, out: Output) -> Result<()> {
     require!(check_indices(&x.shape, &out.shape)? == width(&x.shape), "expected every index");
-    with_type!(x.shape.dtype(), T in [f32, f64, i32, i64, u32, u64] => argsort_of::<T>(context.threads, x, out, descending))
+    with_type!(x.shape.dtype(), T in [f32, f64, i32, i64, u32, u64] => argsort_of::<T>(context, x, out, descending))
 }
 
-fn argsort_of<T: Keyed>(threads: Threads, x: &Input, out: Output, descending: bool) -> Result<()> {
-    let _charge = charge_for_pairs::<T>(threads, x, width(&x.shape))?;
-    rows(threads, x, out, |threads, row: &[T], out| {
+fn argsort_of<T: Keyed>(context: Context, x: &Input, out: Output, descending: bool) -> Result<()> {
+    let _charge = charge_for_pairs::<T>(context.threads, x, width(&x.shape))?;
+    let together = indices_by_network(context, x, descending);
+    rows(context.threads, x, out, together, |threads, row: &[T], out| {
         let pair = |(index, x): (usize, &T)| T::pair(directed::<T>(x.key(), descending), index);
         let mut pairs = SmallVec::<[_; 32]>::new();
         assert!(pairs.try_reserve_exact(row.len()).is_ok(), "out of memory");
@@ -148,16 +167,17 @@ fn argsort_of<T: Keyed>(threads: Threads, x: &Input, out: Output, descending: bo
 /// Gives the indices of the greatest elements, as many as the result has room for.
 pub fn top_k(context: Context, x: &Input, out: Output) -> Result<()> {
     check_indices(&x.shape, &out.shape)?;
-    with_type!(x.shape.dtype(), T in [f32, f64, i32, i64, u32, u64] => top_k_of::<T>(context.threads, x, out))
+    with_type!(x.shape.dtype(), T in [f32, f64, i32, i64, u32, u64] => top_k_of::<T>(context, x, out))
 }
 
 /// Keeps the best so far, and skips each block that has nothing to beat the worst of them.
-fn top_k_of<T: Keyed>(threads: Threads, x: &Input, out: Output) -> Result<()> {
+fn top_k_of<T: Keyed>(context: Context, x: &Input, out: Output) -> Result<()> {
     const BLOCK: usize = 32;
     const FEW: usize = 8;
 
-    let _charge = charge_for_pairs::<T>(threads, x, 2 * width(&out.shape))?;
-    rows(threads, x, out, |threads, row: &[T], out| {
+    let _charge = charge_for_pairs::<T>(context.threads, x, 2 * width(&out.shape))?;
+    let together = indices_by_network(context, x, true);
+    rows(context.threads, x, out, together, |threads, row: &[T], out| {
         let k = out.len();
         let pair = |index: usize| T::pair(!row[index].key(), index);
         let mut best: SmallVec<[_; 2 * BLOCK]> = (0..k).map(pair).collect();
@@ -185,6 +205,32 @@ fn top_k_of<T: Keyed>(threads: Threads, x: &Input, out: Output) -> Result<()> {
         sort_integers(threads, &mut best, <[_]>::sort_unstable);
         write_indices::<T>(&best, out);
     })
+}
+
+/// For many rows that are short. Wider keys fill fewer lanes, so their rows have to be shorter.
+fn network_for<Key>(context: Context, x: &Input) -> Option<Network> {
+    let length = width(&x.shape);
+    let longest = match size_of::<Key>() {
+        4 => network::LONGEST,
+        8 => network::LONGEST / 2,
+        _ => network::LONGEST / 8,
+    };
+    let is_short = (2..=longest).contains(&length);
+    (is_short && context.pays(x.shape.count() / length, LEAST_ROWS)).then(|| Network::new(length))
+}
+
+fn indices_by_network<T: Keyed>(
+    context: Context,
+    x: &Input,
+    descending: bool,
+) -> impl Fn(&[T], &mut [i32]) -> Option<()> + use<T> {
+    let network = network_for::<T::Pair>(context, x);
+    let instructions = context.instructions;
+    move |x, out| {
+        let pair = |x: T, index| T::pair(directed::<T>(x.key(), descending), index);
+        network.as_ref()?.sort(instructions, x, out, pair, |pair| T::index(pair) as i32);
+        Some(())
+    }
 }
 
 /// Into a sorted list, whose greatest drops out. It has no branch to guess wrong.
@@ -221,10 +267,12 @@ fn check_indices(x: &Shape, indices: &Shape) -> Result<usize> {
 }
 
 /// Many rows are divided among the threads. A few get all the threads, one after another.
+/// Those that are not done `together` are done `each` alone.
 fn rows<T: Keyed, Out: Pod + Send>(
     threads: Threads,
     x: &Input,
     out: Output,
+    together: impl Fn(&[T], &mut [Out]) -> Option<()> + Sync,
     each: impl Fn(Threads, &[T], &mut [Out]) + Sync,
 ) -> Result<()> {
     if out.shape.count() == 0 {
@@ -240,9 +288,10 @@ fn rows<T: Keyed, Out: Pod + Send>(
     let (out, repeats) = out.elements::<Out>()?.split_at_mut(count * width_out);
     let parts = threads.parts(x.len(), MIN_TASK);
     let in_turn = |threads: Threads, x: &[T], out: &mut [Out]| {
-        x.chunks(width_in)
-            .zip(out.chunks_mut(width_out))
-            .for_each(|(x, out)| each(threads, x, out));
+        if together(x, out).is_none() {
+            let rows = x.chunks(width_in).zip(out.chunks_mut(width_out));
+            rows.for_each(|(x, out)| each(threads, x, out));
+        }
     };
     if count < parts {
         in_turn(threads, x, out);

@@ -122,9 +122,11 @@ defmodule EXLA.Fusion.Loop.Cone do
 
   # XLA may round a product and a sum as one.
   defp exact?(%{name: name, operands: operands, results: [result]}, graph) do
-    elem(Value.type(result), 0) != :f or
-      not (name in @inexact or
-             (name in [:add, :subtract] and Enum.any?(operands, &product?(&1, graph))))
+    case elem(Value.type(result), 0) do
+      kind when kind not in [:f, :c] -> true
+      _float when name in [:add, :subtract] -> not Enum.any?(operands, &product?(&1, graph))
+      kind -> name not in @inexact and {kind, name} != {:c, :multiply}
+    end
   end
 
   defp product?(value, graph) do

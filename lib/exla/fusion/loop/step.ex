@@ -10,6 +10,7 @@ defmodule EXLA.Fusion.Loop.Step do
   @floats [f: 32, f: 64]
   @halves [f: 16, bf: 16]
   @integers for kind <- [:s, :u], bits <- [8, 16, 32, 64], do: {kind, bits}
+  @complex [c: 64, c: 128]
   @truth {:pred, 8}
   @moves Operations.with_trait(:moves)
 
@@ -34,7 +35,8 @@ defmodule EXLA.Fusion.Loop.Step do
   # These are as in elementwise/quick.rs. The loop has no other function in vectors.
   @inexact Operations.with_trait(:inexact)
   @own ~w(exponential log logistic tanh erf erf_inv rsqrt remainder)a
-  @of_f64 ~w(power exponential_minus_one log_plus_one sinh cosh tanh asinh acosh atanh erfc)a
+  @not_of_f64 ~w(exponential logistic erf erf_inv rsqrt remainder)a
+  @of_complex ~w(add subtract multiply negate real imag)a
 
   @doc "The step's name, `:same` if it only passes its operand on, or `nil` if there is none."
   @spec name(Operation.t()) :: atom() | String.t()
@@ -48,14 +50,15 @@ defmodule EXLA.Fusion.Loop.Step do
 
   @doc "Whether a loop can read and write a value."
   @spec holds?(Value.t()) :: boolean()
-  def holds?(value), do: Value.type(value) in [@truth | @floats ++ @halves ++ @integers]
+  def holds?(value),
+    do: Value.type(value) in [@truth | @floats ++ @halves ++ @integers ++ @complex]
 
   @doc "Whether the loop takes a step in vectors. Any other is about as slow as XLA's slowest."
   @spec quick?(Operation.t(), Target.t()) :: boolean()
   def quick?(%{name: name, results: [result]}, target) do
     case name in @inexact and Value.type(result) do
       {:f, 32} -> name in @own or target.vector_math?
-      {:f, 64} -> name in @of_f64 and target.vector_math?
+      {:f, 64} -> name not in @not_of_f64 and target.vector_math?
       _exact_or_integers -> true
     end
   end
@@ -64,6 +67,7 @@ defmodule EXLA.Fusion.Loop.Step do
   @spec slow_in_xla?(Operation.t()) :: boolean()
   def slow_in_xla?(%{name: name, results: [result]}) do
     case Value.type(result) do
+      {:f, 64} when name in [:log, :tanh] -> true
       {:f, _bits} -> name in [:remainder, :erf_inv] or (name in @inexact and name not in @own)
       {_kind, bits} -> name in [:divide, :remainder] and bits <= 32
       :token -> false
@@ -77,6 +81,8 @@ defmodule EXLA.Fusion.Loop.Step do
   defp name(:convert, from, %{results: [result]}), do: conversion(from, Value.type(result))
   defp name(:select, _type, _operation), do: :select
   defp name(_name, type, _operation) when type in @halves, do: nil
+  defp name(name, type, _operation) when type in @complex, do: if(name in @of_complex, do: name)
+  defp name(:complex, _type, _operation), do: :complex
 
   defp name(:compare, _type, %{attributes: [comparison_direction: direction]}),
     do: @comparisons[direction]
@@ -90,7 +96,7 @@ defmodule EXLA.Fusion.Loop.Step do
   defp name(name, type, _operation), do: @names[{name, type}]
 
   defp conversion(from, to) when from == to or (from == @truth and to == {:u, 8}), do: :same
-  defp conversion(_from, @truth), do: nil
+  defp conversion(from, to) when to == @truth or from in @complex or to in @complex, do: nil
   defp conversion(from, to) when from in @halves and to != {:f, 32}, do: nil
   defp conversion(from, to) when to in @halves and from != {:f, 32}, do: nil
   defp conversion(_from, {kind, bits}), do: "#{kind}#{bits}"

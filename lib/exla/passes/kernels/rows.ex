@@ -24,6 +24,8 @@ defmodule EXLA.Passes.Kernels.Rows do
   @widest 1024
   # XLA can compute a result in the place of an operand, where it would have to copy a call's.
   @least_in_place 65_536
+  @few_rows 32
+  @least_columns 32_768
   @most_results 31
   @functions ~w(erf exponential logistic tanh)a
 
@@ -92,7 +94,8 @@ defmodule EXLA.Passes.Kernels.Rows do
          {_rows, _columns, spread} = Group.along(Value.dims(x), reduce.attributes[:dimensions]),
          sizes = Enum.map(spread, &elem(&1, 0)) do
       List.last(sizes) >= Target.least(target, @least_run) and
-        Enum.product(Enum.take(sizes, -2)) >= Target.least(target, @least)
+        Enum.product(Enum.take(sizes, -2)) >= Target.least(target, @least) and
+        not few_rows?(x, result, spread)
     end
   end
 
@@ -100,6 +103,12 @@ defmodule EXLA.Passes.Kernels.Rows do
     do: Value.type(result) != :token and Value.size(result) > 0
 
   defp fits?(_other, _target), do: false
+
+  # Down these, XLA keeps its sums in registers, and the kernel has its own in f64 and in memory.
+  defp few_rows?(x, result, spread) do
+    match?({_size, 1}, List.last(spread)) and Value.size(result) >= @least_columns and
+      Value.size(x) <= @few_rows * Value.size(result)
+  end
 
   # What only leads up to a reduction may still find a cluster without it.
   defp given_up({%{operations: operations, key: key}, nil}, members, _graph),

@@ -2,6 +2,7 @@ defmodule EXLA.Passes.Layout.ElementwiseLoops do
   @moduledoc false
   # Calls a loop for elementwise work that has a function for which XLA uses no vectors. And for a few
   # cheap steps or a copy on their own: XLA takes 50 to 100 µs to hand those to its threads and back.
+  # It also reads a transposed operand one element at a time.
 
   @behaviour EXLA.Pass
 
@@ -18,6 +19,9 @@ defmodule EXLA.Passes.Layout.ElementwiseLoops do
   # If more go through the steps after the first, XLA's machine code gains what its threads lose.
   @most_further_bytes 2 * 1024 * 1024
   @least_line 64
+  # The loop transposes squares of this side, in blocks of so many rows of its result.
+  @square 16
+  @most_block 1024 * 1024
   @inexact Operations.with_trait(:inexact)
   @copies ~w(broadcast_in_dim iota reshape reverse slice transpose)a
 
@@ -85,9 +89,12 @@ defmodule EXLA.Passes.Layout.ElementwiseLoops do
          cone = Cone.of(result, result, scope),
          values = [result | cone.leaves],
          bytes = Enum.max(Enum.map(values, &Typespec.bytes(&1.typespec))),
-         true <- bytes >= Target.least(target, @least_bytes) and few_steps?(cone, bytes, graph),
+         true <- bytes >= Target.least(target, @least_bytes),
          true <- Enum.all?(values, &(Value.type(&1) not in [f: 16, bf: 16])),
-         true <- Enum.all?(cone.leaves, &long_lines?(&1, scope)),
+         {turned, straight} = Enum.split_with(cone.leaves, &turned?(&1, graph)),
+         true <- Enum.all?(straight, &long_lines?(&1, scope)),
+         true <-
+           turned != [] or (few_steps?(cone, bytes, graph) and not Enum.any?(values, &complex?/1)),
          do: Cone.written_for_it(cone, graph) == [] and cone
   end
 
@@ -107,6 +114,22 @@ defmodule EXLA.Passes.Layout.ElementwiseLoops do
       :return -> not target.donates?
       %{name: name} -> name == :dot_general
     end)
+  end
+
+  defp complex?(value), do: elem(Value.type(value), 0) == :c
+
+  defp turned?(leaf, graph) do
+    factors = hd(Operand.all(leaf, graph)).view.factors
+
+    case Enum.drop_while(factors, &(elem(&1, 1) != 1)) do
+      [{own, 1} | [_ | _] = inner] ->
+        {length, stride} = List.last(inner)
+        row = Enum.product(Enum.map(inner, &elem(&1, 0))) * div(elem(Value.type(leaf), 1), 8)
+        min(own, length) >= 2 * @square and stride > 1 and @square * row <= @most_block
+
+      _in_order ->
+        false
+    end
   end
 
   # XLA's machine code is the quicker over short rows, and across rows.

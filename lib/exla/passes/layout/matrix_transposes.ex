@@ -22,7 +22,7 @@ defmodule EXLA.Passes.Layout.MatrixTransposes do
       ) do
     least_matrix = Target.least(target, @least_matrix)
 
-    with true <- elem(Value.type(x), 1) in [16, 32] and Value.size(x) >= least_matrix,
+    with true <- elem(Value.type(x), 1) >= 8 and Value.size(x) >= least_matrix,
          {count, rows, columns} <- matrices(View.new(x, order).factors),
          true <-
            min(rows, columns) >= Target.least(target, @least_side, @square) and

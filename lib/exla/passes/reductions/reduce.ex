@@ -15,7 +15,7 @@ defmodule EXLA.Passes.Reductions.Reduce do
   @longest_fused 32
   @longest_unrolled 16
   # It compares floats without vectors, which is quicker only for so few.
-  @longest_compared 3
+  @longest_compared 2
 
   @inexact Operations.with_trait(:inexact)
 
@@ -75,10 +75,11 @@ defmodule EXLA.Passes.Reductions.Reduce do
     operations = for {operation, name} <- steps, name != :same, do: operation
 
     cond do
-      Enum.any?(operations, &Step.slow_in_xla?/1) or Enum.any?(leaves, &function?(&1, graph)) -> 0
+      Enum.any?(operations, &(&1.name in @inexact or Step.slow_in_xla?(&1))) -> 0
+      Enum.any?(leaves, &function?(&1, graph)) -> 0
       how[:position] -> @longest_unrolled
       Monoid.compares_floats?(monoid, x) -> @longest_compared
-      length(operations) > 2 or Enum.any?(operations, &(&1.name in @inexact)) -> @longest_unrolled
+      length(operations) > 2 -> @longest_unrolled
       true -> @longest_fused
     end
   end

@@ -1,8 +1,8 @@
 defmodule EXLA.Passes.Reductions.ReduceInOrder do
   @moduledoc false
   # XLA reduces in any order, and may start from the initial value many times. A user's function
-  # need not allow for either, so its reduction becomes one window over those axes. Where a window
-  # is slow, a function that is one commutative operation keeps the parallel reduction.
+  # need not allow for either, so its reduction becomes one window over those axes. A function that
+  # is one commutative operation keeps the parallel reduction if that changes no bit, or a window is slow.
 
   @behaviour EXLA.Pass
 
@@ -16,7 +16,12 @@ defmodule EXLA.Passes.Reductions.ReduceInOrder do
   def run(graph, target) do
     Pass.rewrite_each(graph, [:composite], __MODULE__, fn
       %{attributes: [kind: :fold], regions: [%{operations: [%{name: :reduce} = reduce]}]}, _ ->
-        reorder(reduce, not target.ordered_windows? && sole_operation(hd(reduce.regions)))
+        name = sole_operation(hd(reduce.regions))
+
+        rounds? =
+          name not in @idempotent and elem(Value.type(hd(reduce.results)), 0) not in [:s, :u]
+
+        reorder(reduce, not (rounds? and target.ordered_windows?) && name)
 
       _other, _graph ->
         nil

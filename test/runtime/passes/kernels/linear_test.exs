@@ -2,7 +2,7 @@ defmodule EXLA.Passes.LinearKernelsTest do
   # Fourier transforms, triangular systems, and products of other than large matrices of floats.
   use EXLA.PassCase
 
-  alias EXLA.{Ops, Typespec}
+  alias EXLA.{Ops, Target, Typespec}
   alias EXLA.StableHLO.Value
 
   @moduletag :host
@@ -15,10 +15,13 @@ defmodule EXLA.Passes.LinearKernelsTest do
 
   defp wavy(shape, type), do: {type, shape, for(i <- 1..Tuple.product(shape), do: i * i * 7919)}
 
-  defp assert_near(pass, [{{kind, bits}, _shape, _values} | _] = inputs, fun) do
-    assert fires?(pass, inputs, fun)
+  defp assert_near(pass, [{{kind, bits}, _shape, _values} | _] = inputs, fun, opts \\ []) do
+    assert fires?(pass, inputs, fun, opts)
     parts = &Enum.flat_map(&1, fn x -> if is_tuple(x), do: Tuple.to_list(x), else: [x] end)
-    [found, plain] = for off <- [[], [pass]], do: parts.(run(inputs, fun, disabled_passes: off))
+
+    [found, plain] =
+      for off <- [[], [pass]], do: parts.(run(inputs, fun, [disabled_passes: off] ++ opts))
+
     tolerance = if bits == 128 or {kind, bits} == {:f, 64}, do: 1.0e-13, else: 1.0e-5
     error = Enum.max(Enum.zip_with(found, plain, &abs(&1 - &2)))
     assert error <= tolerance * Enum.max(Enum.map(plain, &abs/1))
@@ -49,8 +52,27 @@ defmodule EXLA.Passes.LinearKernelsTest do
     assert Enum.uniq(spectrum) == [{0.0, 0.0}]
   end
 
-  test "XLA keeps short signals and very long ones" do
-    for length <- [100, 2 ** 19 + 1],
+  test "many short signals are transformed together" do
+    for type <- [f: 32, c: 128],
+        {name, length} <- [fft: 2, ifft: 7, fft: 11],
+        do: assert_near(:fourier, [wavy({2100, 7}, type)], &transform(name, &1, 1, length))
+  end
+
+  test "a long signal is transformed as a matrix" do
+    lowered = [target: %{Target.new(:host) | thresholds: :lowered}]
+
+    for type <- [f: 32, c: 64, c: 128],
+        {name, length} <- [fft: 37 * 41, ifft: 2048, fft: 2 * 101] do
+      fun = &transform(name, &1, 1, length)
+      assert text([wavy({3, 1600}, type)], fun, lowered) =~ "long = true"
+      assert_near(:fourier, [wavy({3, 1600}, type)], fun, lowered)
+    end
+
+    assert fires?(:fourier, [floats({2 ** 20}, [])], &transform(:fft, &1, 0, 2 ** 20))
+  end
+
+  test "XLA keeps few points, and a length with a huge prime factor" do
+    for length <- [100, 2 * 524_309],
         do: refute(fires?(:fourier, [floats({length}, [])], &transform(:fft, &1, 0, length)))
   end
 

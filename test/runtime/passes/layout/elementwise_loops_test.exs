@@ -90,6 +90,16 @@ defmodule EXLA.Passes.ElementwiseLoopsTest do
         do: assert_rewrites(:elementwise_loops, [counting(@shape)], copy)
   end
 
+  test "an operand that is transposed is read in squares, in any width" do
+    for type <- [u: 8, s: 16, f: 32, c: 64, c: 128] do
+      difference = &HLO.subtract(&1, HLO.transpose(&2, [1, 0]))
+      inputs = [counting({401, 259}, type), counting({259, 401}, type)]
+      assert_rewrites(:elementwise_loops, inputs, difference)
+    end
+
+    assert_rewrites(:elementwise_loops, [counting({33, 21, 47})], &HLO.transpose(&1, [2, 1, 0]))
+  end
+
   test "XLA keeps what is small, long, in short rows, donated or read only in part" do
     twice = &HLO.add(&1, &1)
     refute fires?(:elementwise_loops, [counting({4096})], &HLO.sine/1)

@@ -10,7 +10,7 @@ defmodule EXLA.Passes.MatrixTransposesTest do
     do: Kernels.call("exla_transpose", [x], [%{x.typespec | shape: shape}], config)
 
   test "the kernel keeps every bit, at any size and with each set of instructions" do
-    for {_kind, bits} = type <- [{:f, 32}, {:bf, 16}, {:f, 16}],
+    for {_kind, bits} = type <- [u: 8, bf: 16, f: 32, f: 64, c: 128],
         {count, rows, columns} = shape <-
           [{1, 16, 16}, {3, 17, 31}, {2, 33, 79}, {1, 47, 80}, {1, 301, 517}, {0, 16, 16}] do
       size = div(bits, 8)
@@ -40,7 +40,7 @@ defmodule EXLA.Passes.MatrixTransposesTest do
           {{2, 23, 22, 33}, [0, 3, 1, 2]},
           {{2, 2, 5, 26, 1, 127}, [0, 1, 4, 5, 2, 3]}
         ],
-        type <- [{:f, 32}, {:s, 32}],
+        type <- [{:f, 32}, {:s, 64}],
         do:
           assert_rewrites(:matrix_transposes, [counting(shape, type)], &HLO.transpose(&1, order))
   end
@@ -65,8 +65,6 @@ defmodule EXLA.Passes.MatrixTransposesTest do
           {{:f, 32}, {100, 64, 64}, &HLO.transpose(&1, [0, 2, 1])},
           {{:f, 32}, {128, 128, 32}, &HLO.transpose(&1, [1, 0, 2])},
           {{:f, 32}, {128, 2, 128}, &HLO.transpose(&1, [2, 1, 0])},
-          {{:f, 64}, {128, 128}, &swap/1},
-          {{:u, 8}, {128, 128}, &swap/1},
           {{:f, 32}, {128, 128}, &HLO.slice(swap(&1), [0..1, 0..127])},
           {{:f, 32}, {128}, &swap(HLO.broadcast(&1, {128, 128}, [0]))}
         ],
@@ -77,8 +75,7 @@ defmodule EXLA.Passes.MatrixTransposesTest do
     for {input, shape} <- [
           {counting({16, 16}), {16, 16}},
           {counting({1, 16, 17}), {1, 16, 17}},
-          {counting({1, 15, 17}), {1, 17, 15}},
-          {counting({1, 16, 16}, {:f, 64}), {1, 16, 16}}
+          {counting({1, 15, 17}), {1, 17, 15}}
         ],
         do:
           assert_raise(RuntimeError, ~r/cannot transpose/, fn ->

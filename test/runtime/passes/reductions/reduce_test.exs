@@ -35,6 +35,21 @@ defmodule EXLA.Passes.ReduceTest do
     end
   end
 
+  test "nor are complex ones" do
+    numbers = fn {type, shape, values} ->
+      {type, shape, Enum.with_index(values, &{&1, rem(&2, 5)})}
+    end
+
+    conjugate = &HLO.complex(HLO.real(&1), HLO.negate(HLO.imag(&1)))
+
+    for type <- [c: 64, c: 128], axes <- [[0], [2], [0, 1, 2]] do
+      inputs = [numbers.(whole({33, 35, 37}, type)), numbers.(whole({35, 37}, type))]
+      fun = &HLO.sum(HLO.multiply(HLO.subtract(&1, &2), conjugate.(&1)), axes)
+      assert_rewrites(:reduce, inputs, fun)
+      assert temporaries(inputs, fun) == 0
+    end
+  end
+
   test "nor are those of all pairs of points" do
     for type <- [f: 32, f: 64], depth <- [33, 150] do
       inputs = [whole({30, depth}, type), whole({70, depth}, type)]

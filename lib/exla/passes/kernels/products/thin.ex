@@ -11,6 +11,8 @@ defmodule EXLA.Passes.Kernels.Products.Thin do
   @least_run 32
   # With fewer terms in each sum, it waits for its results.
   @least_depth 9
+  @tiny_side 8
+  @many_rows 65_536
 
   @spec as_sum(Operation.t(), Graph.t(), Weights.t()) :: Value.t() | nil
   def as_sum(
@@ -40,6 +42,16 @@ defmodule EXLA.Passes.Kernels.Products.Thin do
       |> Reduction.sum(Enum.sort(matrix.contract))
       |> Shaping.reshape(Value.shape(result))
     end
+  end
+
+  @doc "Whether many rows of f32 meet a matrix that fills no vector. XLA's machine code runs across the rows."
+  @spec tiny?(Operation.t(), Graph.t(), Weights.t()) :: boolean()
+  def tiny?(%{results: [result]} = product, graph, weights) do
+    {left, right} = Factor.pair(product)
+
+    Value.type(result) == {:f, 32} and left.batch == [] and Factor.size(left, :free) >= @many_rows and
+      Enum.all?([:contract, :free], &(Factor.size(right, &1) in 2..@tiny_side)) and
+      !Weights.narrowed(weights, right, graph) and !Weights.quantized(right, graph)
   end
 
   defp thin?(matrix),
