@@ -19,6 +19,22 @@ defmodule EXLA.NxReplayTest do
   # It is linear, so that its gradient has no need of the block, and it depends on the signs.
   deftransformp(weigh(y), do: Nx.sum(Nx.multiply(y, Nx.cos(Nx.iota(Nx.shape(y), type: :f64)))))
   deftransformp(symmetric(x), do: Nx.add(x, LinAlg.adjoint(x)))
+
+  defnp beside_nothing(x) do
+    joined =
+      Nx.concatenate(
+        [grad(x, &Nx.sum(&1 * &1)), Nx.pad(x, 0, [{0, 0, 0}, {0, 0, 0}, {-2, 0, 0}])], axis: 2)
+
+    {_i, _x, _y, sum} =
+      while({i = 0, x, joined, sum = 0.0}, i < 2, do: {i + 1, x, joined, sum + Nx.sum(joined)})
+
+    sum
+  end
+
+  test "an empty tensor before a loop is not taken for a matrix that Nx has decomposed" do
+    assert Nx.to_number(EXLA.jit_apply(&beside_nothing/1, [Nx.iota({1, 2, 2}, type: :f32)])) == 24
+  end
+
   defnp(left(x), do: weigh(elem(LinAlg.svd(x), 0)))
   defnp(vectors(x), do: weigh(elem(LinAlg.eigh(symmetric(x)), 1)))
   defnp(branching(x), do: if(Nx.sum(x * x) > 0, do: vectors(x) + left(x), else: Nx.sum(x)))

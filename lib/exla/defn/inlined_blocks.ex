@@ -36,7 +36,7 @@ defmodule EXLA.Defn.InlinedBlocks do
         earlier <- before([node], uses, @steps_back),
         %{type: {kind, _bits} = type, shape: {_, m, n} = shape} <- [Tensors.typespec(earlier)],
         kind in [:f, :bf] or (kind == :c and name != :svd),
-        m == n or name in [:qr, :svd],
+        Tuple.product(shape) > 0 and (m == n or name in [:qr, :svd]),
         uniq: true,
         do: {name, opts, Nx.template(shape, type)}
   end

@@ -20,21 +20,10 @@ defmodule EXLA.Passes.Repairs.OpaqueConstants do
 
     Pass.rewrite_each(graph, names, __MODULE__, fn %{results: [result | _]} = operation, _graph ->
       with {_name, operands} <- hidden[result.id] do
-        opaque = Map.new(operands, &{&1, opaque(&1, graph)})
+        opaque = Map.new(operands, &{&1, hd(Control.optimization_barrier([&1]))})
         Pass.again(operation, operands: Enum.map(operation.operands, &Map.get(opaque, &1, &1)))
       end
     end)
-  end
-
-  # What passes a barrier is written to memory, so a broadcast stays behind it.
-  defp opaque(value, graph) do
-    case Graph.producer(graph, value) do
-      %{name: :broadcast_in_dim, operands: [x]} = broadcast ->
-        hd(Pass.again(broadcast, operands: [opaque(x, graph)]))
-
-      _other ->
-        hd(Control.optimization_barrier([value]))
-    end
   end
 
   # Finds the values that XLA may come to know, and the operands to hide from each operation.
