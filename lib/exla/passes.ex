@@ -97,6 +97,7 @@ defmodule EXLA.Passes do
       {:joins, Layout.Joins, :kernels?},
       {:sibling_products, Layout.SiblingProducts, :kernels?},
       {:elementwise_loops, Layout.ElementwiseLoops, :kernels?},
+      {:long_chains, Layout.LongChains, :kernels?},
       # No later pass may give a folded matrix another reader.
       {:folded_rows, Layout.FoldedRows, :kernels?}
     ],

@@ -34,6 +34,11 @@ defmodule EXLA.Fusion.Loop do
     call(axes, sources, result.typespec, [steps: steps(cone)] ++ reduced(axes, how))
   end
 
+  @doc "Adds a call that copies a value."
+  @spec copy(Value.t()) :: Value.t()
+  def copy(value),
+    do: call([{Value.size(value), false, [1]}], [{value, 0}], value.typespec, steps: "")
+
   # The operand, and sizes that give it a stride for each. The shallowest always fits.
   defp fit(operand, sizes) do
     with {finer, _strides} <- View.refine(operand.view, sizes), do: {operand, finer}
@@ -78,10 +83,10 @@ defmodule EXLA.Fusion.Loop do
 
   defp with_rows(index, {axes, sources}) do
     {_size, _reduced?, last} = List.last(axes)
-    if Enum.at(last, index) in 0..1, do: {axes, sources}, else: copy(index, axes, sources)
+    if Enum.at(last, index) in 0..1, do: {axes, sources}, else: turn(index, axes, sources)
   end
 
-  defp copy(index, axes, sources) do
+  defp turn(index, axes, sources) do
     {value, _start} = source = Enum.at(sources, index)
 
     own =

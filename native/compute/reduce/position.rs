@@ -70,6 +70,8 @@ impl<B: Ranked> Reducer for Position<B> {
     type Total = B::Pair;
     type Out = i32;
 
+    const INDEXED: bool = true;
+
     #[inline(always)]
     fn start(self) -> B::Pair {
         B::MIN.pair(0)

@@ -26,6 +26,9 @@ pub trait Reducer: Copy + Sync {
     type Total: Copy + Send;
     type Out: Pod + Send;
 
+    /// Whether the index of a term matters.
+    const INDEXED: bool = false;
+
     fn start(self) -> Self::Total;
     fn term(self, x: Self::Item, index: u32) -> Self::Total;
     fn merge(a: Self::Total, b: Self::Total) -> Self::Total;
@@ -113,6 +116,11 @@ pub trait Reducer: Copy + Sync {
         for (row, indices) in indices.chunks_mut(inner).enumerate() {
             indices.fill(first.wrapping_add(row as u32));
         }
+        let mut terms = terms;
+        if !Self::INDEXED {
+            let whole = terms.split_off(..terms.len() - terms.len() % (rows * inner));
+            self.absorb_rows(&mut lanes[..rows * inner], whole.expect("a part of them"), 0);
+        }
         for terms in terms.chunks(rows * inner) {
             for ((lane, index), &x) in lanes.iter_mut().zip(&mut indices).zip(terms) {
                 *lane = Self::merge(*lane, self.term(x, *index));
@@ -196,14 +204,7 @@ impl<T: Number, const SUM: bool> Reducer for Widened<T, SUM> {
             }
         } else if row.len() >= 2 * LANES {
             // With a width that it knows, the compiler unrolls the loop, and leaves it without vectors.
-            let mut lanes = [self.start(); LANES / 2];
-            let lanes = &mut lanes[..black_box(LANES / 2)];
-            let (whole, rest) = row.split_at(row.len() - row.len() % (LANES / 2));
-            self.absorb_rows(lanes, whole, 0);
-            self.absorb_row(lanes, rest, 0);
-            for four in lanes.as_chunks::<4>().0 {
-                Self::merge_all(&mut totals, four);
-            }
+            self.absorb_few_columns(&mut totals[..black_box(1)], row, 0);
         } else {
             let (fours, rest) = row.as_chunks::<4>();
             for four in fours {

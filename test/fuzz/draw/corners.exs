@@ -87,9 +87,12 @@ defmodule EXLA.Fuzz.Draw.Corners do
   defp factor_in(type) do
     size = random(2..6)
 
-    case random(~w(qr qr qr eigh eigh eigh svd lu cholesky)a) do
+    case random(~w(qr qr qr eigh eigh eigh svd lu cholesky determinant)a) do
       op when op in [:eigh, :cholesky] ->
         random(emit_all(op, [emit(:as_type, [Linear.dominant(size, type), type])]))
+
+      :determinant ->
+        emit(:determinant, [emit(:as_type, [Linear.dominant(max(size, 4), type), type])])
 
       op ->
         shape = random([{size, size}, {2, size, size}, {size + 2, size}])

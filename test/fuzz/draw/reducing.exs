@@ -100,12 +100,14 @@ defmodule EXLA.Fuzz.Draw.Reducing do
   end
 
   def statistic(x) do
-    case random(1..7) do
+    case random(1..9) do
       1 -> emit(random([:median, :mode]), [x, [axis: axis(x)]])
       2 -> emit(:window_mean, [x | geometry(x)])
       3 -> emit(:weighted_mean, [x, like(x), [axes: some_axes(x)]])
       4 -> emit(:all_close, [x, like(x)])
-      5 -> emit(random([:covariance, :norm]), [x])
+      5 -> emit(:covariance, [x])
+      6 -> emit(:norm, [x])
+      7 -> emit(:norm, [x, [axes: [axis(x)], keep_axes: chance?(0.5)]])
       _ -> emit(random(~w(mean mean variance standard_deviation logsumexp)a), [x, over_axes(x)])
     end
   end
