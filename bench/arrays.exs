@@ -10,6 +10,7 @@ unless Code.ensure_loaded?(Nx), do: Mix.raise("Nx is not on the code path")
 
 Application.put_env(:exla, :disk_cache, false)
 Nx.global_default_backend(EXLA.Backend)
+Nx.Defn.global_default_options(compiler: EXLA)
 Code.require_file("support/tables/arrays.exs", __DIR__)
 
 {options, words} = OptionParser.parse!(System.argv(), strict: [seed: :integer, above: :float])
