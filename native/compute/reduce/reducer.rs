@@ -204,7 +204,14 @@ impl<T: Number, const SUM: bool> Reducer for Widened<T, SUM> {
             }
         } else if row.len() >= 2 * LANES {
             // With a width that it knows, the compiler unrolls the loop, and leaves it without vectors.
-            self.absorb_few_columns(&mut totals[..black_box(1)], row, 0);
+            let mut lanes = [self.start(); LANES / 2];
+            let lanes = &mut lanes[..black_box(LANES / 2)];
+            let (whole, rest) = row.split_at(row.len() - row.len() % (LANES / 2));
+            self.absorb_rows(lanes, whole, 0);
+            self.absorb_row(lanes, rest, 0);
+            for four in lanes.as_chunks::<4>().0 {
+                Self::merge_all(&mut totals, four);
+            }
         } else {
             let (fours, rest) = row.as_chunks::<4>();
             for four in fours {
