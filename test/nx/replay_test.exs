@@ -23,7 +23,9 @@ defmodule EXLA.NxReplayTest do
   defnp beside_nothing(x) do
     joined =
       Nx.concatenate(
-        [grad(x, &Nx.sum(&1 * &1)), Nx.pad(x, 0, [{0, 0, 0}, {0, 0, 0}, {-2, 0, 0}])], axis: 2)
+        [grad(x, &Nx.sum(&1 * &1)), Nx.pad(x, 0, [{0, 0, 0}, {0, 0, 0}, {-2, 0, 0}])],
+        axis: 2
+      )
 
     {_i, _x, _y, sum} =
       while({i = 0, x, joined, sum = 0.0}, i < 2, do: {i + 1, x, joined, sum + Nx.sum(joined)})

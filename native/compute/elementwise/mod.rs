@@ -5,6 +5,7 @@ mod convert;
 mod function;
 mod libmvec;
 mod map;
+mod polynomials;
 mod quick;
 mod scalar;
 mod series;

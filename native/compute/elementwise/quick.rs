@@ -7,8 +7,8 @@ use num_traits::{AsPrimitive, Float};
 
 use super::function::{Function, Runs};
 use super::libmvec::{Routine, WIDEST};
-use super::series;
 use super::wider::{DoubleDouble, Wider};
+use super::{polynomials, series};
 use crate::dtype::{DType, Element};
 use crate::error::Result;
 use crate::formula::{Formula, Operation};
@@ -37,20 +37,43 @@ impl Function {
             ("expm1" | "log1p" | "sinh" | "asinh" | "acosh" | "atanh" | "erfc", DType::F32) => {
                 of_library::<f32, f32>(name, instructions)
             }
-            ("asin" | "acos" | "cosh" | "cbrt", DType::F32) => {
-                of_library::<f32, f64>(name, instructions)
-            }
+            ("cosh" | "cbrt", DType::F32) => of_library::<f32, f64>(name, instructions),
             (
-                "pow" | "expm1" | "log1p" | "sinh" | "cosh" | "tanh" | "asinh" | "acosh" | "atanh"
-                | "erfc",
+                "pow" | "expm1" | "log1p" | "sinh" | "cosh" | "asinh" | "acosh" | "atanh" | "erfc",
                 DType::F64,
             ) => of_library::<f64, f64>(name, instructions),
             (_, DType::F32) => of_series::<f32, f64>(name, instructions),
             (_, DType::F64) => of_series::<f64, DoubleDouble>(name, instructions),
             _ => None,
         };
-        found.map_or_else(|| Self::named(name, dtype), Ok)
+        let function = found.map_or_else(|| Self::named(name, dtype), Ok)?;
+        Ok(match (name, dtype) {
+            ("pow", DType::F32) => with_simple_powers::<f32>(function),
+            ("pow", DType::F64) => with_simple_powers::<f64>(function),
+            _ => function,
+        })
     }
+}
+
+/// An eager power has its exponent as an operand, so no pass has seen that it is a square or a root.
+fn with_simple_powers<T: Element + Float>(power: Function) -> Function {
+    let square = Function::unary([T::DTYPE; 2], |x: T| x * x);
+    // Unlike the root, the power is positive for -0 and for -∞.
+    let root =
+        Function::unary(
+            [T::DTYPE; 2],
+            |x: T| {
+                if x.is_infinite() { x.abs() } else { x.sqrt().abs() }
+            },
+        );
+    let two = T::one() + T::one();
+    Function::new(&[T::DTYPE; 2], T::DTYPE, move |instructions, runs, out| {
+        let exponents = cast_slice::<_, T>(runs[1]);
+        let all_are =
+            |y: T| exponents.first() == Some(&y) && runs[1].starts_with(&runs[1][size_of::<T>()..]);
+        let simple = [(two, &square), (two.recip(), &root)].into_iter().find(|&(y, _)| all_are(y));
+        (simple.map_or(&power, |(_, function)| function).apply)(instructions, runs, out);
+    })
 }
 
 fn of_formula(operation: Operation, instructions: Instructions) -> Function {
@@ -71,7 +94,10 @@ where
             with_exceptions::<T>(
                 name,
                 #[inline(always)]
-                |$x, $y| $result,
+                |x: T, y: T| {
+                    let ($x, $y): (f64, f64) = (x.into(), y.into());
+                    $result.as_()
+                },
             )
         };
     }
@@ -84,25 +110,34 @@ where
         "sin" => each!(|x, _| series::sin::<W>(x)),
         "cos" => each!(|x, _| series::cos::<W>(x)),
         "tan" => each!(|x, _| series::tan::<W>(x)),
-        "asin" if W::FOR_F64 => each!(|x, _| series::asin::<W>(x)),
-        "acos" if W::FOR_F64 => each!(|x, _| series::acos::<W>(x)),
+        "asin" => with_exceptions::<T>(
+            name,
+            #[inline(always)]
+            |x, _| polynomials::asin(x),
+        ),
+        "acos" => with_exceptions::<T>(
+            name,
+            #[inline(always)]
+            |x, _| polynomials::acos(x),
+        ),
         "atan" => each!(|x, _| series::atan::<W>(x)),
         "cbrt" if W::FOR_F64 => each!(|x, _| series::cbrt::<W>(x)),
         "atan2" => each!(|y, x| series::atan2::<W>(y, x)),
         "pow" if !W::FOR_F64 => each!(|x, y| series::pow(x, y)),
+        "exp" if W::FOR_F64 => each!(|x, _| polynomials::exp(x)),
+        "sigmoid" if W::FOR_F64 => each!(|x, _| polynomials::sigmoid(x)),
+        "tanh" if W::FOR_F64 => each!(|x, _| polynomials::tanh(x)),
+        "erf" if W::FOR_F64 => each!(|x, _| polynomials::erf(x)),
+        "erf_inv" if W::FOR_F64 => each!(|x, _| polynomials::erf_inv(x)),
         _ => None,
     }
 }
 
 /// Takes `each` in vectors, and then the slow function of this name wherever that has given NaN.
-fn with_exceptions<T>(
+fn with_exceptions<T: Element + Float>(
     name: &str,
-    each: impl Fn(f64, f64) -> f64 + Copy + Sync + 'static,
-) -> Option<Function>
-where
-    T: Element + Float + Into<f64>,
-    f64: AsPrimitive<T>,
-{
+    each: impl Fn(T, T) -> T + Copy + Sync + 'static,
+) -> Option<Function> {
     let slow = Function::named(name, T::DTYPE).ok()?;
     let arity = slow.arity();
     Some(Function::new(&[T::DTYPE; 2][..arity], T::DTYPE, move |instructions, runs, out| {
@@ -113,7 +148,7 @@ where
             || {
                 let mut any_left = false;
                 for ((out, &x), &y) in out.iter_mut().zip(x).zip(y) {
-                    *out = each(x.into(), y.into()).as_();
+                    *out = each(x, y);
                     any_left |= out.is_nan();
                 }
                 any_left
@@ -224,10 +259,21 @@ mod tests {
         out
     }
 
-    /// The C library's are all but rounded correctly too, so few results can differ, and by little.
-    #[test]
-    fn series_of_f64_agree_with_the_c_library() {
-        let special = [0.0, -0.0, 1.0, -1.0, 1e-300, f64::INFINITY, f64::NAN, f64::MAX, 1e7];
+    /// By how many steps of f64 the quick function differs from the slow one, at each argument.
+    fn steps_apart(name: &str, instructions: Instructions, x: &[f64], y: &[f64]) -> Vec<u64> {
+        let functions =
+            [Function::quick(name, DType::F64, instructions), Function::named(name, DType::F64)];
+        let [found, exact] = functions.map(|each| apply(&each.unwrap(), instructions, x, y));
+        let steps = found.iter().zip(exact).map(|(found, exact)| match exact.is_nan() {
+            true => u64::from(!found.is_nan()) * u64::MAX,
+            false => found.to_bits().abs_diff(exact.to_bits()),
+        });
+        steps.collect()
+    }
+
+    fn arguments() -> (Vec<f64>, Vec<f64>) {
+        let special = [0.0, 1.0, 0.5, 1e-300, f64::INFINITY, f64::NAN, f64::MAX, 1e7, 708.2, 709.5];
+        let special = [special, special.map(|x| -x)].concat();
         let scales = [1.0, 1.0, 3.0, 90.0, 1e-20, 1e5, 1e200].into_iter().cycle();
         // The noise has only the digits of f32.
         let ordinary = noise(1, 20_001).into_iter().zip(scales).map(|(x, scale)| x / 1.01 * scale);
@@ -235,25 +281,45 @@ mod tests {
         let near_one = steps.clone().map(|step| 1.0 - step * step * f64::EPSILON);
         let near_zeros = steps.map(|step| step * step / 8.0 * std::f64::consts::PI);
         let ordinary = ordinary.chain(near_one).chain(near_zeros);
-        let pairs = special.iter().flat_map(|&x| special.map(|y| (x, y)));
-        let (x, y): (Vec<_>, Vec<_>) =
-            pairs.chain(ordinary.clone().zip(ordinary.skip(1).step_by(2).cycle())).unzip();
+        let pairs = special.iter().flat_map(|&x| special.iter().map(move |&y| (x, y)));
+        pairs.chain(ordinary.clone().zip(ordinary.skip(1).step_by(2).cycle())).unzip()
+    }
 
+    /// The C library's are all but rounded correctly too, so few results can differ, and by little.
+    #[test]
+    fn series_of_f64_agree_with_the_c_library() {
+        let (x, y) = arguments();
         for instructions in Instructions::all() {
-            for name in ["log", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "cbrt"] {
-                let functions = [
-                    Function::quick(name, DType::F64, instructions),
-                    Function::named(name, DType::F64),
-                ];
-                let [found, exact] =
-                    functions.map(|each| apply(&each.unwrap(), instructions, &x, &y));
-                let steps = found.iter().zip(exact).map(|(found, exact)| match exact.is_nan() {
-                    true => u64::from(!found.is_nan()) * u64::MAX,
-                    false => found.to_bits().abs_diff(exact.to_bits()),
-                });
-                assert!(steps.clone().all(|steps| steps <= 1), "{name}");
-                let different = steps.sum::<u64>();
+            for name in ["log", "sin", "cos", "tan", "atan", "atan2", "cbrt"] {
+                let steps = steps_apart(name, instructions, &x, &y);
+                assert!(steps.iter().all(|&steps| steps <= 1), "{name}");
+                let different = steps.iter().sum::<u64>();
                 assert!(different <= x.len() as u64 / 200, "{different} of {name} differ");
+            }
+        }
+    }
+
+    /// Each may differ by the whole part of its bound in docs/accuracy.md. The slow sigmoid is a step off itself.
+    #[test]
+    fn other_functions_of_f64_keep_their_bounds_and_special_values() {
+        let (x, y) = arguments();
+        let bounds = [("exp", 1), ("sigmoid", 3), ("tanh", 3), ("erf", 1), ("erf_inv", 3)];
+        for instructions in Instructions::all() {
+            for (name, bound) in bounds.into_iter().chain([("asin", 1), ("acos", 1)]) {
+                for (steps, x) in steps_apart(name, instructions, &x, &y).into_iter().zip(&x) {
+                    assert!(steps <= bound, "{name} of {x:e} is {steps} steps off");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn squares_and_roots_are_the_powers_that_they_stand_for() {
+        let (x, _) = arguments();
+        for instructions in Instructions::all() {
+            for [first, last] in [[2.0, 2.0], [0.5, 0.5], [2.0, 0.5], [0.5, 3.0]] {
+                let y = [vec![first; x.len() - 1], vec![last]].concat();
+                assert!(steps_apart("pow", instructions, &x, &y).iter().all(|&steps| steps <= 1));
             }
         }
     }

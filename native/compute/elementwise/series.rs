@@ -8,16 +8,16 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E};
 use super::wider::Wider;
 
 /// What is left of each constant once it has been rounded to f64, and then again.
-const HALF_PI_REST: [f64; 2] = [6.123_233_995_736_766e-17, -1.497_384_904_859_169_8e-33];
-const LN_2_REST: f64 = 2.319_046_813_846_299_6e-17;
+pub const HALF_PI_REST: [f64; 2] = [6.123_233_995_736_766e-17, -1.497_384_904_859_169_8e-33];
+pub const LN_2_REST: f64 = 2.319_046_813_846_299_6e-17;
 const ATAN_HALF: [f64; 2] = [0.463_647_609_000_806_1, 2.269_877_745_296_168_7e-17];
 
 /// Adding this leaves the nearest integer in the lowest bits.
-const ROUND: f64 = 6_755_399_441_055_744.0;
+pub const ROUND: f64 = 6_755_399_441_055_744.0;
 /// Beyond this, π would need more digits.
 const LARGEST_ANGLE: f64 = 1e6;
 
-const FACTORIALS: [f64; 21] = {
+pub const FACTORIALS: [f64; 21] = {
     let mut all = [1.0; 21];
     let mut n = 1;
     while n < all.len() {
@@ -56,25 +56,15 @@ pub fn tan<W: Wider>(x: f64) -> f64 {
 
 #[inline(always)]
 pub fn atan<W: Wider>(x: f64) -> f64 {
-    angle(W::of(x.abs()), W::of(1.0), false).copysign(x)
+    angle::<W>(x.abs(), 1.0, false).copysign(x)
 }
 
 #[inline(always)]
 pub fn atan2<W: Wider>(y: f64, x: f64) -> f64 {
     // No low part may underflow.
     let is_modest = |x: f64| (x == 0.0) | ((x.abs() > 1e-100) & (x.abs() < 1e100));
-    let angle = angle(W::of(y.abs()), W::of(x.abs()), x < 0.0);
+    let angle = angle::<W>(y.abs(), x.abs(), x < 0.0);
     only_if(is_modest(x) & is_modest(y), angle.copysign(y))
-}
-
-#[inline(always)]
-pub fn asin<W: Wider>(x: f64) -> f64 {
-    angle(W::of(x.abs()), other_leg(x), false).copysign(x)
-}
-
-#[inline(always)]
-pub fn acos<W: Wider>(x: f64) -> f64 {
-    angle(other_leg(x), W::of(x.abs()), x < 0.0)
 }
 
 #[inline(always)]
@@ -99,7 +89,7 @@ pub fn pow(x: f64, y: f64) -> f64 {
 }
 
 #[inline(always)]
-fn only_if(is_covered: bool, result: f64) -> f64 {
+pub fn only_if(is_covered: bool, result: f64) -> f64 {
     f64::select(is_covered, result, f64::NAN)
 }
 
@@ -129,7 +119,7 @@ fn series<W: Wider>(x: W, terms: [usize; 2], wider: usize, coefficient: impl Fn(
 
 /// Of a positive normal number, as `e log 2 + 2 atanh((m - 1) / (m + 1))` with `m` near 1.
 #[inline(always)]
-fn logarithm<W: Wider>(x: f64) -> W {
+pub fn logarithm<W: Wider>(x: f64) -> W {
     let exponent = x.to_bits().wrapping_sub(FRAC_1_SQRT_2.to_bits()) & (u64::MAX << 52);
     let m = f64::from_bits(x.to_bits().wrapping_sub(exponent));
     let e = f64::from((exponent >> 32) as i32 >> 20);
@@ -172,17 +162,11 @@ fn sine<W: Wider>(quarters: u64, x: W) -> W {
     (W::select(is_cosine, W::of(1.0), x) * sum).scaled(f64::select(quarters & 2 == 0, 1.0, -1.0))
 }
 
-/// Of a right triangle whose hypotenuse is 1.
-#[inline(always)]
-fn other_leg<W: Wider>(x: f64) -> W {
-    W::of(1.0).plus_smaller(W::of(x) * W::of(-x)).normalised().sqrt()
-}
-
 /// Of the point `(x, y)`, which has no negative part, or of its `mirror` image in the y-axis.
 #[inline(always)]
-fn angle<W: Wider>(y: W, x: W, mirror: bool) -> f64 {
-    let is_steep = y.high() > x.high();
-    let [short, long] = [W::select(is_steep, x, y), W::select(is_steep, y, x)];
+fn angle<W: Wider>(y: f64, x: f64, mirror: bool) -> f64 {
+    let is_steep = y > x;
+    let [short, long] = [W::of(f64::select(is_steep, x, y)), W::of(f64::select(is_steep, y, x))];
 
     // The point is turned back by the nearest angle whose tangent is 0, 1/2 or 1, which cancels exactly.
     let is_middle = short.high() > 0.25 * long.high();

@@ -20,7 +20,6 @@ pub trait Wider:
     fn normalised(self) -> Self;
     /// By a power of two, by its negation, or by zero.
     fn scaled(self, factor: f64) -> Self;
-    fn sqrt(self) -> Self;
     fn select(condition: bool, on_true: Self, on_false: Self) -> Self;
 
     #[inline(always)]
@@ -47,7 +46,6 @@ impl Wider for f64 {
         fn plus_smaller(self, other: Self) -> Self { self + other }
         fn normalised(self) -> Self { self }
         fn scaled(self, factor: f64) -> Self { self * factor }
-        fn sqrt(self) -> Self { self.sqrt() }
         fn select(condition: bool, on_true: Self, on_false: Self) -> Self {
             std::hint::select_unpredictable(condition, on_true, on_false)
         }
@@ -75,10 +73,6 @@ impl Wider for DoubleDouble {
         }
         fn normalised(self) -> Self { Self::of(self.high).plus_smaller(Self::of(self.low)) }
         fn scaled(self, factor: f64) -> Self { Self::new(self.high * factor, self.low * factor) }
-        fn sqrt(self) -> Self {
-            let high = self.high.sqrt();
-            Self { high, low: (high.mul_add(-high, self.high) + self.low) / (high + high) }
-        }
         fn select(condition: bool, on_true: Self, on_false: Self) -> Self {
             let high = f64::select(condition, on_true.high, on_false.high);
             Self { high, low: f64::select(condition, on_true.low, on_false.low) }

@@ -14,6 +14,9 @@ use crate::simd::vectorised;
 
 /// Fewer elements are done before another thread has woken up.
 const MIN_TASK: usize = 1 << 16;
+/// Fewer are taken one after another, with the total in a register, in strips of so many rows.
+const FEW_COLUMNS: usize = 8;
+const STRIP: usize = 128;
 
 pub fn scan(
     context: Context,
@@ -95,6 +98,8 @@ impl Scan<'_> {
                     along_elements(x.iter().zip(out).rev(), start, advance_one);
                 } else if inner == 1 {
                     along_elements(x.iter().zip(out), start, advance_one);
+                } else if inner < FEW_COLUMNS && length > STRIP {
+                    down_columns(x, out, inner, reverse, lift, advance);
                 } else if reverse {
                     along_rows(x.chunks(inner).zip(out.chunks_mut(inner)).rev(), lift, advance);
                 } else {
@@ -116,6 +121,42 @@ fn along_elements<'a, T: Pod, State>(
     let mut state = start(first);
     for (&x, out) in elements {
         *out = advance(&mut state, x);
+    }
+}
+
+fn down_columns<T: Pod, Total: Copy>(
+    mut x: &[T],
+    mut out: &mut [T],
+    inner: usize,
+    reverse: bool,
+    lift: impl Fn(T) -> Total,
+    advance: impl Fn(&mut Total, &T, &mut T),
+) {
+    let mut take = |rows: usize| {
+        let count = x.len().min(rows * inner);
+        let from = x.len() - count;
+        match reverse {
+            _ if count == 0 => None,
+            true => x.split_off(from..).zip(out.split_off_mut(from..)),
+            false => x.split_off(..count).zip(out.split_off_mut(..count)),
+        }
+    };
+    let Some((first, out)) = take(1) else { return };
+    out.copy_from_slice(first);
+    let mut totals: Vec<_> = first.iter().copied().map(lift).collect();
+    while let Some((x, out)) = take(STRIP) {
+        for (column, kept) in totals.iter_mut().enumerate() {
+            let mut total = *kept;
+            let rows = x.chunks_exact(inner).zip(out.chunks_exact_mut(inner));
+            let each =
+                |(x, out): (&[T], &mut [T])| advance(&mut total, &x[column], &mut out[column]);
+            if reverse {
+                rows.rev().for_each(each)
+            } else {
+                rows.for_each(each)
+            }
+            *kept = total;
+        }
     }
 }
 

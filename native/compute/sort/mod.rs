@@ -2,7 +2,10 @@
 //!
 //! Each element becomes an unsigned integer of the same order, which sorts without a comparator.
 
+mod integers;
 mod network;
+#[cfg(target_arch = "x86_64")]
+mod quicksort;
 
 use bytemuck::{Pod, bytes_of};
 use smallvec::SmallVec;
@@ -13,17 +16,16 @@ use crate::error::{Result, require};
 use crate::memory::Charge;
 use crate::shape::{Input, Output, Shape};
 use crate::simd::vectorised;
+use integers::{Integer, MIN_TASK};
 use network::Network;
 
-/// Fewer elements are sorted before another thread has woken up.
-const MIN_TASK: usize = 1 << 13;
 /// Fewer rows do not fill the vectors of a network.
 const LEAST_ROWS: usize = 64;
 
 trait Keyed: Pod + Send + Sync + PartialOrd {
-    type Key: Pod + Ord + Send + radsort::Key + std::ops::Not<Output = Self::Key>;
+    type Key: Integer + Into<u64>;
     /// A key above an index, so that ties are ordered too.
-    type Pair: Pod + Ord + Send;
+    type Pair: Integer;
 
     /// Equal elements have one key.
     fn key(self) -> Self::Key;
@@ -73,6 +75,7 @@ macro_rules! keyed_by_width {
                 if size > <$float>::INFINITY.to_bits() { <$unsigned>::MAX } else { signed }
             }
 
+            #[inline(always)]
             fn float_of(key: $unsigned) -> $float {
                 <$float>::from_bits(if key >= SIGN { key - SIGN } else { (SIGN - key) | SIGN })
             }
@@ -105,9 +108,9 @@ pub fn sort(context: Context, descending: bool, x: &Input, out: Output) -> Resul
 }
 
 fn sort_of<T: Keyed>(context: Context, x: &Input, out: Output, descending: bool) -> Result<()> {
-    let copied = if size_of::<T>() == 4 { width(&x.shape) / 2 } else { 0 };
+    let copied = if size_of::<T>() == 4 { width(&x.shape) } else { 0 };
     let Context { threads, instructions, .. } = context;
-    let _charge = charge_for_pairs::<T>(threads, x, copied)?;
+    let _charge = charge_for_rows::<T>(threads, x, copied)?;
     let network = network_for::<T::Key>(context, x);
     let together = |x: &[T], out: &mut [T]| {
         // A key has lost what tells a negative zero, or one NaN from another.
@@ -128,16 +131,21 @@ fn sort_of<T: Keyed>(context: Context, x: &Input, out: Output, descending: bool)
                     .for_each(|(key, x)| *key = directed::<T>(x.key(), descending))
             },
         );
-        sort_integers(threads, keys, sort_keys);
+        integers::sort(threads, instructions, keys);
 
         let run_of = |x: &T| {
             let key = directed::<T>(x.key(), descending);
             keys.partition_point(|&other| other < key)..keys.partition_point(|&other| other <= key)
         };
         let runs: SmallVec<[_; 2]> = T::AMBIGUOUS.iter().map(|x| (x.key(), run_of(x))).collect();
-        for element in out.iter_mut() {
-            *element = T::from_key(directed::<T>(bytemuck::cast(*element), descending));
-        }
+        vectorised(
+            #[inline(always)]
+            || {
+                for element in out.iter_mut() {
+                    *element = T::from_key(directed::<T>(bytemuck::cast(*element), descending));
+                }
+            },
+        );
         for (key, run) in runs.into_iter().filter(|(_, run)| !run.is_empty()) {
             let originals = row.iter().filter(|x| x.key() == key);
             out[run].iter_mut().zip(originals).for_each(|(element, &x)| *element = x);
@@ -152,15 +160,40 @@ pub fn argsort(context: Context, descending: bool, x: &Input, out: Output) -> Re
 }
 
 fn argsort_of<T: Keyed>(context: Context, x: &Input, out: Output, descending: bool) -> Result<()> {
-    let _charge = charge_for_pairs::<T>(context.threads, x, width(&x.shape))?;
+    let Context { threads, instructions, .. } = context;
+    let _charge = charge_for_rows::<u64>(threads, x, width(&x.shape))?;
     let together = indices_by_network(context, x, descending);
-    rows(context.threads, x, out, together, |threads, row: &[T], out| {
-        let pair = |(index, x): (usize, &T)| T::pair(directed::<T>(x.key(), descending), index);
-        let mut pairs = SmallVec::<[_; 32]>::new();
-        assert!(pairs.try_reserve_exact(row.len()).is_ok(), "out of memory");
-        pairs.extend(row.iter().enumerate().map(pair));
-        sort_integers(threads, &mut pairs, <[_]>::sort_unstable);
-        write_indices::<T>(&pairs, out);
+    rows(threads, x, out, together, |threads, row: &[T], out| {
+        let key = |x: &T| -> u64 { directed::<T>(x.key(), descending).into() };
+        // The indices take the lowest bits. Those that all keys share make room for them.
+        let indices = row.len().next_power_of_two() as u64 - 1;
+        let mut packed = SmallVec::<[u64; 32]>::new();
+        assert!(packed.try_reserve_exact(row.len()).is_ok(), "out of memory");
+        packed.resize(row.len(), 0);
+        let shared = vectorised(
+            #[inline(always)]
+            || {
+                let shared =
+                    row.iter().fold(1, |all, x| all | (key(x) ^ key(&row[0]))).leading_zeros();
+                for (index, (to, x)) in packed.iter_mut().zip(row).enumerate() {
+                    *to = key(x) << shared & !indices | index as u64;
+                }
+                shared
+            },
+        );
+        integers::sort(threads, instructions, &mut packed);
+        if shared < indices.count_ones() {
+            // Where only the bits that were cut off tell keys apart, those take the place of the others.
+            let bits = indices.count_ones();
+            for run in packed.chunk_by_mut(|a, b| a ^ b <= indices).filter(|run| run.len() > 1) {
+                for one in run.iter_mut() {
+                    let index = *one & indices;
+                    *one = (key(&row[index as usize]) << shared & indices) << bits | index;
+                }
+                integers::sort(threads, instructions, run);
+            }
+        }
+        out.iter_mut().zip(&packed).for_each(|(index, one)| *index = (one & indices) as i32);
     })
 }
 
@@ -175,9 +208,10 @@ fn top_k_of<T: Keyed>(context: Context, x: &Input, out: Output) -> Result<()> {
     const BLOCK: usize = 32;
     const FEW: usize = 8;
 
-    let _charge = charge_for_pairs::<T>(context.threads, x, 2 * width(&out.shape))?;
+    let Context { threads, instructions, .. } = context;
+    let _charge = charge_for_rows::<T::Pair>(threads, x, 2 * width(&out.shape))?;
     let together = indices_by_network(context, x, true);
-    rows(context.threads, x, out, together, |threads, row: &[T], out| {
+    rows(threads, x, out, together, |threads, row: &[T], out| {
         let k = out.len();
         let pair = |index: usize| T::pair(!row[index].key(), index);
         let mut best: SmallVec<[_; 2 * BLOCK]> = (0..k).map(pair).collect();
@@ -202,7 +236,7 @@ fn top_k_of<T: Keyed>(context: Context, x: &Input, out: Output) -> Result<()> {
                 }
             },
         );
-        sort_integers(threads, &mut best, <[_]>::sort_unstable);
+        integers::sort(threads, instructions, &mut best);
         write_indices::<T>(&best, out);
     })
 }
@@ -240,10 +274,10 @@ fn insert<T: Copy + Ord>(sorted: &mut [T], mut new: T) {
     }
 }
 
-/// For `count` pairs in each of the rows that are worked on at once.
-fn charge_for_pairs<T: Keyed>(threads: Threads, x: &Input, count: usize) -> Result<Charge> {
+/// For so many items in each of the rows that are worked on at once.
+fn charge_for_rows<Item>(threads: Threads, x: &Input, count: usize) -> Result<Charge> {
     let rows = x.shape.count() / width(&x.shape).max(1);
-    Charge::of(rows.min(threads.count()) * count * size_of::<T::Pair>())
+    Charge::of(rows.min(threads.count()) * count * size_of::<Item>())
 }
 
 fn write_indices<T: Keyed>(pairs: &[T::Pair], out: &mut [i32]) {
@@ -304,28 +338,4 @@ fn rows<T: Keyed, Out: Pod + Send>(
         row.copy_from_slice(&out[out.len() - width_out..]);
     }
     Ok(())
-}
-
-/// Splits at medians until each thread has a piece, so that nothing has to be merged.
-fn sort_integers<T: Ord + Send>(threads: Threads, keys: &mut [T], sort: impl Fn(&mut [T]) + Sync) {
-    let parts = threads.parts(keys.len(), MIN_TASK);
-    if parts == 1 {
-        return sort(keys);
-    }
-    let mut pieces = vec![keys];
-    while pieces.len() < parts {
-        threads.each(pieces.iter_mut(), |piece| _ = piece.select_nth_unstable(piece.len() / 2));
-        let halves = pieces.into_iter().map(|piece| piece.split_at_mut(piece.len() / 2));
-        pieces = halves.flat_map(<[_; 2]>::from).collect();
-    }
-    threads.each(pieces.into_iter(), sort);
-}
-
-/// By their digits if they have few, and are enough to repay counting those.
-fn sort_keys<K: Ord + radsort::Key>(keys: &mut [K]) {
-    if size_of::<K>() == 4 && keys.len() >= 256 {
-        radsort::sort(keys)
-    } else {
-        keys.sort_unstable()
-    }
 }

@@ -44,6 +44,21 @@ defmodule EXLA.KernelsTest do
     end
   end
 
+  test "argsort tells apart keys that differ only in their lowest bits" do
+    for {type, far} <- [{{:f, 64}, 1.0e300}, {{:s, 64}, 2 ** 62}],
+        shape <- [{3, 300}, {1, 40_000}],
+        direction <- [:asc, :desc] do
+      step = if is_float(far), do: far * 2.0 ** -52, else: 1
+
+      near =
+        for _ <- 1..Tuple.product(shape), do: Enum.random([far, -far]) + step * :rand.uniform(900)
+
+      assert_as_plain("exla_argsort", [place(near, Typespec.tensor(type, shape))], fn [x] ->
+        [Ops.lower(:argsort, s32(shape), [x, [axis: 1, direction: direction]])]
+      end)
+    end
+  end
+
   test "rows that repeat at the end are each sorted" do
     [first, second] = for _ <- 1..2, do: for(_ <- 1..70, do: draw({:f, 32}))
     near = List.replace_at(second, -1, 9.0)
@@ -90,7 +105,9 @@ defmodule EXLA.KernelsTest do
       _float -> if :rand.uniform(3000) == 1, do: :nan, else: Enum.random([-1, 1])
     end
 
-    for {type, shape, axis} <- [{{:f, 32}, {4, 40_000}, 1} | @cases], reverse? <- [false, true] do
+    narrow = [{{:f, 32}, {4, 40_000}, 1}, {{:f, 32}, {2, 700, 3}, 1}, {{:s, 64}, {257, 7}, 0}]
+
+    for {type, shape, axis} <- narrow ++ @cases, reverse? <- [false, true] do
       assert_as_plain(
         "exla_scan",
         [random(type, shape, exact)],

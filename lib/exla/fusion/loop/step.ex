@@ -35,7 +35,7 @@ defmodule EXLA.Fusion.Loop.Step do
   # These are as in elementwise/quick.rs. The loop has no other function in vectors.
   @inexact Operations.with_trait(:inexact)
   @own ~w(exponential log logistic tanh erf erf_inv rsqrt remainder)a
-  @not_of_f64 ~w(exponential logistic erf erf_inv rsqrt remainder)a
+  @not_of_f64 ~w(rsqrt remainder)a
   @of_complex ~w(add subtract multiply negate real imag)a
 
   @doc "The step's name, `:same` if it only passes its operand on, or `nil` if there is none."
@@ -67,7 +67,7 @@ defmodule EXLA.Fusion.Loop.Step do
   @spec slow_in_xla?(Operation.t()) :: boolean()
   def slow_in_xla?(%{name: name, results: [result]}) do
     case Value.type(result) do
-      {:f, 64} when name in [:log, :tanh] -> true
+      {:f, 64} when name in [:exponential, :log, :logistic, :tanh, :erf] -> true
       {:f, _bits} -> name in [:remainder, :erf_inv] or (name in @inexact and name not in @own)
       {_kind, bits} -> name in [:divide, :remainder] and bits <= 32
       :token -> false

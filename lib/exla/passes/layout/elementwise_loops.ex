@@ -18,6 +18,9 @@ defmodule EXLA.Passes.Layout.ElementwiseLoops do
   @least_bytes 96 * 1024
   # If more go through the steps after the first, XLA's machine code gains what its threads lose.
   @most_further_bytes 2 * 1024 * 1024
+  # XLA has vectors for these too, but ours are quicker, which pays for so many other steps.
+  @quicker ~w(exponential log logistic)a
+  @steps_per_function 2
   @least_line 64
   # The loop transposes squares of this side, in blocks of so many rows of its result.
   @square 16
@@ -103,8 +106,12 @@ defmodule EXLA.Passes.Layout.ElementwiseLoops do
       [] ->
         Graph.producer(graph, cone.root).name in @copies and copy?(cone, graph)
 
-      [_first | others] = all ->
-        length(others) * bytes <= @most_further_bytes and all -- @inexact == all
+      all ->
+        {functions, others} = Enum.split_with(all, &(&1 in @quicker))
+
+        others -- @inexact == others and
+          ((length(all) - 1) * bytes <= @most_further_bytes or
+             length(others) <= @steps_per_function * length(functions))
     end
   end
 
