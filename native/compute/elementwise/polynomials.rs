@@ -248,10 +248,16 @@ where
     rounded + (turn - rounded + first + others)
 }
 
+/// The higher powers go in pairs, which halves the chain of steps. The last ones decide the error.
 #[inline(always)]
 fn horner<T: Float, const TERMS: usize>(x: T, coefficient: impl Fn(usize) -> T) -> T {
+    let pairs = (TERMS - 3) / 2;
+    let square = x * x;
     let mut sum = coefficient(0);
-    for index in 1..TERMS {
+    for pair in 0..pairs {
+        sum = sum.mul_add(square, x.mul_add(coefficient(2 * pair + 1), coefficient(2 * pair + 2)));
+    }
+    for index in 2 * pairs + 1..TERMS {
         sum = sum.mul_add(x, coefficient(index));
     }
     sum

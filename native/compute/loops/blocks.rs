@@ -52,6 +52,11 @@ impl<'a> Blocks<'a> {
         self.axes(true).map(|axis| self.counts[axis]).product()
     }
 
+    /// Whether a block has only one term for each of its cells.
+    pub fn have_one_row(&self) -> bool {
+        self.cut >= self.reduced.end || (self.cut + 1 == self.reduced.end && self.step == 1)
+    }
+
     /// The elements of the largest block.
     pub fn most(&self) -> usize {
         self.step * self.sizes[self.cut + 1..].iter().product::<usize>()

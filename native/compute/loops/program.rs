@@ -125,7 +125,13 @@ impl<'a> Machine<'a> {
         self.value(self.program.dtypes.len() - 1, count)
     }
 
-    /// The same, into `out`.
+    /// The same, if that is a piece of an operand as it lies.
+    pub fn untouched(&self, place: &Place, count: usize) -> Option<&'a [u8]> {
+        let lines = self.operands.last().filter(|_| self.program.steps.is_empty())?;
+        lines.in_place(self.start(lines, place), count)
+    }
+
+    /// As `compute`, into `out`.
     pub fn write(&mut self, place: &Place, out: &mut [u8]) {
         let Program { steps, instructions, .. } = self.program;
         let Some((last, others)) = steps.split_last() else {

@@ -81,8 +81,8 @@ impl Loop<'_> {
             out.shape
         );
 
-        let has_few_cells =
-            reduced.end == sizes.len() || sizes[sizes.len() - 1] <= BLOCK / program.widest();
+        let has_no_columns = reduced.end == sizes.len();
+        let has_few_cells = has_no_columns || sizes[sizes.len() - 1] <= BLOCK / program.widest();
         let is_direct = program.is_direct(ending.is_none())
             && match ending {
                 None => steps.is_empty() || operands.iter().all(Operand::is_dense),
@@ -100,10 +100,15 @@ impl Loop<'_> {
         let blocks = Blocks::new(&sizes, reduced, block / program.widest());
         let lines = operands.iter().map(|operand| Lines::new(operand, &blocks)).collect();
         let work = count.saturating_mul(program.work() * program.widest());
-        let cells = blocks.counting(false);
+        let [cells, indices] = [false, true].map(|is_reduced| blocks.counting(is_reduced));
         let Context { threads, instructions, .. } = context;
-        let least_part = if context.lowered { 2 } else { LEAST_PART };
-        let run = Run { instructions, least_part, program, cells, blocks, lines, work };
+        let least_part = match context.lowered {
+            true => 2,
+            // The totals of a part are few, and its blocks may be large.
+            false if has_no_columns => (LEAST_PART * BLOCK).div_ceil(block),
+            false => LEAST_PART,
+        };
+        let run = Run { instructions, least_part, program, cells, indices, blocks, lines, work };
         match ending {
             None => run.map(threads, out),
             Some(Ending::Total(Fold::Sum)) => {
@@ -143,6 +148,8 @@ struct Run<'a> {
     lines: SmallVec<[Lines<'a>; 2]>,
     /// The strides of the result.
     cells: Layout,
+    /// Those of a term's index.
+    indices: Layout,
     work: usize,
 }
 
@@ -162,27 +169,19 @@ impl Run<'_> {
 
     fn reduce<R: Reducer>(&self, threads: Threads, reducer: R, out: Output) -> Result<()> {
         let out = out.elements::<R::Out>()?;
-        let Self { blocks, instructions, least_part, .. } = self;
+        let Self { blocks, least_part, .. } = self;
         let (groups, depth) = (blocks.groups(), blocks.depth());
         let parts = (TASKS / groups).min(depth / least_part);
-        let indices = blocks.counting(true);
         // The parts of a complex sum are sums side by side.
         let width = self.program.result().size() / size_of::<R::Item>();
         let total =
             |machine: &mut Machine, place: &mut Place, depth: usize, totals: &mut Vec<_>| {
                 totals.clear();
                 totals.resize(self.cells_of(place) * width, reducer.start());
-                for _ in 0..depth {
-                    let [outer, length, inner] = blocks.sizes(place);
-                    let terms = cast_slice(machine.compute(place, outer * length * inner));
-                    let first = blocks.offset(place, &indices) as u32;
-                    let sizes = [length, inner * width];
-                    instructions.run(Absorb { reducer, totals, terms, sizes, first });
-                    blocks.advance(place, true);
-                }
+                self.absorb(reducer, machine, place, depth, totals);
             };
         let finish = |totals: &[R::Total], out: &mut [R::Out]| {
-            instructions.widest(
+            self.instructions.widest(
                 #[inline(always)]
                 || {
                     for (out, &total) in out.iter_mut().zip(totals) {
@@ -218,6 +217,42 @@ impl Run<'_> {
             finish(totals, rest.split_off_mut(..totals.len()).expect("a cell for each"));
         }
         Ok(())
+    }
+
+    /// Takes so many blocks into the totals of their group.
+    fn absorb<R: Reducer>(
+        &self,
+        reducer: R,
+        machine: &mut Machine,
+        place: &mut Place,
+        mut depth: usize,
+        totals: &mut [R::Total],
+    ) {
+        let Self { blocks, instructions, indices, .. } = self;
+        let cells = self.cells_of(place);
+        if blocks.have_one_row() && machine.untouched(place, cells).is_some() {
+            while depth >= 4 {
+                let first = blocks.offset(place, indices) as u32;
+                let rows = [(); 4].map(|()| {
+                    let row = machine.untouched(place, cells).expect("all blocks lie alike");
+                    blocks.advance(place, true);
+                    cast_slice(row)
+                });
+                instructions.widest(
+                    #[inline(always)]
+                    || reducer.absorb_four(totals, rows, first),
+                );
+                depth -= 4;
+            }
+        }
+        for _ in 0..depth {
+            let [outer, length, _inner] = blocks.sizes(place);
+            let terms = cast_slice(machine.compute(place, cells * length));
+            let first = blocks.offset(place, indices) as u32;
+            let sizes = [length, totals.len() / outer];
+            instructions.run(Absorb { reducer, totals, terms, sizes, first });
+            blocks.advance(place, true);
+        }
     }
 
     fn cells_of(&self, place: &Place) -> usize {

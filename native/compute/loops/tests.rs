@@ -65,18 +65,20 @@ fn check(
     let [xs, ys] = [1, 2].map(|seed| whole_numbers(seed, outer * length * inner));
     let pairs = xs.iter().zip(layout.offsets(start));
     let terms: Vec<_> = pairs.map(|(x, offset)| (x - ys[offset as usize]).abs()).collect();
-    let [x, y] = [&xs, &ys].map(|values| Tensor::new(dtype, &sizes, values));
+    let [x, y, whole] = [&xs, &ys, &terms].map(|values| Tensor::new(dtype, &sizes, values));
     let operands = &[
         Operand::new(&x.input(), 0, x.layout()).unwrap(),
         Operand::new(&y.input(), start, layout).unwrap(),
+        Operand::new(&whole.input(), 0, whole.layout()).unwrap(),
     ];
     let expect = |ending: Option<Ending>, dtype, expected: Vec<f64>| {
-        let mut out = Tensor::unwritten(dtype, &[expected.len()]);
-        let reduction = ending.map(|ending| (1..2, ending));
-        Loop { operands, steps: "subtract 0 1,abs 2", reduction }
-            .run(context, out.output())
-            .unwrap();
-        assert_near(&out.values(), &expected.iter().map(|&x| (x, 0.0)).collect::<Vec<_>>(), &case);
+        let expected: Vec<_> = expected.into_iter().map(|x| (x, 0.0)).collect();
+        for (operands, steps) in [(&operands[..2], "subtract 0 1,abs 2"), (&operands[2..], "")] {
+            let mut out = Tensor::unwritten(dtype, &[expected.len()]);
+            let reduction = ending.map(|ending| (1..2, ending));
+            Loop { operands, steps, reduction }.run(context, out.output()).unwrap();
+            assert_near(&out.values(), &expected, &case);
+        }
     };
     let lines: Vec<Vec<_>> = (0..outer * inner)
         .map(|cell| {

@@ -64,24 +64,25 @@ pub trait Reducer: Copy + Sync {
         }
     }
 
-    /// Four at a time, so that the totals are loaded and stored less often.
     #[inline(always)]
     fn absorb_rows(self, totals: &mut [Self::Total], mut terms: &[Self::Item], mut index: u32) {
         let inner = totals.len();
         while let Some(four) = terms.split_off(..4 * inner) {
-            let [a, b, c, d] = [0, 1, 2, 3].map(|row| &four[row * inner..][..inner]);
-            let term = |x, row| self.term(x, index.wrapping_add(row));
-            for (total, (((&a, &b), &c), &d)) in
-                totals.iter_mut().zip(a.iter().zip(b).zip(c).zip(d))
-            {
-                let pairs =
-                    [Self::merge(term(a, 0), term(b, 1)), Self::merge(term(c, 2), term(d, 3))];
-                *total = Self::merge(*total, Self::merge(pairs[0], pairs[1]));
-            }
+            self.absorb_four(totals, [0, 1, 2, 3].map(|row| &four[row * inner..][..inner]), index);
             index = index.wrapping_add(4);
         }
         for (row, terms) in terms.chunks_exact(inner).enumerate() {
             self.absorb_row(totals, terms, index.wrapping_add(row as u32));
+        }
+    }
+
+    /// Rows that follow each other, together, so that the totals are loaded and stored less often.
+    #[inline(always)]
+    fn absorb_four(self, totals: &mut [Self::Total], [a, b, c, d]: [&[Self::Item]; 4], first: u32) {
+        let term = |x, row| self.term(x, first.wrapping_add(row));
+        for (total, (((&a, &b), &c), &d)) in totals.iter_mut().zip(a.iter().zip(b).zip(c).zip(d)) {
+            let pairs = [Self::merge(term(a, 0), term(b, 1)), Self::merge(term(c, 2), term(d, 3))];
+            *total = Self::merge(*total, Self::merge(pairs[0], pairs[1]));
         }
     }
 

@@ -68,6 +68,8 @@ defmodule EXLA.Fusion.Loop.Step do
   def slow_in_xla?(%{name: name, results: [result]}) do
     case Value.type(result) do
       {:f, 64} when name in [:exponential, :log, :logistic, :tanh, :erf] -> true
+      # Its repair makes it an exponential.
+      {:f, 32} when name == :cosh -> false
       {:f, _bits} -> name in [:remainder, :erf_inv] or (name in @inexact and name not in @own)
       {_kind, bits} -> name in [:divide, :remainder] and bits <= 32
       :token -> false

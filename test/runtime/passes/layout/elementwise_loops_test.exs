@@ -6,7 +6,7 @@ defmodule EXLA.Passes.ElementwiseLoopsTest do
   @moduletag :host
   @shape {130, 257}
   # XLA has vectors for these.
-  @xlas ~w(tanh erf rsqrt)a
+  @xlas ~w(cosh tanh erf rsqrt)a
 
   defp cycling(values, type),
     do: {type, @shape, Enum.take(Stream.cycle(values), Tuple.product(@shape))}
