@@ -106,6 +106,19 @@ defmodule EXLA.CliffsTest do
     assert temporaries(&Nx.all_close/2, [{2000, 1000}, {2000, 1000}]) <= 2_100_000
   end
 
+  test "a few queries meet many keys in two products, unless there is a mask" do
+    attention = fn queries, keys, mask ->
+      weights = Nx.exp(Nx.add(Nx.dot(queries, [1], keys, [1]), mask))
+      weights |> Nx.divide(Nx.sum(weights, axes: [1], keep_axes: true)) |> Nx.dot(keys)
+    end
+
+    unmasked = &attention.(&1, &2, 0.5)
+    taken? = &List.keymember?(graphs(&1, &2), :attention, 0)
+    refute taken?.(unmasked, [{8, 64}, {400_000, 64}])
+    assert taken?.(unmasked, [{80, 64}, {400_000, 64}])
+    assert taken?.(attention, [{8, 64}, {400_000, 64}, {400_000}])
+  end
+
   test "positions in short rows, and the attention of many tiny heads, are XLA's" do
     attention = fn x ->
       weights = Nx.exp(Nx.dot(x, [2], [0], x, [2], [0]))

@@ -10,11 +10,10 @@ use super::head::{Heads, union};
 use super::mask::Admitted;
 use crate::context::Threads;
 use crate::error::Result;
-use crate::gemm::{Activations, Word, gemv};
 use crate::matrix::Matrix;
 use crate::scratch::Scratch;
 
-/// With more queries a head has, packing its keys pays.
+/// With more queries, a head waits for arithmetic and not for memory.
 pub const MOST_ROWS: usize = 8;
 /// Fewer keys are not worth three hand-overs between the threads.
 pub const LEAST_KEYS: usize = 256;
@@ -100,16 +99,14 @@ impl<'a> Slices<'a> {
     }
 
     fn scores(&self, threads: Threads) -> Result<Scratch> {
-        let instructions = self.heads.formula.instructions();
         self.each_block(threads, self.rows * self.length, |head, block, scores| {
             let queries = self.heads.queries.matrix(head);
-            let [_, depth] = queries.sizes();
-            let queries = Activations::new(queries, Word::F32, instructions, Threads::ONE);
-            let keys = self.heads.keys.matrix(head).part(&(0..depth), &self.keys(head, block));
-            for (row, scores) in scores.chunks_mut(self.length).enumerate() {
-                let query = &queries.words()[row * queries.row_stride..][..depth];
-                let scores = &mut scores[block.start % self.length..][..block.len()];
-                gemv(instructions, Threads::ONE, query, keys, scores);
+            let keys = self.heads.keys_of(head, &self.keys(head, block), self.rows);
+            let found = keys.times(queries, [&(0..queries.sizes()[1]), &(0..block.len())]);
+            let rows = found.chunks(found.len() / self.rows);
+            for (scores, found) in scores.chunks_mut(self.length).zip(rows) {
+                scores[block.start % self.length..][..block.len()]
+                    .copy_from_slice(&found[..block.len()]);
             }
         })
     }
@@ -134,16 +131,16 @@ impl<'a> Slices<'a> {
     }
 
     fn sums(&self, threads: Threads, weights: &[f32]) -> Result<Scratch> {
-        let instructions = self.heads.formula.instructions();
+        let stride = self.count * self.length;
         let [_, columns] = self.heads.values.matrix(0).sizes();
         self.each_block(threads, self.rows * columns, |head, block, sums| {
-            let values =
-                self.heads.values.matrix(head).part(&self.keys(head, block), &(0..columns));
-            let weights = weights.chunks(self.count * self.length).skip(head * self.rows);
-            let mut terms = Scratch::new(columns);
-            for (sums, weights) in sums.chunks_mut(columns).zip(weights) {
-                gemv(instructions, Threads::ONE, &weights[block.clone()], values, &mut terms);
-                sums.iter_mut().zip(terms.iter()).for_each(|(sum, term)| *sum += term);
+            let values = self.heads.values_of(head, &self.keys(head, block), self.rows);
+            let weights = &weights[head * self.rows * stride + block.start..];
+            let weights = Matrix::of_floats(weights, [self.rows, block.len()], stride);
+            let terms = values.times(weights, [&(0..block.len()), &(0..columns)]);
+            for (sums, terms) in sums.chunks_mut(columns).zip(terms.chunks(terms.len() / self.rows))
+            {
+                sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
             }
         })
     }

@@ -87,18 +87,21 @@ impl Heads<'_> {
     }
 
     fn window(&self, head: usize, span: Range<usize>, rows: usize) -> Window<'_> {
-        let [for_keys, for_values] = self.microkernels;
-        let reused = |matrix, microkernel| {
-            Reused::new(matrix, microkernel, self.formula.instructions(), rows)
-        };
+        let keys = self.keys_of(head, &span, rows);
+        Window { head, keys, values: self.values_of(head, &span, rows), span }
+    }
+
+    /// Ready for so many `rows` of queries.
+    pub fn keys_of(&self, head: usize, span: &Range<usize>, rows: usize) -> Reused<'_> {
         let keys = self.keys.matrix(head);
+        let keys = keys.part(&(0..keys.sizes()[0]), span);
+        Reused::new(keys, self.microkernels[0], self.formula.instructions(), rows)
+    }
+
+    pub fn values_of(&self, head: usize, span: &Range<usize>, rows: usize) -> Reused<'_> {
         let values = self.values.matrix(head);
-        Window {
-            head,
-            keys: reused(keys.part(&(0..keys.sizes()[0]), &span), for_keys),
-            values: reused(values.part(&span, &(0..values.sizes()[1])), for_values),
-            span,
-        }
+        let values = values.part(span, &(0..values.sizes()[1]));
+        Reused::new(values, self.microkernels[1], self.formula.instructions(), rows)
     }
 
     /// Writes the results of some rows from a span of the window's keys, unless `weigh` fails.

@@ -133,7 +133,7 @@ fn any_mask_gives_what_all_keys_give() {
     ];
     for (index, (name, admits)) in MASKS.into_iter().enumerate() {
         for spelling in [spellings[0], spellings[1 + index % 3]] {
-            for rows in [1, 3, 61] {
+            for rows in [1, 3, 7, 61] {
                 let case = Case::new(admits, spelling, rows);
                 case.check(&case.expected(), name);
             }

@@ -166,7 +166,12 @@ pub fn exp(x: f64) -> f64 {
 #[inline(always)]
 pub fn sigmoid(x: f64) -> f64 {
     let power = exp(-x.abs());
-    select(x < 0.0, power, 1.0) / (1.0 + power)
+    let (numerator, sum) = (select(x < 0.0, power, 1.0), 1.0 + power);
+    // One step of refinement takes back what the sum has rounded away.
+    let inverse = sum.recip();
+    let rough = numerator * inverse;
+    let residual = rough.mul_add(sum - 1.0 - power, rough.mul_add(-sum, numerator));
+    residual.mul_add(inverse, rough)
 }
 
 #[inline(always)]

@@ -29,7 +29,6 @@ mod tasks;
 mod tests;
 mod tiny;
 
-pub(crate) use activations::Activations;
 pub use batched::batched;
 pub(crate) use blocks::Gemm;
 pub(crate) use bytes::{Extent, Rounder};

@@ -2,10 +2,11 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::activations::Activations;
 use super::blocks::Left;
 use super::format::{GROUP, Scales, Traits};
 use super::formats::{TABLE, int4};
-use super::{Activations, Dense, Gemm, Layer, Right, Word, batched, dense};
+use super::{Dense, Gemm, Layer, Right, Word, batched, dense};
 use crate::context::Threads;
 use crate::formula::{Epilogue, Formula, Operation};
 use crate::scratch::Scratch;

@@ -18,6 +18,9 @@ defmodule EXLA.Passes.Kernels.Attention do
   # For many heads of few keys, setting out takes longer than two batched products.
   @most_short_heads 1024
   @least_keys_of_many 32
+  # Without a mask, so few queries meet so many keys sooner in two products, and their scores are small.
+  @few_queries 3..16
+  @many_keys 2048
 
   @impl true
   def run(graph, target), do: Fusion.run(graph, :dot_general, __MODULE__, &plan(&1, &2, target))
@@ -42,7 +45,9 @@ defmodule EXLA.Passes.Kernels.Attention do
          columns = Factor.size(values, :free),
          true <- columns in depths,
          group = Group.absorb(group, scope),
-         %Formula{} = formula <- Group.formula(group, [scores], graph) do
+         %Formula{} = formula <- Group.formula(group, [scores], graph),
+         false <-
+           formula.operands == [] and rows in @few_queries and length >= @many_keys do
       {written, stores} = store(View.new(hd(second.results)), heads, [rows, columns], scope)
 
       # With a cache there are more keys than queries. Its values stay exact, or else a token would
