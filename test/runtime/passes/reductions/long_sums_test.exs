@@ -110,11 +110,16 @@ defmodule EXLA.Passes.LongSumsTest do
     assert error([{1, 4_000_000}], 1, in_all) < 1.0e-5
 
     attend = &HLO.dot(softmax(HLO.dot(&2, &3, contract: {[1], [1]})), &1)
+    masked = &HLO.dot(softmax(HLO.add(HLO.dot(&2, &3, contract: {[1], [1]}), &4)), &1)
 
-    for queries <- [1, 5] do
-      shapes = [{300_000, 8}, {queries, 8}, {300_000, 8}]
-      assert "exla_attention" in operations(Enum.map(shapes, &floats(&1, [])), attend)
-      assert error(shapes, 1, attend) < 1.0e-5
+    for {queries, masks, fun, kernel} <- [
+          {1, [], attend, "exla_attention"},
+          {5, [{5, 300_000}], masked, "exla_attention"},
+          {5, [], attend, "exla_matmul"}
+        ] do
+      shapes = [{300_000, 8}, {queries, 8}, {300_000, 8} | masks]
+      assert kernel in operations(Enum.map(shapes, &floats(&1, [])), fun)
+      assert error(shapes, 1, fun) < 1.0e-5
     end
   end
 
