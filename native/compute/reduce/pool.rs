@@ -98,7 +98,16 @@ fn slide<M: Monoid>(
 #[inline(always)]
 fn overlay<M: Monoid>(line: &[M::Item], count: usize, step: usize, out: &mut [M::Item]) {
     out.copy_from_slice(&line[..out.len()]);
-    for shift in 1..count {
+    let mut done = 1;
+    // In their order, but four at a time, so that the totals are loaded and stored less often.
+    while done + 4 <= count {
+        let [a, b, c, d] = [0, 1, 2, 3].map(|shift| &line[(done + shift) * step..]);
+        for (total, (((&a, &b), &c), &d)) in out.iter_mut().zip(a.iter().zip(b).zip(c).zip(d)) {
+            *total = M::combine(M::combine(M::combine(M::combine(*total, a), b), c), d);
+        }
+        done += 4;
+    }
+    for shift in done..count {
         for (total, &x) in out.iter_mut().zip(&line[shift * step..]) {
             *total = M::combine(*total, x);
         }
