@@ -6,9 +6,9 @@ use std::arch::x86_64::*;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use bytemuck::{cast, cast_slice, cast_slice_mut, pod_read_unaligned};
+use bytemuck::{Pod, cast, cast_slice, cast_slice_mut, pod_read_unaligned};
+use num_traits::{PrimInt, Unsigned};
 
-use super::integers::Integer;
 use crate::simd::{Instructions, Set};
 
 /// The vectors that a partition reads at a time. Which end it reads is a branch that cannot be guessed.
@@ -30,13 +30,13 @@ static ORDERS: [[u8; 8]; 256] = {
     orders
 };
 
-pub trait Key: Integer {
+pub trait Key: Pod + PrimInt + Unsigned {
     const LANES: usize = size_of::<__m256i>() / size_of::<Self>();
     /// How many lanes of 32 bits one takes. Masks and permutations count those.
     const WORDS: usize = size_of::<Self>() / 4;
 }
 
-impl<K: Integer> Key for K {}
+impl<K: Pod + PrimInt + Unsigned> Key for K {}
 
 /// Shows that the processor has the instructions, and that keys fit their lanes.
 #[derive(Clone, Copy)]
