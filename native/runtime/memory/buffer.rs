@@ -7,10 +7,6 @@ use crate::error::Error;
 use crate::pjrt::Shape;
 use crate::runtime::cleanup;
 
-/// Freeing this much host memory cannot block. Freeing it on the cleanup thread would fight the
-/// scheduler for the allocator's lock, which triples the time of a small run.
-pub const FREE_IN_PLACE: usize = 16 << 10;
-
 pub struct Buffer {
     pub(in crate::runtime) pool: Arc<Pool>,
     pub(in crate::runtime) slot: Arc<Slot>,
@@ -71,11 +67,11 @@ impl Buffer {
 
     fn release(&self, storage: Arc<Storage>) {
         let bytes = self.shape().bytes();
-        allocator::trim_when_idle(bytes > FREE_IN_PLACE);
+        allocator::trim_when_idle(bytes > deferred_free::FREE_IN_PLACE);
         let is_plain = self.pool.on_host && storage.holds_nothing_else();
         if is_plain && storage.is_result {
             deferred_free::push(storage, bytes);
-        } else if !is_plain || bytes > FREE_IN_PLACE {
+        } else if !is_plain || bytes > deferred_free::FREE_IN_PLACE {
             cleanup::defer(|| drop(storage));
         }
     }

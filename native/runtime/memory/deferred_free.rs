@@ -15,9 +15,12 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::Storage;
-use super::buffer::FREE_IN_PLACE;
 use crate::pjrt;
 use crate::runtime::cleanup;
+
+/// Freeing this much host memory cannot block. Freeing it on the cleanup thread would fight the
+/// scheduler for the allocator's lock, which triples the time of a small run.
+pub const FREE_IN_PLACE: usize = 16 << 10;
 
 /// After this, the cleanup thread frees them.
 const DELAY: Duration = Duration::from_millis(20);

@@ -22,7 +22,8 @@ mod upload;
 
 pub use aligned::AlignedBytes;
 pub use budget::Need;
-pub use buffer::{Buffer, FREE_IN_PLACE};
+pub use buffer::Buffer;
+pub use deferred_free::FREE_IN_PLACE;
 pub use packed::Copies;
 pub use pointer::Pointer;
 pub use pool::{Pool, Reservation, settle};
