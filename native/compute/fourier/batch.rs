@@ -4,8 +4,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use num_traits::{Float, Zero};
 use rustfft::num_complex::Complex;
 
-use super::Transform;
-use super::plan::{Plan, Real};
+use super::plan::{Plan, Real, Transform};
 use crate::simd::vectorised;
 
 /// Each signal and each result is a row of `length` points, which are real or complex as the plan has them.

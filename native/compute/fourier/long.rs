@@ -8,9 +8,8 @@ use std::f64::consts::TAU;
 use rustfft::num_complex::Complex;
 
 use super::batch::{Batch, Finish};
-use super::plan::{Kind, LONGEST, Real, plan};
+use super::plan::{Kind, LONGEST, MIN_TASK, Real, Transform, plan};
 use super::strips::{self, Strips};
-use super::{MIN_TASK, Transform};
 use crate::context::Threads;
 use crate::dtype::Element;
 use crate::error::{Result, require};

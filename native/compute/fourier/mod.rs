@@ -5,7 +5,6 @@ mod long;
 mod plan;
 mod strips;
 
-use rustfft::FftDirection;
 use rustfft::num_complex::Complex;
 
 use crate::context::{Context, Threads};
@@ -16,28 +15,12 @@ use crate::memory::Charge;
 use crate::shape::{Input, Output};
 use crate::view::ViewMut;
 use batch::{Batch, Finish};
-use plan::{Kind, LONGEST, Plan, Real, plan};
+pub use plan::Transform;
+use plan::{Kind, LONGEST, MIN_TASK, Plan, Real, plan};
 use strips::Strips;
 
-/// Fewer points are transformed before another thread has joined in.
-const MIN_TASK: usize = 1 << 13;
 /// Shorter rows are transformed several at a time.
 const LEAST_BATCH: usize = 1 << 10;
-
-#[derive(Clone, Copy)]
-pub struct Transform {
-    /// The operand is cut off at this, or filled up with zeros.
-    pub length: usize,
-    pub inverse: bool,
-    /// A part of a result that is no larger becomes zero.
-    pub eps: f64,
-}
-
-impl Transform {
-    fn direction(self) -> FftDirection {
-        if self.inverse { FftDirection::Inverse } else { FftDirection::Forward }
-    }
-}
 
 /// The operand is real or complex, and a complex result may have only the first frequencies. A real
 /// result is the inverse of a symmetric spectrum, of which the operand is the first half.

@@ -13,6 +13,23 @@ use crate::dtype::Element;
 
 /// The points of all the plans that are kept.
 pub const LONGEST: usize = 1 << 19;
+/// Fewer points are transformed before another thread has joined in.
+pub const MIN_TASK: usize = 1 << 13;
+
+#[derive(Clone, Copy)]
+pub struct Transform {
+    /// The operand is cut off at this, or filled up with zeros.
+    pub length: usize,
+    pub inverse: bool,
+    /// A part of a result that is no larger becomes zero.
+    pub eps: f64,
+}
+
+impl Transform {
+    pub(super) fn direction(self) -> FftDirection {
+        if self.inverse { FftDirection::Inverse } else { FftDirection::Forward }
+    }
+}
 
 type Key = (usize, Kind);
 
